@@ -1,0 +1,7 @@
+"""Type aliases shared by every layer."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]

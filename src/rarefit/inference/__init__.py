@@ -1,0 +1,1 @@
+"""Hypotheses, tests, profiles and the bootstrap."""

@@ -1,0 +1,1 @@
+"""Validated data, designs, and the models fitted to them."""

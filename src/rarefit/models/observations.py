@@ -1,0 +1,57 @@
+"""Validated data, one entry per row as the user gave it."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._types import Floats
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Factor:
+    """A column of labels, held as codes into ``labels``."""
+
+    name: str
+    codes: NDArray[np.intp]
+    labels: tuple[Hashable, ...] | NDArray[np.generic]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Observations:
+    """Everything a model needs from the user. Arrays are private, read-only copies.
+
+    Attributes
+    ----------
+    y : ndarray of shape (n,)
+        Events in each row.
+    X : ndarray of shape (n, k)
+        Finite, C-ordered predictors, without the intercept.
+    names : tuple of str
+        One per column of ``X``.
+    terms : mapping
+        Each term's columns of ``X``.
+    trials, weights, offset : ndarray of shape (n,) or None
+        Trials and weights are whole numbers, and may be 0.
+    groups : Factor or None
+        Clusters, coded in the sorted order of their labels so that row order is irrelevant.
+    factors : mapping
+        The categorical variables behind a formula's terms.
+    n_dropped : int
+        Incomplete rows left out by ``missing="drop"``.
+    """
+
+    y: Floats
+    X: Floats
+    names: tuple[str, ...]
+    terms: Mapping[str, tuple[int, ...]]
+    intercept: bool = True
+    trials: Floats | None = None
+    weights: Floats | None = None
+    offset: Floats | None = None
+    groups: Factor | None = None
+    factors: Mapping[str, Factor] = field(default_factory=dict)
+    outcome_name: str = "y"
+    formula: str | None = None
+    n_dropped: int = 0

@@ -1,0 +1,1 @@
+"""Text, HTML and frames for people to read."""
