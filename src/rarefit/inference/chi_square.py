@@ -1,0 +1,131 @@
+"""Tests referred to the chi-square distribution. Only `math` is used, since SciPy is slow to import."""
+
+import math
+from dataclasses import dataclass
+from itertools import count
+from numbers import Real
+
+from rarefit._messages import show
+
+_EPSILON = 2.0**-52
+
+
+@dataclass(frozen=True, slots=True)
+class ChiSquareTest:
+    """A Wald, likelihood-ratio or score test with its large-sample p-value.
+
+    Attributes
+    ----------
+    method : str
+        The name of the test, such as "Wald".
+    hypothesis : str
+        The null hypothesis, such as "treated = 0".
+    statistic : float
+        On the chi-square scale; NaN where the test is undefined.
+    df : int
+        The number of restrictions.
+    sign : float
+        For one restriction, the sign of the estimate minus its null value.
+    boundary : bool
+        Whether the null is tau = 0, where the statistic is an equal mixture of 0 and chi-square.
+    """
+
+    method: str
+    hypothesis: str
+    statistic: float
+    df: int
+    sign: float = math.nan
+    boundary: bool = False
+
+    @property
+    def logpvalue(self) -> float:
+        """The natural logarithm of the p-value, accurate where the p-value itself underflows."""
+        if self.statistic <= 0:
+            return 0.0
+        return log_upper_tail(self.statistic, self.df) - (math.log(2) if self.boundary else 0.0)
+
+    @property
+    def pvalue(self) -> float:
+        """The upper-tail probability of the statistic."""
+        return math.exp(self.logpvalue)
+
+    @property
+    def z(self) -> float:
+        """The signed square root of the statistic; NaN unless there is one restriction."""
+        if self.df != 1:
+            return math.nan
+        return 0.0 if self.statistic <= 0 else self.sign * math.sqrt(self.statistic)
+
+    def __str__(self) -> str:
+        title = f"{self.method} test of {self.hypothesis}"
+        if math.isnan(self.statistic):
+            return f"{title}: undefined"
+        reference = "boundary mixture" if self.boundary else f"{self.df} df"
+        return f"{title}: chi-square = {self.statistic:.4g} ({reference}), p = {format_pvalue(self.logpvalue)}"
+
+
+def format_pvalue(logpvalue: float) -> str:
+    """Three significant digits of a p-value, from its logarithm."""
+    if not -math.inf < logpvalue < -700:
+        return f"{math.exp(logpvalue):.3g}"
+    if logpvalue < -1e9:  # The leading digits are lost to rounding.
+        return f"10^({logpvalue / math.log(10):.4g})"
+    exponent, fraction = divmod(logpvalue / math.log(10), 1)
+    digits, carry = f"{10**fraction:.2e}".split("e")
+    return f"{digits}e{int(exponent) + int(carry)}"
+
+
+def log_upper_tail(statistic: float, df: int) -> float:
+    """log P(chi-square on ``df`` degrees of freedom >= ``statistic``)."""
+    a, x = df / 2, statistic / 2
+    if x <= 0:
+        return 0.0
+    if not math.isfinite(x):
+        return -x
+    if df == 1 and x < 700:
+        root = math.sqrt(x)
+        return math.log1p(-math.erf(root)) if x < 0.25 else math.log(math.erfc(root))
+    log_leading = a * math.log(x) - x - math.lgamma(a + 1)
+    term = total = 1.0
+    if x < a:
+        # The lower tail is the smaller one, and its power series has falling terms.
+        for k in count(1):
+            term *= x / (a + k)
+            total += term
+            if term < _EPSILON * total:
+                return math.log1p(-math.exp(log_leading) * total)
+    # Integrate by parts, which lowers a by 1 each time. Even df end at a = 1.
+    log_leading += math.log(a / x)
+    while a > 1 and term > _EPSILON * total:
+        a -= 1
+        term *= a / x
+        total += term
+    if a == 0.5:
+        total += term * (_erfc_over_leading_term(x) - 1)
+    return log_leading + math.log(total)
+
+
+def _erfc_over_leading_term(x: float) -> float:
+    """erfc(sqrt(x)) divided by exp(-x) / sqrt(pi x)."""
+    if x < 700:
+        return math.erfc(math.sqrt(x)) * math.exp(x) * math.sqrt(math.pi * x)
+    ratio = 1.0
+    for odd in (13, 11, 9, 7, 5, 3, 1):  # The asymptotic series; its next term is below 1e-18 here.
+        ratio = 1 - odd / 2 / x * ratio
+    return ratio
+
+
+def critical_value(confidence_level: float) -> float:
+    """The quantile of chi-square on one degree of freedom: 3.84 for 0.95."""
+    if not isinstance(confidence_level, Real):
+        raise TypeError(f"confidence_level must be a number such as 0.95, not {show(confidence_level)}.")
+    level = float(confidence_level)
+    if not 0 < level < 1:
+        raise ValueError(f"confidence_level must lie between 0 and 1 (0.95 for 95%), but is {show(level)}.")
+    # Solve erf(root) = level. The function is concave, so Newton's method rises to the root from 0.
+    root, step = 0.0, math.inf
+    while step > 1e-10 * root:
+        shortfall = level - math.erf(root) if level < 0.5 else math.erfc(root) - (1 - level)
+        step = shortfall * math.exp(root * root) * math.sqrt(math.pi) / 2
+        root += step
+    return 2 * root * root

@@ -1,0 +1,104 @@
+"""Every way of stating a null hypothesis, reduced to R beta = r or tau = 0."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarefit._messages import show
+from rarefit._types import Floats
+from rarefit.inference.constraints import ConstraintReader
+from rarefit.inference.restrictions import check_independent, describe, read_restrictions
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Hypothesis:
+    """A null hypothesis.
+
+    Attributes
+    ----------
+    R : ndarray of shape (q, n_params)
+        Independent restrictions on the parameters; it has no rows if ``tests_tau``.
+    r : ndarray of shape (q,)
+        Their values under the null.
+    label : str
+        The hypothesis for people to read, such as "treated = 0".
+    tests_tau : bool
+        Whether the null is that clusters do not vary.
+    """
+
+    R: Floats
+    r: Floats
+    label: str
+    tests_tau: bool = False
+
+    def __post_init__(self) -> None:
+        self.R.setflags(write=False)
+        self.r.setflags(write=False)
+
+
+def parse_hypothesis(
+    h: object, names: tuple[str, ...], terms: Mapping[str, tuple[int, ...]], *, has_groups: bool
+) -> Hypothesis:
+    """Read a name, a constraint, a list of those, or ``(R, r)``. ``terms`` maps to positions in ``names``."""
+    if isinstance(h, str):
+        if h != "sd(groups)" and (h in terms or h in names):
+            return _all_zero(h, terms[h] if h in terms else (names.index(h),), len(names))
+        return _parse_texts([h], names, terms, has_groups)
+    if isinstance(h, np.ndarray) and h.dtype.kind in "biuf":
+        return _from_matrix(h, None, names)
+    if isinstance(h, tuple) and len(h) == 2 and not isinstance(h[0], str):
+        return _from_matrix(h[0], h[1], names)
+    if isinstance(h, Iterable) and not isinstance(h, Mapping):
+        texts = sorted(h, key=str) if isinstance(h, set | frozenset) else list(h)
+        if not texts:
+            raise ValueError("The hypothesis is empty. Name at least one term or coefficient.")
+        if all(isinstance(text, str) for text in texts):
+            return _parse_texts(texts, names, terms, has_groups)
+    raise TypeError(
+        f"A hypothesis is a name, a constraint such as 'a - b = 1', a list of those, or a tuple (R, r), not {show(h)}."
+    )
+
+
+def _all_zero(name: str, indices: tuple[int, ...], n_params: int) -> Hypothesis:
+    R = np.zeros((len(indices), n_params))
+    for row, index in enumerate(indices):
+        R[row, index] = 1
+    return Hypothesis(R, np.zeros(len(indices)), f"{name} = 0")
+
+
+def _from_matrix(R: object, r: object, names: tuple[str, ...]) -> Hypothesis:
+    matrix, values = read_restrictions(R, r, len(names))
+    check_independent(matrix, values, names)
+    return Hypothesis(matrix, values, describe(matrix, values, names))
+
+
+def _parse_texts(
+    texts: list[str], names: tuple[str, ...], terms: Mapping[str, tuple[int, ...]], has_groups: bool
+) -> Hypothesis:
+    # tau is read as one more parameter, after the others.
+    tau = len(names)
+    columns = {**{name: (j,) for j, name in enumerate(names)}, **terms, "sd(groups)": (tau,)}
+    tau_name = "sd(groups)" if "tau" in columns else "tau"
+    columns[tau_name] = (tau,)
+    all_names = (*names, tau_name)
+    parts = []
+    for text in texts:
+        if text in columns:
+            parts.append(_all_zero(text, columns[text], tau + 1))
+        else:
+            R, r = ConstraintReader(text, columns, tau + 1).read()
+            parts.append(Hypothesis(R, r, describe(R, r, all_names)))
+    R, r = np.concatenate([part.R for part in parts]), np.concatenate([part.r for part in parts])
+    label = ", ".join(part.label for part in parts)
+    if not R[:, tau].any():
+        check_independent(R, r, all_names)
+        return Hypothesis(R[:, :tau].copy(), r, label)
+    if not has_groups:
+        raise ValueError(f"Cannot test {label}: the model has no random intercept. Fit it with groups= or (1 | group).")
+    if np.count_nonzero(R) > 1 or len(R) > 1 or r.any():
+        raise ValueError(
+            f"Cannot test {label}: {tau_name} can be tested only against 0, and on its own. For other values, see its "
+            "confidence interval."
+        )
+    return Hypothesis(np.zeros((0, tau)), np.zeros(0), f"{tau_name} = 0", tests_tau=True)

@@ -1,0 +1,145 @@
+"""Tests from the numbers in a paper or another package's output."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rarefit._messages import counted, show
+from rarefit._types import Floats
+from rarefit.inference.chi_square import ChiSquareTest
+from rarefit.inference.restrictions import check_independent, describe, read_finite, read_restrictions
+from rarefit.models.columns import check_aligned
+
+MAX_DF = 1_000_000
+_SINGULAR = 1e-15  # A variance of this share, given the other estimates, is rounding error.
+_ASYMMETRY = 1e-6  # On the correlation scale.
+_LOGLIK_NOISE = 1e-6  # Two fits of one maximum agree only to their tolerance.
+
+
+def wald_statistic(difference: Floats, covariance: Floats) -> float:
+    """d' V^-1 d, whatever the units of d; NaN unless both are finite and V is positive definite."""
+    variances = covariance.diagonal()
+    if len(difference) == 1:
+        d, v = float(difference[0]), float(variances[0])
+        return d / v * d if math.isfinite(d) and 0 < v < math.inf else math.nan
+    if not (np.isfinite(difference).all() and np.isfinite(covariance).all() and (variances > 0).all()):
+        return math.nan
+    se = np.sqrt(variances)
+    try:
+        root = np.linalg.cholesky(covariance / se / se[:, None])
+    except np.linalg.LinAlgError:
+        return math.nan
+    if root.diagonal().min() ** 2 < _SINGULAR:
+        return math.nan
+    whitened = np.linalg.solve(root, difference / se)
+    return float(np.vdot(whitened, whitened))
+
+
+def wald_test(
+    params: ArrayLike, cov: ArrayLike, R: ArrayLike | None = None, r: ArrayLike | None = None
+) -> ChiSquareTest:
+    """Wald test of ``R @ params = r`` from estimates and their covariance.
+
+    Parameters
+    ----------
+    params : float or array_like of shape (k,)
+        The estimates.
+    cov : float or array_like of shape (k, k)
+        Their covariance matrix. For one estimate, its variance: the *square* of its standard error.
+    R : array_like of shape (q, k), optional
+        Independent restrictions. By default every estimate is tested.
+    r : float or array_like of shape (q,), optional
+        Their values under the null; 0 by default.
+
+    Returns
+    -------
+    ChiSquareTest
+
+    Examples
+    --------
+    >>> round(wald_test(1.10, 0.70**2).pvalue, 3)
+    0.116
+    """
+    check_aligned({"params": params, "cov": cov})
+    estimates = np.atleast_1d(read_finite(params, "params").squeeze())
+    if estimates.ndim != 1 or not estimates.size:
+        raise ValueError(f"params must be a number or a list of estimates, but has shape {estimates.shape}.")
+    k = len(estimates)
+    covariance = _read_covariance(cov, k)
+    names = [str(name) for name in params.index] if hasattr(params, "iloc") else [f"b{j}" for j in range(k)]  # type: ignore[union-attr]
+    matrix, values = read_restrictions(np.eye(k) if R is None else R, r, k)
+    check_independent(matrix, values, names)
+    scale = np.abs(matrix).max(axis=1)
+    rows = matrix / scale[:, None]
+    difference = rows @ estimates - values / scale
+    statistic = wald_statistic(difference, rows @ covariance @ rows.T)
+    label = describe(matrix, values, names)
+    if math.isnan(statistic):
+        raise ValueError(
+            f"cov is not positive definite for the hypothesis {label}. Check its entries, and that they are not "
+            "rounded too coarsely."
+        )
+    sign = float(np.sign(difference[0])) if len(matrix) == 1 else math.nan
+    return ChiSquareTest("Wald", label, statistic, len(matrix), sign)
+
+
+def _read_covariance(cov: ArrayLike, k: int) -> Floats:
+    given = read_finite(cov, "cov")
+    covariance = np.atleast_2d(given)
+    if covariance.shape != (k, k):
+        raise ValueError(
+            f"cov must be a {k} x {k} matrix for {counted(k, 'estimate')}, but has shape {given.shape}. For "
+            "independent estimates with standard errors se, pass numpy.diag(se**2)."
+        )
+    variances = covariance.diagonal()
+    if variances.min() < 0:
+        raise ValueError(f"cov has the negative variance {show(variances.min())} on its diagonal.")
+    se = np.sqrt(variances)
+    uneven = np.argwhere(np.abs(covariance - covariance.T) > _ASYMMETRY * np.outer(se, se))
+    if len(uneven):
+        i, j = uneven[0]
+        raise ValueError(
+            f"cov must be symmetric, but cov[{i}, {j}] is {show(covariance[i, j])} and cov[{j}, {i}] is "
+            f"{show(covariance[j, i])}. Fill in both triangles."
+        )
+    return covariance
+
+
+def lr_test(loglik_full: float, loglik_reduced: float, df: int) -> ChiSquareTest:
+    """Likelihood-ratio test from the maximized log-likelihoods of two nested models.
+
+    Parameters
+    ----------
+    loglik_full, loglik_reduced : float
+        Log-likelihoods (not deviances) of the two models, fitted to the same rows by the same likelihood.
+    df : int
+        How many more parameters the full model has.
+
+    Returns
+    -------
+    ChiSquareTest
+        Its ``z`` is NaN, since log-likelihoods do not give the direction of an effect.
+
+    Examples
+    --------
+    >>> round(lr_test(-37.89, -38.62, 1).pvalue, 3)
+    0.227
+    """
+    full, reduced = _read_scalar(loglik_full, "loglik_full"), _read_scalar(loglik_reduced, "loglik_reduced")
+    restrictions = _read_scalar(df, "df")
+    if not (1 <= restrictions <= MAX_DF and restrictions.is_integer()):
+        raise ValueError(f"df counts the restrictions, so must be a whole number from 1 to {MAX_DF:,}, not {show(df)}.")
+    if full < reduced - _LOGLIK_NOISE:
+        raise ValueError(
+            f"loglik_full ({show(full)}) is below loglik_reduced ({show(reduced)}), which nested models cannot give. "
+            "Check their order, that they are not deviances, and that both fits converged on the same rows."
+        )
+    return ChiSquareTest("Likelihood-ratio", "the reduced model", max(0.0, 2 * (full - reduced)), int(restrictions))
+
+
+def _read_scalar(value: float, what: str) -> float:
+    array = read_finite(value, what)
+    if array.size != 1:
+        raise ValueError(f"{what} must be one number, but has shape {array.shape}.")
+    return float(array.item())

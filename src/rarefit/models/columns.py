@@ -1,0 +1,161 @@
+"""One column, however the user holds it, as a NumPy array.
+
+pandas and polars objects are recognized by their methods, so neither is imported.
+Throughout, ``what`` is how an error message refers to the column.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Set
+from numbers import Complex, Number, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._messages import counted, show
+from rarefit._types import Floats
+
+MAX_COUNT = 2**53  # Doubles count exactly below this.
+_TRUTH_WORDS = {"no": False, "yes": True, "false": False, "true": True}
+
+
+def as_array(values: Any, what: str) -> NDArray[Any]:
+    """A plain array of ``values``, which may share their memory. Masked entries become None."""
+    if type(values) is np.ndarray:
+        return values
+    if isinstance(values, Mapping | Set | Iterator):
+        raise TypeError(f"{what} must be an array, list or column, not a {type(values).__name__}.")
+    if hasattr(values, "to_numpy"):
+        return np.asarray(values.to_numpy())
+    if hasattr(values, "toarray"):
+        return np.asarray(values.toarray())
+    if isinstance(values, np.ndarray):
+        mask = np.asarray(getattr(values, "mask", False))
+        return np.where(mask, np.array(None), np.asarray(values)) if mask.any() else np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{what} has rows of different lengths. Give every row the same number of values.") from None
+    # NumPy would turn the numbers and NaNs of a mixed list into text.
+    return np.array(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def as_column(values: Any, what: str, n_rows: int | None = None) -> NDArray[Any]:
+    """``values`` as a one-dimensional array, of ``n_rows`` entries if that is given."""
+    array = as_array(values, what)
+    if array.ndim != 1:
+        if array.ndim == 0:
+            hint = " Columns can be named only in rarefit.formula." if isinstance(values, str) else ""
+            raise TypeError(f"{what} must hold one value for each row, but is {show(values)}.{hint}")
+        if array.shape[1:] != (1,):
+            raise ValueError(f"{what} must be a single column, but has shape {array.shape}.")
+        array = array[:, 0]
+    if n_rows is not None and len(array) != n_rows:
+        raise ValueError(
+            f"{what} has {counted(len(array), 'row')} but the outcome has {n_rows:,}. Give one for each observation."
+        )
+    return array
+
+
+def is_missing(value: object) -> bool:
+    """Whether ``value`` is None, NaN, NaT, pandas' NA or blank text."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ in ("NAType", "MaskedConstant") or bool(value != value)
+
+
+def find_missing(array: NDArray[Any]) -> NDArray[np.bool]:
+    """Which entries of a column are missing."""
+    if array.dtype.kind in "OUT":
+        return np.fromiter(map(is_missing, array.tolist()), np.bool, len(array))
+    return np.asarray(array != array)
+
+
+def refuse_missing(array: NDArray[Any], what: str) -> None:
+    """Raise if a column has missing entries."""
+    rows = np.flatnonzero(find_missing(array))
+    if rows.size:
+        raise ValueError(
+            f"{what} has {counted(rows.size, 'missing value')} (NaN, None, blank or masked), the first at position "
+            f'{rows[0]}. Remove those rows, or use rarefit.formula with missing="drop".'
+        )
+
+
+def refuse_nonfinite(numbers: Floats, what: str) -> None:
+    """Raise if a column holds NaN or infinity."""
+    if np.count_nonzero(np.isfinite(numbers)) < numbers.size:
+        refuse_missing(numbers, what)
+        refuse_rows(np.isinf(numbers), numbers, f"{what} must be finite", "Correct or remove the infinite values.")
+
+
+def refuse_rows(bad: NDArray[np.bool], values: NDArray[Any], rule: str, advice: str) -> None:
+    """Raise if any row is ``bad``, quoting the first."""
+    if count := np.count_nonzero(bad):
+        row = int(bad.argmax())
+        others = f" and in {counted(count - 1, 'other row')}" if count > 1 else ""
+        raise ValueError(f"{rule}, but is not at position {row} (the value is {show(values[row])}){others}. {advice}")
+
+
+def truth_value(value: object) -> bool | None:
+    """The meaning of a boolean, or of yes/no or true/false however typed; None for anything else."""
+    if isinstance(value, str):
+        return _TRUTH_WORDS.get(value.strip().casefold())
+    return bool(value) if isinstance(value, bool | np.bool) else None
+
+
+def is_number(value: object) -> bool:
+    """Whether ``value`` is a real number, decimals and booleans included."""
+    return isinstance(value, Real | np.bool) or (isinstance(value, Number) and not isinstance(value, Complex))
+
+
+def read_numbers(array: NDArray[Any], what: str, advice: str = "Convert it to numbers first.") -> Floats:
+    """A new array of finite doubles. Yes and true count as 1, no and false as 0."""
+    kind = array.dtype.kind
+    if kind in "biuf":
+        numbers = array.astype(np.float64)
+    elif kind in "OUT":
+        refuse_missing(array, what)
+        numbers = np.array([_as_number(value, what, advice) for value in array.tolist()], np.float64)
+    else:
+        raise TypeError(f"{what} must hold real numbers, but has dtype {array.dtype}. Convert it to numbers first.")
+    if kind not in "biu":
+        refuse_nonfinite(numbers, what)
+    numbers.setflags(write=False)
+    return numbers
+
+
+def _as_number(value: Any, what: str, advice: str) -> float:
+    if is_number(value):
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf
+    truth = truth_value(value)
+    if truth is None:
+        kind = "text" if isinstance(value, str) else type(value).__name__
+        raise ValueError(f"{what} must be numeric, but holds the {kind} {show(value)}. {advice}")
+    return float(truth)
+
+
+def read_counts(array: NDArray[Any], what: str, advice: str) -> Floats:
+    """A new array of whole numbers, none negative."""
+    counts = read_numbers(array, what)
+    bad = (counts < 0) | (counts != np.floor(counts))
+    refuse_rows(bad, counts, f"{what} must be a whole number, 0 or more", advice)
+    refuse_rows(counts >= MAX_COUNT, array, f"{what} must be below 2**53", "Larger counts are not supported.")
+    return counts
+
+
+def check_aligned(arguments: Mapping[str, Any]) -> None:
+    """Refuse pandas objects whose indexes disagree: rows are paired by position, which would mismatch them."""
+    first = None
+    for name, values in arguments.items():
+        if values is None or not hasattr(values, "iloc"):
+            continue
+        if first is None:
+            first = name
+        elif len(values) == len(arguments[first]) and not values.index.equals(arguments[first].index):
+            raise ValueError(
+                f"{first} and {name} have different pandas indexes, so their rows may not correspond. Align them "
+                "with .loc or .reindex, or pass .to_numpy() to pair the rows by position."
+            )

@@ -1,0 +1,168 @@
+"""From the arguments of a fitting function to validated `Observations`."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._messages import show
+from rarefit._types import Floats
+from rarefit.models.columns import MAX_COUNT, as_array, as_column, check_aligned, is_number, read_counts, read_numbers
+from rarefit.models.labels import label_column, read_labels, warn_of_lookalikes
+from rarefit.models.observations import Factor, Observations
+from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
+from rarefit.models.predictors import read_predictors
+
+_SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
+
+
+def read_binary(
+    y: Any,
+    X: Any = None,
+    *,
+    groups: Any = None,
+    trials: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    names: Iterable[str] | None = None,
+    intercept: bool = True,
+    event: Hashable | None = None,
+    outcome_name: str = "y",
+    groups_name: str = "groups",
+) -> Observations:
+    """Validate and copy the arguments of `rarefit.logistic`.
+
+    ``outcome_name`` and ``groups_name`` are the user's names for those columns, for errors and reports.
+    """
+    check_aligned({"y": y, "X": X, "groups": groups, "trials": trials, "weights": weights, "offset": offset})
+    what = "y" if outcome_name == "y" else repr(outcome_name)
+    outcome = read_outcome_column(y, what)
+    if trials is None:
+        try:
+            events = read_indicator(outcome, event, what)
+        except ValueError as error:
+            if outcome_name == "y" and _could_be_outcome(X):
+                raise ValueError(f"{error}{_SWAPPED}") from None
+            raise
+    elif event is None:
+        trials = read_counts(_per_row(trials, "trials", len(outcome)), "trials", "It counts the trials in each row.")
+        events = read_events(outcome, trials, what)
+    else:
+        raise ValueError(f"event={show(event)} cannot be used with trials=, where {what} counts events. Omit one.")
+    return observe(
+        events,
+        X,
+        groups=groups,
+        trials=trials,
+        weights=weights,
+        offset=offset,
+        names=names,
+        intercept=intercept,
+        outcome_name=outcome_name,
+        groups_name=groups_name,
+    )
+
+
+def read_outcome_column(y: Any, what: str) -> NDArray[Any]:
+    """The outcome of any model as one non-empty column, its values not yet interpreted."""
+    array = as_array(y, what)
+    if array.ndim == 2 and array.shape[1] > 1:
+        counts = " For events and non-events, pass the events and trials=." if array.shape[1] == 2 else ""
+        raise ValueError(f"{what} must be a single column, but has shape {array.shape}.{_SWAPPED}{counts}")
+    column = as_column(array if array.ndim else y, what)
+    if not len(column):
+        raise ValueError(f"{what} has no rows, so there is nothing to fit.")
+    return column
+
+
+def observe(
+    y: Floats,
+    X: Any,
+    *,
+    groups: Any,
+    trials: Floats | None,
+    weights: Any,
+    offset: Any,
+    names: Iterable[str] | None,
+    intercept: bool,
+    outcome_name: str,
+    groups_name: str,
+) -> Observations:
+    """Read what all models share, given an outcome (and its trials) that has already been read."""
+    if not isinstance(intercept, bool | np.bool):
+        raise TypeError(f"intercept must be True or False, not {show(intercept)}.")
+    n_rows = len(y)
+    matrix, found = read_predictors(X, names, n_rows, intercept)
+    if not found and not intercept:
+        raise ValueError("The model has no coefficients. Add a predictor or keep the intercept.")
+    if weights is not None:
+        advice = "Weights are frequencies; sampling and probability weights are not supported."
+        weights = read_counts(_per_row(weights, "weights", n_rows), "weights", advice)
+    if offset is not None:
+        offset = read_numbers(_per_row(offset, "offset", n_rows), "offset")
+    sizes = _row_sizes(trials, weights)
+    return Observations(
+        y=y,
+        X=matrix,
+        names=found,
+        terms={name: (j,) for j, name in enumerate(found)},
+        intercept=bool(intercept),
+        trials=trials,
+        weights=weights,
+        offset=offset,
+        groups=None if groups is None else _read_groups(groups, groups_name, n_rows, sizes),
+        outcome_name=outcome_name,
+    )
+
+
+def _could_be_outcome(X: Any) -> bool:
+    if X is None or hasattr(X, "toarray"):
+        return False
+    array = as_array(X, "X")
+    return array.shape[1:] in ((), (1,)) and (array.dtype.kind in "OUT" or is_zero_one(array))
+
+
+def _per_row(values: Any, what: str, n_rows: int) -> NDArray[Any]:
+    """A column, or one number for every row."""
+    if type(values) is not np.ndarray and is_number(values) and not isinstance(values, bool):
+        return np.full(n_rows, values)
+    return as_column(values, what, n_rows)
+
+
+def _row_sizes(trials: Floats | None, weights: Floats | None) -> Floats | None:
+    """How many observations each row stands for; None if that is one throughout."""
+    if trials is None or weights is None:
+        sizes, what = (weights, "weights") if trials is None else (trials, "trials")
+    else:
+        sizes, what = trials * weights, "trials times weights"
+    if sizes is not None:
+        total = sizes.sum()
+        if total == 0:
+            raise ValueError(f"{what} is 0 in every row, so there is nothing to fit.")
+        if total >= MAX_COUNT:
+            raise ValueError(f"The sum of {what} is {total:.4g}, but only totals below 2**53 are supported.")
+    return sizes
+
+
+def _read_groups(groups: Any, name: str, n_rows: int, sizes: Floats | None) -> Factor:
+    what = name if name == "groups" else f"the grouping column {name!r}"
+    subject = what if name == "groups" else f"The grouping column {name!r}"
+    clusters = read_labels(label_column(groups, subject, n_rows), name, subject)
+    if sizes is None:
+        n_clusters, total, first = len(clusters.labels), n_rows, 0
+    else:
+        totals = np.bincount(clusters.codes, sizes)
+        n_clusters, total, first = int(np.count_nonzero(totals)), int(totals.sum()), int(totals.argmax())
+    if n_clusters == 1:
+        raise ValueError(
+            f"{subject} has only one cluster with observations ({show(clusters.labels[first])}), and a random "
+            "intercept needs at least two. Fit the model without it."
+        )
+    if n_clusters == total:
+        raise ValueError(
+            f"Every cluster in {what} has a single trial, so the cluster variation tau cannot be identified. Check "
+            "that it labels clusters and not rows, or fit the model without a random intercept."
+        )
+    warn_of_lookalikes(clusters.labels, what)
+    return clusters
