@@ -1,0 +1,107 @@
+"""Seeded inputs for the benchmarks. Design matrices hold no intercept column.
+
+The order of the random draws is part of each workload: changing it changes the data.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Clustered(NamedTuple):
+    y: np.ndarray
+    X: np.ndarray
+    groups: np.ndarray
+
+
+def draw_events(rng, log_odds):
+    """Draw one 0/1 outcome for each log odds."""
+    risk = 1 / (1 + np.exp(-log_odds))
+    return (rng.random(len(risk)) < risk).astype(np.int64)
+
+
+def _with_events_in_both_arms(rng, X, groups, *, intercept, slopes, tau):
+    """Redraw a random-intercept outcome until each arm (column 0) has an event."""
+    fixed = intercept + X @ np.asarray(slopes)
+    while True:
+        effects = tau * rng.standard_normal(groups.max() + 1)
+        y = draw_events(rng, fixed + effects[groups])
+        if np.unique(X[y == 1, 0]).size == 2:
+            return Clustered(y, X, groups)
+
+
+def _arm_and_normals(rng, n_rows, n_normals):
+    arm = rng.integers(2, size=n_rows)
+    return np.c_[arm, rng.standard_normal((n_rows, n_normals))]
+
+
+def tiny_trial(seed=0):
+    """A cluster-randomized trial, 24 clusters of 4, whose 8 events fall in 5 clusters."""
+    rng = np.random.default_rng(seed)
+    groups = np.arange(96) // 4
+    X = (groups[:, None] % 2).astype(float)
+    while True:
+        data = _with_events_in_both_arms(rng, X, groups, intercept=-3.4, slopes=[1.0], tau=1.2)
+        struck = groups[data.y == 1]
+        if len(struck) == 8 and len(set(struck)) == 5:
+            return data
+
+
+def multicentre(seed=0, clusters=40):
+    """Centres of 5 to 60 patients, with an arm, two measurements and a three-level stage."""
+    rng = np.random.default_rng(seed)
+    groups = np.arange(clusters).repeat(rng.integers(5, 61, size=clusters))
+    stage = rng.integers(3, size=len(groups))
+    X = np.c_[_arm_and_normals(rng, len(groups), 2), np.eye(3)[stage, 1:]]
+    return _with_events_in_both_arms(rng, X, groups, intercept=-4.2, slopes=[0.5, 0.4, -0.3, 0.2, 0.4], tau=0.8)
+
+
+def visits(seed=0, subjects=300):
+    """Subjects seen seven times, with arm, month and their interaction, and strong clustering."""
+    months = np.array([0.0, 1, 2, 3, 6, 9, 12])
+    groups, visit = np.divmod(np.arange(subjects * len(months)), len(months))
+    arm, month = groups % 2, months[visit]
+    X = np.c_[arm, month, arm * month]
+    rng = np.random.default_rng(seed)
+    return _with_events_in_both_arms(rng, X, groups, intercept=-2.5, slopes=[-0.2, -0.3, -0.1], tau=3.0)
+
+
+def registry(seed=0, rows=200_000):
+    """A large register: clusters of about 50, an arm, nine measurements, and under 1% events."""
+    rng = np.random.default_rng(seed)
+    groups = np.sort(rng.integers(rows // 50, size=rows))
+    X = _arm_and_normals(rng, rows, 9)
+    slopes = [0.3, *rng.normal(scale=0.2, size=9)]
+    return _with_events_in_both_arms(rng, X, groups, intercept=-5.8, slopes=slopes, tau=0.8)
+
+
+def case_control(seed=0, rows=100, columns=5):
+    """Return ``(y, X)``: about a tenth are cases, and column 0 flags a few carriers."""
+    rng = np.random.default_rng(seed)
+    X = np.zeros((rows, columns))
+    X[rng.choice(rows, size=max(3, rows // 200), replace=False), 0] = 1
+    X[:, 1:] = rng.standard_normal((rows, columns - 1))
+    slopes = np.array([1.5, *rng.normal(scale=0.3, size=columns - 1)])
+    return draw_events(rng, X @ slopes - 2.5), X
+
+
+def tables(seed=0, count=200_000, rare=True):
+    """Return a batch of case-by-carrier tables, for rare or common variants."""
+    rng = np.random.default_rng(seed)
+    totals = np.array([rng.integers(1_000, 5_000, size=count), rng.integers(5_000, 50_000, size=count)])
+    low, high = np.log((2e-5, 2e-3) if rare else (0.02, 0.4))
+    carriers = rng.binomial(totals, np.exp(rng.uniform(low, high, size=count)))
+    return np.stack([carriers.T, (totals - carriers).T], axis=-1).copy()
+
+
+def ratings(seed=0, clusters=100, size=10):
+    """Clustered ratings from 0 to 4, the top one rare, with an arm and three measurements."""
+    rng = np.random.default_rng(seed)
+    groups = np.arange(clusters * size) // size
+    X = _arm_and_normals(rng, len(groups), 3)
+    latent = X @ np.array([0.4, 0.5, -0.3, 0.1]) + rng.standard_normal(clusters)[groups]
+    latent += rng.logistic(size=len(groups))
+    return Clustered(np.digitize(latent, [0.0, 1.5, 3.0, 5.2], right=True), X, groups)
+
+
+BOOTSTRAP_WORKLOADS = (tiny_trial, multicentre, visits)
