@@ -51,10 +51,8 @@ def check_independent(R: Floats, r: Floats, names: Sequence[str]) -> None:
         row[np.abs(row) <= _CANCELLED * largest[i]] = 0
         if not row.any():
             cause = "repeats or contradicts the earlier ones" if R[i].any() else "involves no coefficient"
-            raise ValueError(
-                f"The hypothesis is rank deficient: restriction {i + 1} of R ({describe(R[i : i + 1], r[i : i + 1], names)}) "
-                f"{cause}. Remove it."
-            )
+            text = describe(R[i : i + 1], r[i : i + 1], names)
+            raise ValueError(f"R is rank deficient: restriction {i + 1} of the hypothesis ({text}) {cause}. Remove it.")
         pivot = np.abs(row).argmax()
         below = i + 1 + np.flatnonzero(reduced[i + 1 :, pivot])
         change = np.outer(reduced[below, pivot], row / row[pivot])

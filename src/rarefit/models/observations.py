@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,19 @@ class Factor:
     name: str
     codes: NDArray[np.intp]
     labels: tuple[Hashable, ...] | NDArray[np.generic]
+
+
+class Encoder(Protocol):
+    """Reads new data as a formula read the data it was fitted to. Picklable."""
+
+    def encode(self, data: Any) -> Floats:
+        """The columns of ``X`` for each row of ``data``. A missing value or an unseen level is an error."""
+
+    def group_labels(self, data: Any) -> NDArray[Any] | None:
+        """Each row's cluster label; None if the formula has no random intercept."""
+
+    def offset(self, data: Any) -> Floats | None:
+        """Each row's offset; None unless ``offset`` named a column."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -40,6 +54,8 @@ class Observations:
         The categorical variables behind a formula's terms.
     n_dropped : int
         Incomplete rows left out by ``missing="drop"``.
+    encoder : Encoder or None
+        For a formula, the way to encode new data.
     """
 
     y: Floats
@@ -55,3 +71,4 @@ class Observations:
     outcome_name: str = "y"
     formula: str | None = None
     n_dropped: int = 0
+    encoder: Encoder | None = None

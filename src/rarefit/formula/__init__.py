@@ -1,0 +1,59 @@
+"""Models written as formulas. Needs the ``formula`` extra, which is imported at the first call."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, Literal
+
+from rarefit._optional import require
+
+if TYPE_CHECKING:
+    from rarefit.fit import Fit
+
+__all__ = ["logistic"]
+
+
+def logistic(
+    formula: str,
+    data: Any,
+    *,
+    missing: Literal["raise", "drop"] = "raise",
+    trials: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    event: Hashable | None = None,
+    penalty: str | None = None,
+) -> "Fit":
+    """Fit a logistic model, with or without a random intercept, from a formula.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"event ~ treated + age + (1 | clinic)"``: formulaic's syntax, and at most one ``(1 | group)`` or
+        ``(1 | a:b)``. Names that are not columns are looked up among the caller's variables. A formula is Python
+        code, so never pass one from an untrusted source.
+    data : pandas.DataFrame, polars.DataFrame or dict of columns
+        Rows that are wholly empty are ignored.
+    missing : {"raise", "drop"}
+        What to do about missing values in the columns used. Dropped rows are counted in the summary.
+    trials, weights, offset : str or array_like, optional
+        The name of a column, or one value for each row of ``data``. See `rarefit.logistic`.
+    event : optional
+        The outcome value that marks an event; needed unless it is coded 0/1, yes/no or true/false.
+    penalty : str, optional
+        See `rarefit.logistic`.
+
+    Returns
+    -------
+    Fit
+    """
+    require("formulaic", "formula")
+    from rarefit.fitting import fit_logistic
+    from rarefit.formula.reading import read_binary_formula
+
+    caller = sys._getframe(1)
+    scope = ChainMap(caller.f_locals, caller.f_globals)
+    observations = read_binary_formula(
+        formula, data, scope, missing=missing, trials=trials, weights=weights, offset=offset, event=event
+    )
+    return fit_logistic(observations, penalty=penalty)

@@ -1,0 +1,128 @@
+"""Split a formula into its outcome, its fixed terms and its grouping."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import Factor, Operator, OrderedSet, Term
+
+from rarefit._messages import show
+from rarefit.models.predictors import MAX_COLUMNS
+
+_MAX_PRODUCTS = 50_000  # Parsing forms every product of terms before it merges the equal ones.
+_ONE_INTERCEPT = "only one random intercept is supported, added as + (1 | group) or + (1 | a:b)"
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedFormula:
+    """The parts of a formula. ``terms`` includes the intercept, if there is one."""
+
+    outcome: Factor
+    terms: tuple[Term, ...]
+    grouping: tuple[Factor, ...]
+
+
+def parse_formula(formula: str, columns: Collection[str]) -> ParsedFormula:
+    """Parse ``formula``, in which "." stands for those of ``columns`` that are not the outcome or grouping."""
+    try:
+        parsed = _parse(formula, columns)
+        if parsed.grouping and "." in formula:
+            grouping = {factor.expr for factor in parsed.grouping}
+            parsed = _parse(formula, [name for name in columns if name not in grouping])
+    except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        advice = "" if type(error) is ValueError else " Names with spaces or symbols go in backticks."
+        raise ValueError(f"Cannot use the formula {show(formula)}: {cause}.{advice}") from None
+    return parsed
+
+
+def _parse(formula: str, columns: Collection[str]) -> ParsedFormula:
+    parser = DefaultFormulaParser(operator_resolver=_Resolver())
+    sides: Any = parser.get_terms(formula, context={"__formulaic_variables_available__": list(columns)})
+    if not hasattr(sides, "lhs"):
+        raise ValueError("it has no outcome; write it as 'outcome ~ predictors'")
+    outcome = [factor for term in sides.lhs for factor in term.factors]
+    if len(outcome) != 1 or outcome[0].expr.startswith("cbind(") or _is_random(outcome[0]) or is_literal(outcome[0]):
+        raise ValueError("it needs one outcome before '~'; for counts, put the events there and pass trials=")
+    random = [term for term in sides.rhs if any(map(_is_random, term.factors))]
+    if len(random) > 1 or any(len(term.factors) > 1 for term in random):
+        raise ValueError(_ONE_INTERCEPT)
+    terms = tuple(term for term in sides.rhs if term not in random)
+    if any(factor.expr.startswith("offset(") for term in terms for factor in term.factors):
+        raise ValueError("an offset is not a term; pass offset= with a column's name or its values")
+    return ParsedFormula(outcome[0], terms, tuple(random[0].factors[0].metadata["grouping"]) if random else ())
+
+
+def is_literal(factor: Factor) -> bool:
+    """Whether ``factor`` is a number, such as the 1 of the intercept."""
+    return factor.eval_method is Factor.EvalMethod.LITERAL
+
+
+def _is_random(factor: Factor) -> bool:
+    return "grouping" in factor.metadata
+
+
+def _random_intercept(effects: Collection[Term], groups: Collection[Term]) -> OrderedSet[Term]:
+    """One placeholder term that carries the grouping."""
+    groups = [term for term in groups if str(term) != "1"]  # The parser puts a 1 after every bar.
+    text = f"({' + '.join(map(str, effects)) or 0} | {' + '.join(map(str, groups)) or 1})"
+    if [str(term) for term in effects] != ["1"]:
+        raise ValueError(f"{text} is not a random intercept, and random slopes are not supported; use (1 | group)")
+    if len(groups) != 1 or any(_is_random(factor) or is_literal(factor) for factor in groups[0].factors):
+        raise ValueError(f"{text} is not one grouping (nested and crossed effects are several); {_ONE_INTERCEPT}")
+    return OrderedSet([Term([Factor(text, metadata={"grouping": groups[0].factors})])])
+
+
+def _misplaced_bar(*_: object) -> OrderedSet[Term]:
+    raise ValueError(_ONE_INTERCEPT)
+
+
+def _bounded(operator: Operator) -> Callable[..., Any]:
+    """The operator, refusing a product of terms too large to expand."""
+
+    def to_terms(left: Collection[Term], right: Collection[Term]) -> Any:
+        if operator.symbol in ("**", "^"):
+            power = next((int(str(term)) for term in right if str(term).isdecimal()), 1)
+            too_many = power * math.log(max(len(left), 2)) > math.log(_MAX_PRODUCTS)
+        else:
+            too_many = len(left) * len(right) > 2 * MAX_COLUMNS
+        if too_many:
+            raise ValueError(f"'{operator.symbol}' expands to too many interactions; list the ones you need")
+        return operator.to_terms(left, right)
+
+    return to_terms
+
+
+class _Resolver(DefaultOperatorResolver):
+    """formulaic's operators, with the bar meaning a random effect."""
+
+    @property
+    def operators(self) -> list[Operator]:
+        operators = [
+            Operator(
+                "|",
+                arity=2,
+                precedence=-50,
+                to_terms=_random_intercept,
+                accepts_context=lambda context: bool(context) and context[-1] == "(",
+            ),
+            Operator("|", arity=2, precedence=-50, to_terms=_misplaced_bar, accepts_context=lambda c: "(" not in c),
+            Operator("||", arity=2, precedence=-50, to_terms=_misplaced_bar),
+        ]
+        for operator in super().operators:
+            if operator.symbol in ("*", ":", "**", "^"):
+                operators.append(
+                    Operator(
+                        operator.symbol,
+                        arity=2,
+                        precedence=operator.precedence,
+                        associativity=operator.associativity,
+                        to_terms=_bounded(operator),
+                    )
+                )
+            elif operator.symbol != "|":
+                operators.append(operator)
+        return operators
