@@ -1,1 +1,63 @@
 """Tests and intervals for sparse binary and ordinal outcomes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rarefit import formula
+from rarefit._kernels import simd_level
+from rarefit.exceptions import ConvergenceWarning, DataWarning, RarefitWarning, UndefinedTestWarning
+
+if TYPE_CHECKING:
+    from rarefit.diagnostics.comparison import TestComparison
+    from rarefit.diagnostics.findings import Finding
+    from rarefit.fit import Fit
+    from rarefit.fitting import logistic
+    from rarefit.inference.bootstrap import BootstrapTest
+    from rarefit.inference.chi_square import ChiSquareTest
+    from rarefit.inference.profiles import Profile
+    from rarefit.inference.published import lr_test, wald_test
+
+__version__ = "0.1.0"
+
+# Each name is imported when first used, so that a program pays only for the features it calls.
+_HOMES = {
+    "BootstrapTest": "inference.bootstrap",
+    "ChiSquareTest": "inference.chi_square",
+    "Finding": "diagnostics.findings",
+    "Fit": "fit",
+    "Profile": "inference.profiles",
+    "TestComparison": "diagnostics.comparison",
+    "logistic": "fitting",
+    "lr_test": "inference.published",
+    "wald_test": "inference.published",
+}
+
+__all__ = [
+    "BootstrapTest",
+    "ChiSquareTest",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Finding",
+    "Fit",
+    "Profile",
+    "RarefitWarning",
+    "TestComparison",
+    "UndefinedTestWarning",
+    "formula",
+    "logistic",
+    "lr_test",
+    "simd_level",
+    "wald_test",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rarefit' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"rarefit.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

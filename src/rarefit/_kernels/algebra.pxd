@@ -1,0 +1,14 @@
+cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil
+cdef void add_scaled(double scale, const double* source, Py_ssize_t n, double* target) noexcept nogil
+cdef void combine(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* coefficients,
+                  const double* offset, double* out) noexcept nogil
+cdef void add_products(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
+                       double* out) noexcept nogil
+cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
+                   double* out, Py_ssize_t out_stride) noexcept nogil
+cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,
+                      double* out, Py_ssize_t out_stride) noexcept nogil
+cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil
+cdef double cholesky(double* matrix, Py_ssize_t p, double floor) noexcept nogil
+cdef void solve(const double* factor, Py_ssize_t stride, Py_ssize_t p, double* vector) noexcept nogil
+cdef void invert_lower(const double* factor, Py_ssize_t p, double* inverse) noexcept nogil

@@ -1,0 +1,207 @@
+"""Dense linear algebra without BLAS, whose locks would serialize our threads.
+
+A tall matrix ``x`` is stored by columns, ``stride`` apart, with ``n`` a multiple of BLOCK.
+A square matrix is stored by rows, and a symmetric one in its lower triangle.
+"""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, fabs, sqrt
+
+from rarefit._kernels.arrays cimport copy_of, doubles, fill, new_doubles
+from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec
+
+cnp.import_array()
+
+cdef enum:
+    PANEL = 256  # Rows that stay in cache while every pair of columns is visited.
+
+
+cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    """Inner product, for any n."""
+    cdef Py_ssize_t i, whole = n // LANES
+    cdef vec partial = splat(0)
+    cdef double result = 0
+    if whole:
+        for i in range(whole):
+            partial = partial + load(a + i * LANES) * load(b + i * LANES)
+        result = total(partial)
+    for i in range(whole * LANES, n):
+        result += a[i] * b[i]
+    return result
+
+
+cdef void add_scaled(double scale, const double* source, Py_ssize_t n, double* target) noexcept nogil:
+    """target += scale source, for any n."""
+    cdef Py_ssize_t i, whole = n // LANES
+    for i in range(whole):
+        store(target + i * LANES, load(target + i * LANES) + scale * load(source + i * LANES))
+    for i in range(whole * LANES, n):
+        target[i] += scale * source[i]
+
+
+cdef void combine(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* coefficients,
+                  const double* offset, double* out) noexcept nogil:
+    """out = offset + x coefficients; a null offset is zero."""
+    cdef Py_ssize_t i, c
+    cdef vec result
+    for i in range(n // LANES):
+        result = splat(0)
+        if offset:
+            result = load(offset + i * LANES)
+        for c in range(p):
+            result = result + coefficients[c] * load(x + c * stride + i * LANES)
+        store(out + i * LANES, result)
+
+
+cdef void add_products(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
+                       double* out) noexcept nogil:
+    """out += x' weights."""
+    cdef Py_ssize_t i, c = 0, k
+    cdef const double* column[4]
+    cdef vec sums[4]
+    cdef vec weight
+    while c < p:
+        for k in range(4):
+            column[k] = x + min(c + k, p - 1) * stride
+            sums[k] = splat(0)
+        for i in range(n // LANES):
+            weight = load(weights + i * LANES)
+            for k in range(4):
+                sums[k] = sums[k] + weight * load(column[k] + i * LANES)
+        for k in range(4):
+            if c + k < p:
+                out[c + k] += total(sums[k])
+        c += 4
+
+
+cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
+                          Py_ssize_t a, Py_ssize_t b, double* out, Py_ssize_t out_stride) noexcept nogil:
+    """The 3 x 3 block of x' W x at (a, b), which fits the sixteen registers of AVX2."""
+    cdef Py_ssize_t i, j, k
+    cdef const double* left[3]
+    cdef const double* right[3]
+    cdef vec sums[9]
+    cdef vec scaled[3]
+    cdef vec other
+    for k in range(3):
+        left[k] = x + min(a + k, p - 1) * stride
+        right[k] = x + min(b + k, p - 1) * stride
+    for k in range(9):
+        sums[k] = splat(0)
+    for i in range(n // LANES):
+        for j in range(3):
+            scaled[j] = load(weights + i * LANES) * load(left[j] + i * LANES)
+        for k in range(3):
+            other = load(right[k] + i * LANES)
+            for j in range(3):
+                sums[3 * j + k] = sums[3 * j + k] + scaled[j] * other
+    for j in range(3):
+        for k in range(3):
+            if b + k <= a + j < p:
+                out[(a + j) * out_stride + b + k] += total(sums[3 * j + k])
+
+
+cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
+                   double* out, Py_ssize_t out_stride) noexcept nogil:
+    """out += x' diag(weights) x."""
+    cdef Py_ssize_t a, b, start = 0
+    while start < n:
+        for a in range((p + 2) // 3):
+            for b in range(a + 1):
+                add_tile(x + start, stride, p, min(<Py_ssize_t>PANEL, n - start), weights + start,
+                         3 * a, 3 * b, out, out_stride)
+        start += PANEL
+
+
+cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,
+                      double* out, Py_ssize_t out_stride) noexcept nogil:
+    """Each row of out is ``lower`` (zero above its diagonal) times that row of x. out may be x."""
+    cdef Py_ssize_t i, c, k, end
+    cdef const double* row[8]
+    cdef vec sums[8]
+    cdef vec entry
+    for i in range(n // LANES):
+        end = p
+        while end > 0:
+            for k in range(8):
+                row[k] = lower + max(end - 1 - k, 0) * p
+                sums[k] = splat(0)
+            for c in range(end):
+                entry = load(x + c * stride + i * LANES)
+                for k in range(8):
+                    sums[k] = sums[k] + row[k][c] * entry
+            for k in range(8):
+                if k < end:
+                    store(out + (end - 1 - k) * out_stride + i * LANES, sums[k])
+            end -= 8
+
+
+cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil:
+    """Copy the lower triangle to the upper."""
+    cdef Py_ssize_t i, j
+    for i in range(p):
+        for j in range(i):
+            matrix[j * p + i] = matrix[i * p + j]
+
+
+cdef double cholesky(double* matrix, Py_ssize_t p, double floor) noexcept nogil:
+    """Factor in place and return the smallest pivot met.
+
+    A pivot under ``floor`` is raised as Gill and Murray do, so an indefinite matrix
+    gives the factor of a nearby positive one.
+    """
+    cdef Py_ssize_t i, j
+    cdef double pivot, below, inverse, smallest = INFINITY, bound = floor
+    cdef double* row
+    for j in range(p):
+        bound = max(bound, fabs(matrix[j * p + j]))
+    for j in range(p):
+        row = matrix + j * p
+        pivot = row[j] - dot(row, row, j)
+        below = 0
+        for i in range(j + 1, p):
+            matrix[i * p + j] -= dot(matrix + i * p, row, j)
+            below = max(below, fabs(matrix[i * p + j]))
+        smallest = min(smallest, pivot)
+        row[j] = sqrt(max(fabs(pivot), floor, below * below / bound))
+        inverse = 1 / row[j]
+        for i in range(j + 1, p):
+            matrix[i * p + j] *= inverse
+    return smallest
+
+
+cdef void solve(const double* factor, Py_ssize_t stride, Py_ssize_t p, double* vector) noexcept nogil:
+    """Solve L L' x = vector in place, with the leading p x p block of the factor."""
+    cdef Py_ssize_t i
+    for i in range(p):
+        vector[i] = (vector[i] - dot(factor + i * stride, vector, i)) / factor[i * stride + i]
+    for i in range(p - 1, -1, -1):
+        vector[i] /= factor[i * stride + i]
+        add_scaled(-vector[i], factor + i * stride, i, vector)
+
+
+cdef void invert_lower(const double* factor, Py_ssize_t p, double* inverse) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double scale
+    fill(inverse, p * p, 0)
+    for i in range(p):
+        scale = 1 / factor[i * p + i]
+        inverse[i * p + i] = scale
+        for j in range(i):
+            add_scaled(-scale * factor[i * p + j], inverse + j * p, j + 1, inverse + i * p)
+
+
+def inverse_or_nan(cnp.ndarray matrix):
+    """The inverse of a symmetric matrix; all NaN unless it is positive definite."""
+    cdef Py_ssize_t i, p = matrix.shape[0]
+    factor_array, result = copy_of(doubles(matrix), p * p), new_doubles(p * p)
+    cdef double* factor = doubles(factor_array)
+    cdef double* inverse = doubles(result)
+    if cholesky(factor, p, 1e-300) > 0:
+        for i in range(p):
+            inverse[i * p + i] = 1
+            solve(factor, p, p, inverse + i * p)
+        mirror(inverse, p)
+    else:
+        fill(inverse, p * p, NAN)
+    return result.reshape(p, p)

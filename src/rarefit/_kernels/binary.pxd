@@ -1,0 +1,13 @@
+from rarefit._kernels.likelihood cimport Family
+
+
+cdef class Binary(Family):
+    cdef double* events
+    cdef double* totals
+    cdef double* sufficient
+    cdef double* variance
+    cdef double* odds
+    cdef double* shift
+    cdef double highest_eta
+    cdef bint single_trials, factored
+    cdef void add_unit(self, Py_ssize_t first_unit, Py_ssize_t pattern, double count) noexcept nogil

@@ -1,0 +1,59 @@
+from rarefit._kernels.streams cimport Stream
+
+
+cdef class Workspace:
+    cdef void* blocks
+    cdef void* take(self, Py_ssize_t count, Py_ssize_t width) except NULL
+    cdef double* zeros(self, Py_ssize_t count) except NULL
+
+
+cdef class Likelihood(Workspace):
+    cdef readonly Py_ssize_t size
+    cdef readonly Py_ssize_t outcome_size
+    cdef Py_ssize_t key_size
+    cdef bint exact
+    cdef readonly double knee
+    cdef double* gradient
+    cdef double* information
+    cdef double* extent
+    cdef int allocate(self, Py_ssize_t size) except -1
+    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil
+    cdef bint load(self, const double* outcome) noexcept nogil
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
+    cdef void write_key(self, int* key) noexcept nogil
+
+
+cdef class Wrapper(Likelihood):
+    cdef Likelihood inner
+    cdef int wrap(self, Likelihood inner, Py_ssize_t extra) except -1
+
+
+cdef struct Unit:
+    # Clusters that share one integral.
+    Py_ssize_t first_row
+    Py_ssize_t end_row
+    double summary
+    double copies
+
+
+cdef class Family(Likelihood):
+    cdef object design
+    cdef const double* x
+    cdef const double* offset
+    cdef const double* trials
+    cdef const Py_ssize_t* pattern_start
+    cdef const Py_ssize_t* pattern_copies
+    cdef Py_ssize_t n_columns, n_rows, stride, n_patterns, n_clusters, n_cells
+    cdef Unit* units
+    cdef Py_ssize_t n_units
+    cdef double strip
+    cdef double* eta
+    cdef double* cell_eta
+    cdef int bind(self, design, Py_ssize_t n_thresholds) except -1
+    cdef void draw_predictors(self, const double* beta, double tau, Stream* stream) noexcept nogil
+    cdef void draw(self, const double* theta, double tau, Stream* stream, double* outcome) noexcept nogil
+    cdef void begin(self, const double* theta) noexcept nogil
+    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil
+    cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
+                     double* out, Py_ssize_t stride) noexcept nogil
+    cdef double finish(self, const double* theta) noexcept nogil

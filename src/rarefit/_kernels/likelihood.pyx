@@ -1,0 +1,171 @@
+"""The interfaces that every model implements. An instance owns its scratch space, so it serves one thread."""
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from libc.math cimport NAN
+
+from rarefit._kernels.algebra cimport combine, mirror
+from rarefit._kernels.arrays cimport BLOCK, copy, copy_of, doubles, fill, indices, padded
+from rarefit._kernels.streams cimport normal
+
+cnp.import_array()
+
+
+cdef class Workspace:
+    """Owner of zeroed, aligned buffers that live as long as it does."""
+
+    cdef void* take(self, Py_ssize_t count, Py_ssize_t width) except NULL:
+        cdef void** block = <void**>PyMem_RawCalloc(count * width + 80, 1)
+        if block == NULL:
+            raise MemoryError(f"Cannot allocate {count * width:,} bytes of working space.")
+        block[0] = self.blocks
+        self.blocks = block
+        return <void*>((<size_t>block + 71) & ~<size_t>63)
+
+    cdef double* zeros(self, Py_ssize_t count) except NULL:
+        return <double*>self.take(count, sizeof(double))
+
+    def __dealloc__(self):
+        cdef void* block
+        while self.blocks:
+            block = self.blocks
+            self.blocks = (<void**>block)[0]
+            PyMem_RawFree(block)
+
+
+cdef class Likelihood(Workspace):
+    """A log-likelihood of ``size`` parameters, without its constant, for an outcome that can be replaced.
+
+    ``extent`` bounds how far a unit change in each parameter moves a linear predictor.
+    ``exact`` says that the tolerance makes no difference. A positive ``knee`` says that the
+    last parameter is the spread of a random intercept (see mixed.pyx).
+    """
+
+    cdef int allocate(self, Py_ssize_t size) except -1:
+        self.size = size
+        self.gradient = self.zeros(size * (size + 2))
+        self.extent = self.gradient + size
+        self.information = self.extent + size
+        fill(self.extent, size, 1)
+        return 0
+
+    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+        """Return the value to within the tolerance; set the gradient and the information's lower triangle."""
+        return NAN
+
+    cdef bint load(self, const double* outcome) noexcept nogil:
+        """Adopt an outcome, and say whether it varies."""
+        return False
+
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
+        pass
+
+    cdef void write_key(self, int* key) noexcept nogil:
+        """Write ``key_size`` counts that determine the loaded likelihood to the last bit."""
+        pass
+
+    def set_outcome(self, cnp.ndarray outcome):
+        if cnp.PyArray_SIZE(outcome) != self.outcome_size:
+            raise ValueError("The outcome does not match the design.")
+        self.load(doubles(outcome))
+
+    def derivatives(self, cnp.ndarray theta, double tolerance=1e-9):
+        """The value, gradient and information."""
+        if theta.shape[0] != self.size:
+            raise ValueError("The parameter does not match the likelihood.")
+        cdef const double* point = doubles(theta)
+        cdef double value
+        with nogil:
+            value = self.evaluate(point, tolerance)
+            mirror(self.information, self.size)
+        information = copy_of(self.information, self.size * self.size).reshape(self.size, self.size)
+        return value, copy_of(self.gradient, self.size), information
+
+
+cdef class Wrapper(Likelihood):
+    """A likelihood that leaves the outcome to another."""
+
+    cdef int wrap(self, Likelihood inner, Py_ssize_t extra) except -1:
+        self.inner = inner
+        self.outcome_size, self.key_size, self.exact = inner.outcome_size, inner.key_size, inner.exact
+        self.knee = inner.knee
+        self.allocate(inner.size + extra)
+        copy(inner.extent, inner.size, self.extent)
+        return 0
+
+    cdef bint load(self, const double* outcome) noexcept nogil:
+        return self.inner.load(outcome)
+
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
+        self.inner.simulate(theta, stream, outcome)
+
+    cdef void write_key(self, int* key) noexcept nogil:
+        self.inner.write_key(key)
+
+
+cdef class Family(Likelihood):
+    """An outcome model on a design: the likelihood without groups, and the integrand of the one with them.
+
+    Parameters are any thresholds, then the design's columns. ``strip`` is how far the
+    integrand stays analytic off the real axis, which limits the quadrature's step.
+    """
+
+    cdef int bind(self, design, Py_ssize_t n_thresholds) except -1:
+        cdef cnp.ndarray columns = design.columns, copies = design.copies
+        cdef Py_ssize_t pattern
+        self.design = design
+        self.x, self.n_columns, self.stride = doubles(columns), columns.shape[0], columns.shape[1]
+        self.offset, self.trials = doubles(design.offset), doubles(design.trials)
+        self.pattern_start, self.pattern_copies = indices(design.start), indices(copies)
+        self.n_patterns = copies.shape[0]
+        self.n_rows = self.pattern_start[self.n_patterns]
+        for pattern in range(self.n_patterns):
+            self.n_clusters += self.pattern_copies[pattern]
+            self.n_cells += self.pattern_copies[pattern] * (self.pattern_start[pattern + 1]
+                                                            - self.pattern_start[pattern])
+        self.exact = True
+        self.allocate(n_thresholds + self.n_columns)
+        copy(doubles(design.extent), self.n_columns, self.extent + n_thresholds)
+        self.units = <Unit*>self.take(self.n_clusters, sizeof(Unit))
+        self.eta = self.zeros(self.stride)
+        return 0
+
+    def enable_simulation(self):
+        """Allocate what only simulation needs."""
+        self.cell_eta = self.zeros(padded(self.n_cells) + BLOCK)
+
+    cdef void draw_predictors(self, const double* beta, double tau, Stream* stream) noexcept nogil:
+        """Fill ``cell_eta``, with a new random intercept for every cluster."""
+        cdef Py_ssize_t pattern, row, cell = 0
+        cdef double b = 0
+        combine(self.x, self.stride, self.n_columns, padded(self.n_rows), beta, self.offset, self.eta)
+        for pattern in range(self.n_patterns):
+            for _ in range(self.pattern_copies[pattern]):
+                if tau > 0:
+                    b = tau * normal(stream)
+                for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
+                    self.cell_eta[cell] = self.eta[row] + b
+                    cell += 1
+
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
+        self.draw(theta, 0, stream, outcome)
+
+    cdef void draw(self, const double* theta, double tau, Stream* stream, double* outcome) noexcept nogil:
+        pass
+
+    cdef void begin(self, const double* theta) noexcept nogil:
+        """Start an evaluation of the integrated likelihood."""
+        pass
+
+    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        """The unit's log-likelihood at increasing random intercepts b, up to a term that ``finish`` adds."""
+        pass
+
+    cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
+                     double* out, Py_ssize_t stride) noexcept nogil:
+        """The gradient of the last ``conditional``, a row for each parameter. Also tallies weighted information."""
+        pass
+
+    cdef double finish(self, const double* theta) noexcept nogil:
+        """Set the information to the tally; return the term left out of the units and set its gradient."""
+        return NAN

@@ -1,0 +1,63 @@
+# Modules that use `vec` are compiled once per instruction set; __init__.py picks one set at import.
+vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed']
+scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'ladder', 'profile', 'replicates']
+
+levels = {'baseline': []}
+avx2 = ['-mavx2', '-mfma']
+avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw']
+c_args = ['-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-DCYTHON_CLINE_IN_TRACEBACK=0']
+c_args += cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast')
+
+if cc.compiles('typedef double v __attribute__((vector_size(16), aligned(8), may_alias));', name: 'vector types')
+  c_args += '-DRAREFIT_VECTORS'
+  # MinGW cannot align the stack for wide registers.
+  if (host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'
+      and cc.has_multi_arguments(avx512)
+      and cc.links('int main(void) { return __builtin_cpu_supports("avx512bw"); }', name: 'CPU detection'))
+    c_args += '-DRAREFIT_DISPATCH'
+    levels += {'avx2': avx2, 'avx512': avx512}
+  endif
+endif
+if cc.has_type('unsigned __int128')
+  c_args += '-DRAREFIT_INT128'
+endif
+
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
+numpy = declare_dependency(compile_args: '-I' + numpy_include)
+npyrandom = [
+  cc.find_library('npyrandom', dirs: numpy_include / '../../random/lib'),
+  cc.find_library('npymath', dirs: numpy_include / '../lib'),
+]
+libm = cc.find_library('m', required: false)
+
+cython = [
+  meson.get_compiler('cython').cmd_array(), '-3', '--depfile', '-I', meson.project_source_root() / 'src',
+  '-X', 'cdivision=True,boundscheck=False,wraparound=False,auto_pickle=False,autotestdict=False,binding=False',
+]
+
+foreach name : vector_modules + scalar_modules
+  source = custom_target(
+    input: name + '.pyx',
+    output: name + '.c',
+    depfile: name + '.c.dep',
+    command: cython + ['@INPUT@', '-o', '@OUTPUT@'],
+  )
+  foreach level, flags : name in vector_modules ? levels : {'': []}
+    target = level == '' ? name : name + '_' + level
+    py.extension_module(
+      target, source,
+      c_args: c_args + flags + ['-DPyInit_@0@=PyInit_@1@'.format(name, target)],
+      dependencies: [numpy, libm] + (name == 'streams' ? npyrandom : []),
+      install: true,
+      subdir: 'rarefit/_kernels',
+    )
+  endforeach
+endforeach
+
+stubs = []
+foreach name : vector_modules + scalar_modules
+  if import('fs').exists(name + '.pyi')
+    stubs += name + '.pyi'
+  endif
+endforeach
+py.install_sources('__init__.py', stubs, subdir: 'rarefit/_kernels')

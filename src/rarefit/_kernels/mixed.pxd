@@ -1,0 +1,23 @@
+from libc.math cimport sqrt
+
+from rarefit._kernels.likelihood cimport Family, Wrapper
+from rarefit._kernels.quadrature cimport Plan, Quadrature
+
+
+cdef class Mixed(Wrapper):
+    cdef Family family
+    cdef Quadrature quadrature
+    cdef Plan* plans
+    cdef double least_variance
+    cdef double* scores
+    cdef double* weights
+    cdef Py_ssize_t stride
+    cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil
+
+
+cdef inline double tau_at(double spread, double knee) noexcept nogil:
+    return sqrt(spread * (spread + 2 * knee))
+
+
+cdef inline double spread_at(double tau, double knee) noexcept nogil:
+    return tau * tau / (sqrt(tau * tau + knee * knee) + knee)

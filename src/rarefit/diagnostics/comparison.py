@@ -1,0 +1,104 @@
+"""Wald, likelihood-ratio and bootstrap tests of one hypothesis, side by side."""
+
+import math
+from dataclasses import dataclass
+
+from rarefit.diagnostics.events import EventPattern, event_pattern
+from rarefit.diagnostics.findings import Finding
+from rarefit.inference.asymptotic import lr_test, wald_obstacle, wald_test
+from rarefit.inference.bootstrap import BootstrapTest
+from rarefit.inference.chi_square import ChiSquareTest, format_pvalue
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.models.estimate import Estimate
+from rarefit.reporting.report import Report, Reportable, Table, number
+
+_ALPHA = 0.05
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class TestComparison(Reportable):
+    """Three tests of one hypothesis, with the event pattern and findings such as their disagreement."""
+
+    __test__ = False  # Not a pytest class, whatever its name.
+
+    wald: ChiSquareTest
+    lr: ChiSquareTest
+    bootstrap: BootstrapTest
+    events: EventPattern
+    findings: tuple[Finding, ...]
+
+    @property
+    def statistic(self) -> float:
+        """The likelihood-ratio statistic."""
+        return self.bootstrap.statistic
+
+    @property
+    def pvalue(self) -> float:
+        """The bootstrap's p-value, which is the calibrated one."""
+        return self.bootstrap.pvalue
+
+    def report(self) -> Report:
+        bootstrap = self.bootstrap
+        rows = [
+            (
+                test.method,
+                number(test.statistic),
+                "boundary mixture" if test.boundary else f"chi-square, {test.df} df",
+                "undefined" if math.isnan(test.statistic) else format_pvalue(test.logpvalue),
+            )
+            for test in (self.wald, self.lr)
+        ]
+        rows.append((bootstrap.method, number(bootstrap.statistic), "simulated", number(bootstrap.pvalue, 3)))
+        facts = [
+            ("Calibrated p-value", f"{self.pvalue:.3g} (simulation error {bootstrap.mc_error:.2g})"),
+            ("Events", str(self.events)),
+            ("Replicates", bootstrap.describe_replicates()),
+        ]
+        table = Table(("Test", "Statistic", "Reference", "p-value"), rows)
+        return Report(f"Test of {bootstrap.hypothesis}", facts, [table], [str(finding) for finding in self.findings])
+
+
+def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: BootstrapTest) -> TestComparison:
+    wald = wald_test(estimate, hypothesis, quiet=True)
+    lr = lr_test(estimate, hypothesis, bootstrap.statistic)
+    findings = _bootstrap_findings(bootstrap, [wald, lr])
+    if obstacle := wald_obstacle(estimate, hypothesis):
+        findings.append(Finding("wald_undefined", f"The Wald test is undefined: {obstacle}.", "Use the bootstrap."))
+    return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model), tuple(findings))
+
+
+def _disagrees(pvalue: float, bootstrap: BootstrapTest) -> bool:
+    """Across the 5% level, or by a factor of two beyond the simulation's error and resolution."""
+    calibrated = bootstrap.pvalue
+    if math.isnan(pvalue):
+        return False
+    if (pvalue <= _ALPHA) != (calibrated <= _ALPHA):
+        return True
+    apart = abs(pvalue - calibrated) > 3 * bootstrap.mc_error
+    return apart and min(pvalue, calibrated) < 0.2 and not 0.5 < pvalue / calibrated < 2
+
+
+def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -> list[Finding]:
+    findings, p = [], bootstrap.pvalue
+    dissenters = [f"{test.method} p = {format_pvalue(test.logpvalue)}" for test in others if _disagrees(test.pvalue, bootstrap)]
+    if dissenters:
+        findings.append(
+            Finding(
+                "tests_disagree",
+                f"The tests disagree: {' and '.join(dissenters)}, but bootstrap p = {p:.3g}.",
+                "Report the bootstrap, which does not rely on a large sample; do not pick the smallest.",
+            )
+        )
+    if p * (bootstrap.n_resamples + 1) < 1.5:
+        evidence = "No replicate was as extreme as the data, so the bootstrap p-value is an upper bound."
+        findings.append(Finding("resolution", evidence, "Raise n_resamples to resolve it."))
+    elif abs(p - _ALPHA) < 2 * bootstrap.mc_error:
+        evidence = "The bootstrap p-value is within simulation error of 0.05."
+        findings.append(Finding("resolution", evidence, "Raise n_resamples if that threshold matters."))
+    if bootstrap.n_failed:
+        evidence = f"{bootstrap.n_failed:,} replicates could not be refitted."
+        findings.append(Finding("failed_replicates", evidence, "They count against the effect, so p errs upwards."))
+    if p > _ALPHA:
+        evidence = "A large p-value is not evidence that there is no effect."
+        findings.append(Finding("inconclusive", evidence, "See the interval for the effects that the data allow."))
+    return findings

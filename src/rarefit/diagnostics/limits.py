@@ -1,0 +1,46 @@
+"""Findings about an estimate that lies on a boundary or at infinity."""
+
+import math
+
+import numpy as np
+
+from rarefit._messages import show_some
+from rarefit.diagnostics.findings import Finding
+from rarefit.models.estimate import Estimate
+
+
+def infinite_parameters(estimate: Estimate) -> dict[str, int]:
+    """The parameters that separation sends to +inf (1), -inf (-1), or either (0)."""
+    model, cone = estimate.model, estimate.cone
+    if cone is None:
+        return {}
+    return {model.names[j]: cone.sign(model.basis[j]) for j in np.flatnonzero(~cone.estimable(model.basis))}
+
+
+def limit_findings(estimate: Estimate) -> list[Finding]:
+    findings = []
+    remedy = f'For finite estimates, refit with penalty="{"soft" if estimate.model.has_groups else "firth"}".'
+    if not estimate.converged:
+        findings.append(Finding("not_converged", "The fit did not converge.", "Simplify the model."))
+    if estimate.cone is not None:
+        kind = "completely" if estimate.cone.complete else "quasi-completely"
+        findings.append(
+            Finding(
+                "separation",
+                f"The data are {kind} separated: no finite estimate exists for "
+                f"{show_some(infinite_parameters(estimate))}.",
+                f"Likelihood-ratio tests and profile intervals use the limit and remain defined. {remedy}",
+            )
+        )
+    if estimate.tau == math.inf:
+        evidence = "The likelihood is highest at infinite tau: the clusters' outcomes leave no room for chance."
+        findings.append(Finding("tau_infinite", evidence, f"Tests use that limit. {remedy}"))
+    if estimate.tau == 0:
+        findings.append(
+            Finding(
+                "tau_zero",
+                "The estimate of tau is 0, so the standard errors are those of a model without groups.",
+                "That does not show that clusters are alike: see tau's interval, and prefer profile intervals.",
+            )
+        )
+    return findings

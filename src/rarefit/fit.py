@@ -1,0 +1,204 @@
+"""The result of fitting a model. It only delegates, and imports each feature when first used."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from rarefit._types import Floats, frozen
+from rarefit.inference import asymptotic, intervals, profiles
+from rarefit.inference.chi_square import ChiSquareTest, log_upper_tail
+from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.models.estimate import Estimate
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    import pandas as pd
+    from numpy.typing import NDArray
+
+    from rarefit.diagnostics.comparison import TestComparison
+    from rarefit.inference.bootstrap import BootstrapTest
+    from rarefit.inference.parallel import Workers
+    from rarefit.inference.seeds import Rng
+    from rarefit.reporting.report import Report
+    from rarefit.reporting.summary import Coefficients
+
+
+class Fit:
+    """A fitted model: immutable, picklable, and safe to use from several threads.
+
+    A hypothesis ``h`` is a term or coefficient name, a list of them, a constraint such as ``"a - b = 1"``,
+    or a tuple ``(R, r)`` over ``params``. ``"tau"`` or ``"sd(groups)"`` tests for no cluster variation.
+    """
+
+    _estimate: Estimate
+
+    def __init__(self, estimate: Estimate) -> None:
+        vars(self)["_estimate"] = estimate
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"A Fit is immutable, so {name!r} cannot be set.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"A Fit is immutable, so {name!r} cannot be deleted.")
+
+    def __reduce__(self) -> tuple[type[Fit], tuple[Estimate]]:
+        return Fit, (self._estimate,)
+
+    def __repr__(self) -> str:
+        values = [f"{name}={value:.4g}" for name, value in zip(self.names, self.params, strict=True)]
+        if self.tau is not None:
+            values.append(f"tau={self.tau:.4g}")
+        return f"<Fit of a {self._estimate.model.title}: {', '.join(values)}>"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of ``params``."""
+        return self._estimate.model.names
+
+    @cached_property
+    def params(self) -> Floats:
+        """The estimates: infinite where they diverge, and NaN where either sign reaches the supremum."""
+        return frozen(self._estimate.limits(self._estimate.model.basis))
+
+    @cached_property
+    def cov(self) -> Floats:
+        """The covariance of ``params``; NaN for those that are not finite."""
+        return frozen(self._estimate.covariance_of(self._estimate.model.basis))
+
+    @cached_property
+    def se(self) -> Floats:
+        """The standard errors of ``params``."""
+        return frozen(np.sqrt(self.cov.diagonal()))
+
+    @property
+    def tau(self) -> float | None:
+        """The random intercept's standard deviation: None without groups, NaN if every row is predicted perfectly."""
+        return self._estimate.tau
+
+    @property
+    def loglik(self) -> float:
+        """The maximum or supremum, with binomial coefficients and any penalty."""
+        return self._estimate.value + self._estimate.model.constant
+
+    @property
+    def converged(self) -> bool:
+        """Whether the maximum, or the supremum, was reached."""
+        return self._estimate.converged
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows, each counted as often as its weight."""
+        data = self._estimate.model.data
+        return len(data.y) if data.weights is None else int(data.weights.sum())
+
+    @property
+    def aic(self) -> float:
+        """-2 loglik + 2 k, where k counts ``params`` and tau."""
+        return 2 * (len(self.names) + (self.tau is not None)) - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """-2 loglik + k log(nobs)."""
+        return math.log(self.nobs) * (len(self.names) + (self.tau is not None)) - 2 * self.loglik
+
+    @cached_property
+    def _lr_statistics(self) -> Floats:
+        return asymptotic.coefficient_statistics(self._estimate)
+
+    @cached_property
+    def pvalues(self) -> Floats:
+        """Each coefficient's likelihood-ratio p-value, computed when first asked for."""
+        return frozen(np.array([math.exp(log_upper_tail(statistic, 1)) for statistic in self._lr_statistics]))
+
+    def _hypothesis(self, h: object) -> Hypothesis:
+        model = self._estimate.model
+        return parse_hypothesis(h, model.names, model.terms, has_groups=model.has_groups)
+
+    def wald_test(self, h: object) -> ChiSquareTest:
+        """The Wald test; NaN, with a warning that names the cause, where it is undefined."""
+        return asymptotic.wald_test(self._estimate, self._hypothesis(h))
+
+    def lr_test(self, h: object) -> ChiSquareTest:
+        """The likelihood-ratio test, referred to chi-square or, for tau, to the boundary mixture."""
+        return asymptotic.lr_test(self._estimate, self._hypothesis(h))
+
+    def score_test(self, h: object) -> ChiSquareTest:
+        """Rao's score test, for models without groups. It does not depend on any penalty."""
+        return asymptotic.score_test(self._estimate, self._hypothesis(h))
+
+    def bootstrap_test(
+        self, h: object, *, n_resamples: int = 9999, double: bool = True, rng: Rng = None, workers: Workers = 1
+    ) -> BootstrapTest:
+        """The likelihood-ratio test, calibrated by simulating from the null fit and refitting both models.
+
+        Parameters
+        ----------
+        n_resamples : int
+            The number of replicates.
+        double : bool
+            Whether to add the fast double bootstrap, which takes twice the time and is better calibrated.
+        rng : int or numpy.random.Generator, optional
+            One seed gives the same numbers whatever ``workers`` is.
+        workers : int or concurrent.futures.Executor
+            A number of threads, with -1 for every core.
+        """
+        from rarefit.inference.bootstrap import bootstrap_test
+
+        return bootstrap_test(
+            self._estimate, self._hypothesis(h), n_resamples=n_resamples, double=double, rng=rng, workers=workers
+        )
+
+    def test(self, h: object, **bootstrap_options: Any) -> TestComparison:
+        """Wald, likelihood-ratio and bootstrap tests side by side. The options are those of `bootstrap_test`."""
+        from rarefit.diagnostics.comparison import compare_tests
+
+        return compare_tests(self._estimate, self._hypothesis(h), self.bootstrap_test(h, **bootstrap_options))
+
+    def confidence_interval(
+        self, confidence_level: float = 0.95, *, method: str = "profile", names: str | Iterable[str] | None = None
+    ) -> intervals.Interval:
+        """Arrays ``(low, high)`` for ``params``, or for ``names``, which may include ``"tau"``.
+
+        ``method`` is ``"profile"`` or ``"wald"``. A profile set with gaps is reported by its hull.
+        """
+        return intervals.confidence_interval(self._estimate, confidence_level, method, names)
+
+    def profile(self, name: str) -> profiles.Profile:
+        """The profile log-likelihood of one coefficient, or of ``"tau"``, beside its Wald parabola."""
+        chosen = intervals.select(self._estimate.model, name)
+        if len(chosen) != 1:
+            raise ValueError(f"{name!r} has {len(chosen)} coefficients. Profile one of them: {list(chosen)}.")
+        return profiles.Profiles(self._estimate).trace(*chosen.popitem())
+
+    def simulate(self, n_simulations: int = 1, *, rng: Rng = None, null: object = None) -> NDArray[np.int64]:
+        """New outcomes, of shape ``(n_simulations, rows)``, with new random intercepts.
+
+        A row with a weight gets its events out of trials times weight. With a hypothesis as ``null``, they
+        come from its restricted fit, and are the data of `bootstrap_test`'s replicates for the same ``rng``.
+        """
+        from rarefit.inference.replicates import simulate
+
+        return simulate(self._estimate, None if null is None else self._hypothesis(null), n_simulations, rng)
+
+    def _coefficients(self, confidence_level: float) -> Coefficients:
+        from rarefit.reporting.summary import Coefficients
+
+        interval = self.confidence_interval(confidence_level)
+        return Coefficients(self.params, self.se, interval, self._lr_statistics, confidence_level)
+
+    def summary(self, confidence_level: float = 0.95) -> Report:
+        """Estimates, odds ratios, profile intervals, likelihood-ratio p-values and findings, as text or HTML."""
+        from rarefit.reporting.summary import summarize
+
+        return summarize(self._estimate, self._coefficients(confidence_level))
+
+    def to_frame(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        """The summary's table as a pandas frame, indexed by name."""
+        from rarefit.reporting.summary import tidy_frame
+
+        return tidy_frame(self._estimate, self._coefficients(confidence_level))

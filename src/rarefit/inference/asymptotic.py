@@ -1,0 +1,95 @@
+"""Wald, likelihood-ratio and score tests of a fitted model."""
+
+import math
+
+import numpy as np
+
+from rarefit._kernels.newton import Newton
+from rarefit._messages import warn
+from rarefit._types import Floats
+from rarefit.exceptions import UndefinedTestWarning
+from rarefit.inference.chi_square import ChiSquareTest
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.published import wald_statistic
+from rarefit.models.estimate import Estimate
+from rarefit.models.model import Restriction
+
+
+def restriction_of(estimate: Estimate, hypothesis: Hypothesis) -> Restriction:
+    return estimate.model.restriction(hypothesis.R, hypothesis.r, hypothesis.tests_tau)
+
+
+def _result(method: str, estimate: Estimate, hypothesis: Hypothesis, statistic: float) -> ChiSquareTest:
+    if hypothesis.tests_tau:
+        return ChiSquareTest(method, hypothesis.label, statistic, 1, 1.0, boundary=True)
+    sign = math.nan
+    if len(hypothesis.R) == 1:
+        sign = float(np.sign(estimate.model.internal_rows(hypothesis.R)[0] @ estimate.theta - hypothesis.r[0]))
+    return ChiSquareTest(method, hypothesis.label, statistic, len(hypothesis.R), sign)
+
+
+def wald_obstacle(estimate: Estimate, hypothesis: Hypothesis) -> str | None:
+    """Why the Wald test does not exist, if it does not."""
+    if hypothesis.tests_tau:
+        return "tau = 0 is on the boundary of the parameter space"
+    if not estimate.converged:
+        return "the fit did not converge"
+    if estimate.diverged:
+        return "tau is infinite, so the coefficients have no finite estimate"
+    if not estimate.estimable(estimate.model.internal_rows(hypothesis.R)).all():
+        return "the data are separated, so what is tested has no finite estimate"
+    if np.isnan(estimate.covariance).any():
+        return "the information matrix is singular"
+    return None
+
+
+def wald_test(estimate: Estimate, hypothesis: Hypothesis, *, quiet: bool = False) -> ChiSquareTest:
+    obstacle = wald_obstacle(estimate, hypothesis)
+    if obstacle is None:
+        rows, values, _ = restriction_of(estimate, hypothesis)
+        statistic = wald_statistic(rows @ estimate.theta - values, rows @ estimate.covariance @ rows.T)
+        return _result("Wald", estimate, hypothesis, statistic)
+    if not quiet:
+        message = f"The Wald test of {hypothesis.label} is undefined: {obstacle}. Use lr_test or bootstrap_test."
+        warn(message, UndefinedTestWarning)
+    return _result("Wald", estimate, hypothesis, math.nan)
+
+
+def lr_statistic(estimate: Estimate, null_value: float) -> float:
+    # A gain within the two fits' error is none, which matters for the point mass at tau = 0.
+    gain = estimate.value - null_value
+    return 0.0 if gain < 1e-9 else 2 * gain
+
+
+def lr_test(estimate: Estimate, hypothesis: Hypothesis, statistic: float | None = None) -> ChiSquareTest:
+    if statistic is None:
+        statistic = lr_statistic(estimate, estimate.refit(restriction_of(estimate, hypothesis))[1])
+    return _result("Likelihood-ratio", estimate, hypothesis, statistic)
+
+
+def coefficient_statistics(estimate: Estimate) -> Floats:
+    """Each parameter's likelihood-ratio statistic against 0."""
+    model = estimate.model
+    search, start, zero = model.search(model.likelihoods()[1]), estimate.restart(), np.zeros(1)
+    statistics = np.empty(len(model.names))
+    for j, row in enumerate(model.internal_rows(np.eye(len(model.names)))):
+        search.restrict(row[None] / math.hypot(*row), zero)
+        statistics[j] = lr_statistic(estimate, search.search(start)[1])
+    return statistics
+
+
+def score_test(estimate: Estimate, hypothesis: Hypothesis) -> ChiSquareTest:
+    """Rao's test on the unpenalized likelihood, which needs only the null fit."""
+    model = estimate.model
+    if model.has_groups:
+        raise ValueError("Score tests are for models without groups. Use lr_test or bootstrap_test.")
+    family = model.likelihoods()[0]
+    search = Newton(family, True)
+    search.restrict(*restriction_of(estimate, hypothesis)[:2])
+    theta, value = search.search(model.plain_start())
+    _, score, information = family.derivatives(theta)
+    # A null fit that is separated has neither score nor information along the separation.
+    sizes, directions = np.linalg.eigh(information)
+    informative = sizes > 1e-13 * max(sizes[-1], 1)
+    statistic = float(((score @ directions[:, informative]) ** 2 / sizes[informative]).sum())
+    return _result("Score", estimate, hypothesis, math.nan if math.isnan(value) else statistic)

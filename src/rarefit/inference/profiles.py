@@ -1,0 +1,123 @@
+"""Profile likelihoods and the intervals that they give."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarefit._kernels.ladder import spread_of, tau_of
+from rarefit._kernels.profile import Profiler
+from rarefit._messages import warn
+from rarefit._types import Floats, frozen
+from rarefit.exceptions import ConvergenceWarning
+from rarefit.inference.chi_square import critical_value
+from rarefit.models.estimate import Estimate
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Profile:
+    """The log-likelihood maximized over everything but one parameter.
+
+    Attributes
+    ----------
+    name : str
+    estimate, maximum : float
+        The parameter's estimate and the log-likelihood there.
+    values, loglik : ndarray
+        Values of the parameter, covering its 99% interval where that is finite, and the profile at each.
+    parabola : ndarray
+        The quadratic that the Wald test assumes; NaN where there is none.
+    """
+
+    name: str
+    estimate: float
+    maximum: float
+    values: Floats
+    loglik: Floats
+    parabola: Floats
+
+
+class Profiles:
+    """Profiles of one estimate's linear functions of theta; a row of None is tau. For one thread."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.estimate = estimate
+        self.likelihood = estimate.model.likelihoods()[1]
+        self.search = estimate.model.search(self.likelihood)
+
+    def _profiler(self, row: Floats | None) -> tuple[Profiler, Floats, float]:
+        """The kernel, its unit direction, and the row's length."""
+        if row is None:
+            axis = np.eye(len(self.estimate.theta))[-1].copy()
+            return Profiler(self.estimate.model.search(self.likelihood), axis), axis, 1.0
+        length = math.hypot(*row)
+        direction = row / length
+        return Profiler(self.search, direction), direction, length
+
+    def limits(self, row: Floats | None, drop: float) -> tuple[float, float]:
+        """The hull of the values whose profile is within ``drop`` of the maximum."""
+        estimate = self.estimate
+        if not estimate.converged:
+            return math.nan, math.nan
+        profiler, direction, length = self._profiler(row)
+        path = estimate.covariance @ direction
+        variance = float(path @ direction)
+        # The tangent of the quadratic model, where there is one.
+        path, scale = (path / variance, math.sqrt(variance)) if 1e-300 < variance < 1e4 else (direction, 0.5)
+        modes = estimate.modes
+        if len(modes) > 1:
+            modes = modes[modes[:, -1] >= estimate.value - drop]
+            modes = modes[np.argsort(modes[:, :-1] @ direction)]
+        limits = []
+        for side, mode in ((-1, modes[0, :-1]), (1, modes[-1, :-1])):
+            if self._endless(row, mode, side):
+                limits.append(side * math.inf)
+            else:
+                limits.append(length * profiler.limit(mode, path, scale, estimate.value, drop, side))
+        low, high = limits
+        if math.isnan(low) or math.isnan(high):
+            warn("A profile limit could not be found, so it is NaN.", ConvergenceWarning)
+        return (low, high) if row is not None else (tau_of(low, self.likelihood.knee), tau_of(high, self.likelihood.knee))
+
+    def _endless(self, row: Floats | None, mode: Floats, side: int) -> bool:
+        """Whether the likelihood stays as high as this mode however far the function goes to one side."""
+        cone, diverged = self.estimate.cone, mode[-1] == self.search.ceiling
+        if row is None:
+            return side > 0 and (diverged or (cone is not None and cone.complete))
+        if cone is not None and not cone.estimable(row[None])[0] and cone.sign(row) != -side:
+            return True
+        return diverged and Estimate.divergence(row, mode) != -side
+
+    def trace(self, name: str, row: Floats | None, n_points: int = 41) -> Profile:
+        estimate = self.estimate
+        low, high = self.limits(row, critical_value(0.99) / 2)
+        profiler, direction, length = self._profiler(row)
+        if row is None:
+            assert estimate.tau is not None
+            centre, variance = estimate.tau, estimate.tau_se**2
+        else:
+            centre, variance = float(estimate.limits(row[None])[0]), float(estimate.covariance_of(row[None])[0, 0])
+        anchors = [value for value in (low, centre, high) if math.isfinite(value)] or [0.0]
+        reach = max(3 * (anchors[-1] - anchors[0]), 8 * length, abs(anchors[0]))
+        values = np.linspace(
+            low if math.isfinite(low) else anchors[0] - reach,
+            high if math.isfinite(high) else anchors[-1] + reach,
+            n_points,
+        )
+        points = values / length
+        if row is None:
+            points = np.array([spread_of(tau, self.likelihood.knee) for tau in values])
+        start = estimate.restart()
+        split = int(np.searchsorted(points, direction @ estimate.theta))
+        below = profiler.trace(start, points[:split][::-1].copy())[::-1]
+        loglik = np.concatenate([below, profiler.trace(start, points[split:])]) + estimate.model.constant
+        maximum = estimate.value + estimate.model.constant
+        parabola = maximum - (values - centre) ** 2 / (2 * variance) if variance > 0 else np.full(n_points, np.nan)
+        return Profile(name, centre, maximum, frozen(values), frozen(loglik), frozen(parabola))
+
+
+def profile_intervals(estimate: Estimate, rows: Sequence[Floats | None], confidence_level: float) -> Floats:
+    """A low and a high limit for each row."""
+    profiles, drop = Profiles(estimate), critical_value(confidence_level) / 2
+    return np.array([profiles.limits(row, drop) for row in rows]).reshape(-1, 2)

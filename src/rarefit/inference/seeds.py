@@ -1,0 +1,34 @@
+"""From the ``rng`` argument to the key of the kernels' random streams."""
+
+from numbers import Integral
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.random import BitGenerator, Generator, SeedSequence
+
+Rng: TypeAlias = "int | Generator | BitGenerator | SeedSequence | None"
+
+
+def read_seed(rng: Rng) -> int:
+    """A whole number that repeats the run when passed as ``rng``."""
+    if isinstance(rng, Integral):
+        if rng < 0:
+            raise ValueError(f"rng must not be negative, but is {rng}.")
+        return int(rng)
+    return int(np.random.default_rng(rng).integers(2**63))
+
+
+def stream_key(seed: int) -> list[int]:
+    return [int(word) for word in np.random.SeedSequence(seed).generate_state(2, np.uint64)]
+
+
+def read_count(value: object, name: str, limit: int) -> int:
+    """A number of simulations; 1e4 is as good as 10_000."""
+    if isinstance(value, bool) or not (isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    count = int(value)
+    if not 1 <= count <= limit:
+        raise ValueError(f"{name} must be from 1 to {limit:,}, not {count:,}.")
+    return count

@@ -1,0 +1,131 @@
+"""The design as kernels read it: equal rows merged, equal clusters stored once, columns orthonormal."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rarefit._kernels import layout
+from rarefit._types import Floats, Indices
+from rarefit.models.observations import Observations
+
+# A column is redundant if what the others leave of it is within this many roundings of their sizes.
+_REDUNDANT = 2e-13
+
+
+class Design(NamedTuple):
+    """Stored rows are those of the distinct cluster patterns; cells are those of every cluster.
+
+    Attributes
+    ----------
+    columns : ndarray of shape (p, stride)
+        The stored rows, by columns and padded with zeros.
+    offset, trials : ndarray
+        One per stored row, padded.
+    start, copies : ndarray
+        Each pattern's first stored row, and its number of clusters.
+    extent : ndarray of shape (p,)
+        Each column's largest size.
+    basis : ndarray of shape (p, p)
+        The user's coefficients are ``basis @ theta``.
+    rounding : float
+        The relative error of ``columns``.
+    cell_of_row : ndarray of shape (n,)
+        -1 for a row without trials.
+    """
+
+    columns: Floats
+    offset: Floats | None
+    trials: Floats
+    start: Indices
+    copies: Indices
+    extent: Floats
+    basis: Floats
+    rounding: float
+    cell_of_row: Indices
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.start[-1])
+
+    @property
+    def n_clusters(self) -> int:
+        return int(self.copies.sum())
+
+    def row_of_cell(self) -> Indices:
+        lengths = np.repeat(np.diff(self.start), self.copies)
+        first_cells = np.cumsum(lengths) - lengths
+        return np.repeat(np.repeat(self.start[:-1], self.copies) - first_cells, lengths) + np.arange(lengths.sum())
+
+    def cell_totals(self, values: Floats) -> Floats:
+        """Sum one value per row of the data within cells."""
+        return np.bincount(self.cell_of_row + 1, values)[1:].astype(np.float64, copy=False)
+
+
+class RedundantColumnError(ValueError):
+    """Some columns of the design are combinations of others."""
+
+
+def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> Design:
+    """``sizes`` counts each row's trials; None is one each."""
+    groups = None if data.groups is None else data.groups.codes
+    cell_of_row, source, trials, start, copies = layout.merge_rows(
+        data.X, data.offset, groups, sizes, layout.sort_keys(data.X, data.offset, groups)
+    )
+    n = len(source)
+    columns, standardizer = layout.standardized_columns(data.X, source, intercept)
+    whitener = layout.gram_whitener(columns, n)
+    if whitener is None:
+        whitener = _careful_whitener(columns[:, :n], ("Intercept",) * intercept + data.names, standardizer, intercept)
+    extent, amplification = layout.whiten(columns, whitener)
+    basis = (whitener @ (standardizer if intercept else standardizer[1:, 1:])).T
+    offset = None if data.offset is None else layout.gathered(data.offset, source, n)
+    return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
+
+
+def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Floats, intercept: bool) -> Floats:
+    """Whiten by QR, which can tell a nearly redundant column from a redundant one."""
+    p, n = columns.shape
+    triangle = np.linalg.qr(columns.T, mode="r") / np.sqrt(n)
+    dependencies = find_dependencies(triangle)
+    if dependencies:
+        raise RedundantColumnError(_describe(dependencies, names, standardizer, intercept, n < p))
+    triangle *= np.sign(triangle.diagonal())[:, None]
+    return np.ascontiguousarray(np.tril(np.linalg.inv(triangle).T))
+
+
+def find_dependencies(triangle: Floats) -> dict[int, Floats]:
+    """For each column that earlier ones explain, its coefficients on them.
+
+    ``triangle`` is the R factor of columns whose entries were at most 1 in size before any centring.
+    """
+    p = triangle.shape[1]
+    directions, inverse = np.zeros((p, len(triangle))), np.zeros((p, p))
+    found = {}
+    for j, column in enumerate(triangle.T):
+        along = directions[:j] @ column
+        rest = column - along @ directions[:j]
+        rest -= (directions[:j] @ rest) @ directions[:j]
+        coefficients = along @ inverse[:j]
+        size = np.linalg.norm(rest)
+        if size <= _REDUNDANT * (1 + np.abs(coefficients).sum()):
+            found[j] = coefficients
+        else:
+            directions[j], inverse[j] = rest / size, -coefficients / size
+            inverse[j, j] = 1 / size
+    return found
+
+
+def _describe(
+    dependencies: dict[int, Floats], names: tuple[str, ...], standardizer: Floats, intercept: bool, too_few: bool
+) -> str:
+    clauses = []
+    for j, coefficients in list(dependencies.items())[:5]:
+        if intercept:  # Undo the centring, to see whether the intercept takes part.
+            coefficients[0] = coefficients @ standardizer[:, 0] - standardizer[j, 0]
+        partners = [repr(names[i]) for i in np.flatnonzero(np.abs(coefficients) > 1e-7)]
+        listed = ", ".join(partners[:8]) + (f" and {len(partners) - 8} more" if len(partners) > 8 else "")
+        clauses.append(f"{names[j]!r} is " + (f"a linear combination of {listed}" if partners else "0 in every row"))
+    if len(dependencies) > 5:
+        clauses.append(f"and {len(dependencies) - 5} more columns are redundant")
+    reason = " The data have fewer distinct rows than the model has coefficients." if too_few else ""
+    return f"The design has redundant columns: {'; '.join(clauses)}.{reason} Drop or recode the columns named first."

@@ -1,0 +1,162 @@
+"""A model's maximum, and the limit model where the maximum is not attained."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.algebra import inverse_or_nan
+from rarefit._kernels.ladder import LARGEST_TAU, tau_of
+from rarefit._kernels.newton import Newton
+from rarefit._messages import warn
+from rarefit._types import Floats
+from rarefit.exceptions import ConvergenceWarning
+from rarefit.models.model import Model, Restriction
+from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
+
+# With tau infinite, a function of theta / tau smaller than this is the solver's error.
+_ZERO_SLOPE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """``theta`` is always finite: where the maximum is a limit, it is a point so far out that it behaves as one.
+
+    Attributes
+    ----------
+    value : float
+        The maximum, without the model's constant.
+    information : ndarray
+        What standard errors come from.
+    modes : ndarray
+        Every local maximum found, a row each, with its value last.
+    cone : Cone or None
+        The separation, if the estimate runs off along it.
+    """
+
+    model: Model
+    theta: Floats
+    value: float
+    information: Floats
+    tau: float | None
+    knee: float
+    modes: Floats
+    cone: Cone | None
+
+    @property
+    def converged(self) -> bool:
+        return not math.isnan(self.value)
+
+    @property
+    def diverged(self) -> bool:
+        return self.tau == math.inf
+
+    @property
+    def regular(self) -> bool:
+        return self.cone is None and not self.diverged and self.converged
+
+    def estimable(self, rows: Floats) -> NDArray[np.bool_]:
+        """Which linear functions of theta have a finite estimate."""
+        if self.diverged or not self.converged:
+            return np.zeros(len(rows), dtype=bool)
+        return np.ones(len(rows), dtype=bool) if self.cone is None else self.cone.estimable(rows)
+
+    def limits(self, rows: Floats) -> Floats:
+        """Linear functions of theta at the maximum: infinite where they diverge, NaN where either sign serves."""
+        values = rows @ self.theta[: rows.shape[1]]
+        if self.regular:
+            return values
+        if not self.converged:
+            return np.full(len(rows), np.nan)
+        if self.diverged:
+            values = np.array([self.divergence(row, self.theta) * math.inf for row in rows])
+        if self.cone is not None:
+            for j in np.flatnonzero(~self.cone.estimable(rows)):
+                sign = self.cone.sign(rows[j])
+                values[j] = sign * math.inf
+        return values
+
+    @staticmethod
+    def divergence(row: Floats, theta: Floats) -> int:
+        """At infinite tau, the sign with which a function of theta grows; 0 if it does not."""
+        slope = float(row @ theta[: len(row)]) / math.hypot(*row) / LARGEST_TAU
+        return (slope > _ZERO_SLOPE) - (slope < -_ZERO_SLOPE)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of theta, within the space that is estimable. A tau of 0 counts as known."""
+        size = len(self.theta)
+        if self.regular and len(self.information) == size:
+            return inverse_or_nan(self.information)
+        if self.diverged or not self.converged:
+            return np.full((size, size), np.nan)
+        known = len(self.information)
+        free = np.eye(size)[:, :known]
+        if self.cone is not None:
+            p, k = self.cone.span.shape
+            free[:p, :p] = np.linalg.qr(self.cone.span, mode="complete")[0]
+            free = free[:, k:]
+        return free @ inverse_or_nan(free[:known].T @ self.information @ free[:known]) @ free.T
+
+    @property
+    def tau_se(self) -> float:
+        """By the chain rule from the spread; NaN on a boundary."""
+        if self.tau is None or not 0 < self.tau < math.inf:
+            return math.nan
+        return float(math.sqrt(self.covariance[-1, -1]) * (self.theta[-1] + self.knee) / self.tau)
+
+    def covariance_of(self, rows: Floats) -> Floats:
+        """The covariance of linear functions of theta; NaN for those without a finite estimate."""
+        p = rows.shape[1]
+        result = rows @ self.covariance[:p, :p] @ rows.T
+        if not self.regular:
+            undefined = ~self.estimable(rows)
+            result[undefined] = result[:, undefined] = np.nan
+        return result
+
+    def restart(self) -> Floats:
+        """A start for nearby problems."""
+        return self.theta if self.regular else self.model.start(self.model.plain_start())
+
+    def refit(self, restriction: Restriction) -> tuple[Floats, float]:
+        """The maximizer and maximum under a restriction, on the same rows and likelihood."""
+        theta, value = self.model.search(self.model.likelihoods()[1], restriction).search(self.restart())
+        if math.isnan(value):
+            warn("The restricted fit did not converge, so its results are NaN.", ConvergenceWarning)
+        return theta, value
+
+
+def find_separation(model: Model, theta: Floats, solved: bool) -> Cone | None:
+    """The model's separation, given where the plain likelihood's search ended."""
+    if solved and not model.looks_extreme(theta):
+        return None
+    rows, margins = model.inequalities(theta)
+    return find_cone(rows, margins > (SUSPECT_MARGIN if solved else -np.inf), theta, model.design.rounding)
+
+
+def estimate(model: Model) -> Estimate:
+    family, likelihood = model.likelihoods()
+    search = Newton(family, True)
+    plain, value = search.search(model.plain_start())
+    cone = find_separation(model, plain, not math.isnan(value))
+    theta, tau, knee = plain, None, likelihood.knee
+    if model.has_groups:
+        if cone is not None and cone.complete:
+            theta, tau, likelihood = np.append(plain, 0.0), math.nan, family
+        else:
+            search = model.search(likelihood)
+            theta, mixed_value = search.search(model.start(plain))
+            tau = tau_of(theta[-1], knee)
+            if tau == 0 and not math.isnan(mixed_value):
+                theta[:-1], likelihood = plain, family
+            else:
+                value = mixed_value
+    if cone is not None and cone.complete:
+        value = 0.0
+    if math.isnan(value):
+        warn("The fit did not converge, so its results are NaN.", ConvergenceWarning)
+    information = likelihood.derivatives(theta[: likelihood.size])[2]
+    modes = search.local_maxima() if search.likelihood.size == len(theta) else np.append(theta, value)[None]
+    return Estimate(model, theta, value, information, tau, knee, modes, cone)

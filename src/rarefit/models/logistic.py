@@ -1,0 +1,60 @@
+"""The logistic model for events out of trials."""
+
+import math
+
+import numpy as np
+
+from rarefit._kernels import binary
+from rarefit._types import Floats
+from rarefit.models.design import build_design
+from rarefit.models.model import Model
+from rarefit.models.observations import Observations
+from rarefit.models.separation import SUSPECT_MARGIN
+
+
+class LogisticModel(Model):
+    title = "logistic model"
+
+    def __init__(self, data: Observations, penalty: str | None) -> None:
+        self.data, self.penalty = data, penalty
+        self.sizes = data.weights if data.trials is None else data.trials * (1 if data.weights is None else data.weights)
+        self.design = build_design(data, self.sizes, data.intercept)
+        self.basis = self.design.basis
+        if data.intercept:
+            self.names = ("Intercept", *data.names)
+            self.terms = {term: tuple([i + 1 for i in columns]) for term, columns in data.terms.items()}
+        else:
+            self.names, self.terms = data.names, data.terms
+        self.outcome = self.design.cell_totals(data.y if data.weights is None else data.y * data.weights)
+        self.constant = 0.0 if data.trials is None else binary.log_coefficients(data.y, data.trials, data.weights)
+        self.rate = (float(self.outcome.sum()) + 0.5) / (self.n_trials + 1)
+        self.unit_information = self.rate * (1 - self.rate)
+
+    def new_family(self) -> binary.Binary:
+        return binary.Binary(self.design)
+
+    def plain_start(self) -> Floats:
+        design = self.design
+        theta = np.zeros(len(self.basis))
+        if self.data.intercept:
+            theta[0] = math.log(self.rate / (1 - self.rate))
+        if design.offset is not None:
+            theta -= design.columns[:, : design.n_rows] @ design.offset[: design.n_rows] / design.n_rows
+        return theta
+
+    def _predictors(self, theta: Floats) -> Floats:
+        design = self.design
+        eta: Floats = theta @ design.columns[:, : design.n_rows]
+        return eta if design.offset is None else eta + design.offset[: design.n_rows]
+
+    def looks_extreme(self, theta: Floats) -> bool:
+        return not np.abs(self._predictors(theta)).max() < SUSPECT_MARGIN
+
+    def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
+        design = self.design
+        row_of_cell = design.row_of_cell()
+        has_events = np.bincount(row_of_cell, self.outcome) > 0
+        has_others = np.bincount(row_of_cell, design.trials[row_of_cell] - self.outcome) > 0
+        sign = np.where(has_events, 1.0, -1.0)
+        margins = np.where(has_events & has_others, -np.inf, sign * self._predictors(theta))
+        return (design.columns[:, : design.n_rows] * sign).T, margins

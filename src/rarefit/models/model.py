@@ -1,0 +1,121 @@
+"""What fits, tests and bootstraps need from a model, whatever its outcome."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rarefit._kernels.ladder import Ladder
+from rarefit._kernels.likelihood import Family, Likelihood
+from rarefit._kernels.mixed import Mixed
+from rarefit._kernels.newton import Newton
+from rarefit._types import Floats
+from rarefit.models.design import Design
+from rarefit.models.observations import Observations
+
+
+class Restriction(NamedTuple):
+    """``rows @ theta == values`` with orthonormal rows, and perhaps tau = 0."""
+
+    rows: Floats
+    values: Floats
+    no_tau: bool = False
+
+
+class Model(ABC):
+    """Data and a likelihood for them. Kernels are made afresh for each use, so threads can share a model.
+
+    Kernels work on ``theta``: the parameters in the design's orthonormal coordinates and then,
+    with groups, the spread that stands for tau.
+
+    Attributes
+    ----------
+    sizes : ndarray or None
+        Each row's trials times its weight; None is one each.
+    basis : ndarray
+        The user's parameters are ``basis @ theta[:len(names)]``.
+    outcome : ndarray
+        The observed outcome, as the family loads it.
+    constant : float
+        The part of the log-likelihood that kernels leave out.
+    unit_information : float
+        About what one trial tells of its linear predictor.
+    """
+
+    title: str
+    data: Observations
+    sizes: Floats | None
+    design: Design
+    penalty: str | None
+    names: tuple[str, ...]
+    terms: Mapping[str, tuple[int, ...]]
+    basis: Floats
+    outcome: Floats
+    constant: float
+    unit_information: float
+
+    @abstractmethod
+    def new_family(self) -> Family:
+        """The kernel for the model without groups or penalty."""
+
+    @abstractmethod
+    def plain_start(self) -> Floats:
+        """A start for that kernel."""
+
+    @abstractmethod
+    def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Rows ``a`` such that no outcome gets less likely along d when ``a @ d >= 0``, and their margins at theta.
+
+        A row that must be met with equality has margin -inf.
+        """
+
+    @abstractmethod
+    def looks_extreme(self, theta: Floats) -> bool:
+        """Whether some outcome is predicted almost with certainty."""
+
+    @property
+    def has_groups(self) -> bool:
+        return self.data.groups is not None
+
+    @property
+    def n_trials(self) -> int:
+        return len(self.data.y) if self.sizes is None else int(self.sizes.sum())
+
+    @property
+    def row_sizes(self) -> Floats:
+        return np.ones(len(self.data.y)) if self.sizes is None else self.sizes
+
+    def likelihoods(self) -> tuple[Family, Likelihood]:
+        """The plain kernel and the model's own, which shares its outcome."""
+        family = self.new_family()
+        likelihood = Mixed(family, self.unit_information) if self.has_groups else family
+        likelihood.set_outcome(self.outcome)
+        return family, likelihood
+
+    def search(
+        self, likelihood: Likelihood, restriction: Restriction | None = None, *, thorough: bool = True
+    ) -> Newton:
+        """A search for the likelihood's global maximum."""
+        search = Ladder(likelihood, thorough) if self.has_groups else Newton(likelihood, thorough)
+        if restriction is not None:
+            search.restrict(restriction.rows, restriction.values)
+            if restriction.no_tau:
+                search.pin(0.0)
+        return search
+
+    def start(self, plain: Floats) -> Floats:
+        """Extend a parameter of the plain kernel to a start for the model's own."""
+        return np.concatenate((plain, (0.3,))) if self.has_groups else plain
+
+    def internal_rows(self, R: Floats) -> Floats:
+        """Linear functions of the user's parameters, as functions of theta."""
+        rows = np.zeros((len(R), self.basis.shape[1] + self.has_groups))
+        rows[:, : self.basis.shape[1]] = R @ self.basis
+        return rows
+
+    def restriction(self, R: Floats, r: Floats, no_tau: bool = False) -> Restriction:
+        rows = self.internal_rows(R)
+        scale = np.abs(rows).max(axis=1, initial=0)
+        orthonormal, triangle = np.linalg.qr(rows.T / scale)
+        return Restriction(np.ascontiguousarray(orthonormal.T), np.linalg.solve(triangle.T, r / scale), no_tau)

@@ -1,0 +1,114 @@
+"""Find the outcomes that some direction of the parameters predicts perfectly.
+
+At the supremum, a row with a modest margin has a residual well above zero, and those residuals certify
+that no direction separates it. So only the directions that leave all such rows alone need examining,
+and usually the solver's own path shows that they separate everything else, with no linear program.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._types import Floats
+
+SUSPECT_MARGIN = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The directions along which the likelihood rises for ever.
+
+    Attributes
+    ----------
+    span : ndarray of shape (p, k)
+        An orthonormal basis of the space that they span; parameters are not estimable within it.
+    faces : ndarray of shape (m, k)
+        In that basis, the cone is ``faces @ u >= 0``.
+    interior : ndarray of shape (k,)
+        A direction strictly inside it.
+    separated : ndarray of bool
+        Which of the model's inequalities hold strictly there.
+    """
+
+    span: Floats
+    faces: Floats
+    interior: Floats
+    separated: NDArray[np.bool_]
+    tolerance: float
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.separated.all())
+
+    @cached_property
+    def _distinct_faces(self) -> Floats:
+        return self.faces[np.unique(self.faces.round(11), axis=0, return_index=True)[1]]
+
+    def estimable(self, rows: Floats) -> NDArray[np.bool_]:
+        """Which linear functions of theta stay finite."""
+        rows = _unit_rows(rows[:, : len(self.span)])
+        return np.asarray(np.linalg.norm(rows @ self.span, axis=1) <= max(10 * self.tolerance, 1e-10))
+
+    def sign(self, row: Floats) -> int:
+        """Where a function that is not estimable goes: +1, -1, or 0 if either sign reaches the supremum."""
+        target = _unit_rows(_unit_rows(row[None, : len(self.span)]) @ self.span)[0]
+        sign = 1 if target @ self.interior > 0 else -1
+        # By Farkas's lemma the sign is forced if the function is a positive combination of faces.
+        if np.abs(self._distinct_faces - sign * target).max(axis=1).min() < 1e-9:
+            return sign
+        from scipy.optimize import nnls
+
+        residual = nnls(self._distinct_faces.T, sign * target, maxiter=1000 + 30 * len(target))[1]
+        return sign if residual < max(100 * self.tolerance, 1e-9) else 0
+
+
+def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding: float) -> Cone | None:
+    """The cone of a model's inequalities, given that only the suspect ones can be strict; None without separation."""
+    tolerance = max(500 * rounding, 1e-12)
+    span = _null_space(rows[~suspect], tolerance)
+    if span.shape[1] == 0:
+        return None
+    faces = _unit_rows(rows[suspect]) @ span
+    moved = np.linalg.norm(faces, axis=1) > 10 * tolerance
+    separated = suspect.copy()
+    separated[suspect] = moved
+    faces, interior = _unit_rows(faces[moved]), theta @ span
+    if not len(faces):
+        return None
+    if not (faces @ interior > tolerance * np.linalg.norm(interior)).all():
+        strict, interior = _most_strict(faces)
+        if not strict.all():
+            separated[separated] = strict
+            return find_cone(rows, separated, span @ interior, rounding)
+    return Cone(span, faces, interior, separated, tolerance)
+
+
+def _unit_rows(rows: Floats) -> Floats:
+    rows = rows / np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-300)
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300))
+
+
+def _null_space(rows: Floats, tolerance: float) -> Floats:
+    if not len(rows):
+        return np.eye(rows.shape[1])
+    _, sizes, directions = np.linalg.svd(np.linalg.qr(rows, mode="r"))
+    return np.asarray(directions[np.count_nonzero(sizes > tolerance * max(sizes[0], 1)) :].T)
+
+
+def _most_strict(faces: Floats) -> tuple[NDArray[np.bool_], Floats]:
+    """Maximize the sum of t in [0, 1] with ``faces @ u >= t``; every t that can be positive is then 1."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    m, k = faces.shape
+    result = linprog(
+        np.r_[np.zeros(k), -np.ones(m)],
+        A_ub=sparse.hstack([sparse.csr_array(-faces), sparse.eye_array(m)]),
+        b_ub=np.zeros(m),
+        bounds=[(None, None)] * k + [(0, 1)] * m,
+    )
+    if result.x is None:
+        raise ArithmeticError(f"The check for separation failed: {result.message}")
+    return result.x[k:] > 0.5, result.x[:k]
