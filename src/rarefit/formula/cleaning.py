@@ -39,7 +39,7 @@ def clean_column(column: Column, name: str, spellings: dict[bool, str] | None) -
     values, categories = column.values, column.categories
     if values.dtype.kind in "OUT" or categories is not None:
         coded = read_labels(values, name, repr(name))
-        labels = list(coded.labels)
+        labels: list[Any] = list(coded.labels)
         if spellings is not None:
             labels = [spellings.get(truth_value(label), label) for label in labels]  # type: ignore[arg-type]
             categories = [*spellings.values(), *labels]

@@ -1,10 +1,13 @@
 """Expand a formula's terms into columns, for the fitted data and later for new data."""
 
+# mypy: disable-error-code="import-untyped"
+
 import math
 import pickle
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -71,19 +74,23 @@ def expand_terms(
         name, values = expression.expr, evaluate(expression, frame, context)
         labels = labels_of(values, name, len(frame))
         if labels is not None:
+            if not (is_declared_factor(values) or isinstance(values, pd.Series)):
+                raise ValueError(f"{name!r} is not numeric. Wrap it in C() to make it a factor.")
             coded[name] = _read_factor(labels, name, is_declared_factor(values))
     sizes = [math.prod(len(coded[f.expr].labels) - 1 for f in term.factors if f.expr in coded) for term in terms]
     if terms:
         widest = terms[sizes.index(max(sizes))]
         check_width(sum(sizes) - ("1" in map(str, terms)), f"The formula, whose widest term is {str(widest)!r},")
     X, spec = _materialize(ModelSpec(SimpleFormula(terms), na_action="ignore", output="numpy"), frame, context)
-    return X, spec, {name: _in_level_order(factor, _levels(spec, name)) for name, factor in coded.items()}
+    return X, spec, {name: _in_level_order(factor, _levels(spec, name) or []) for name, factor in coded.items()}
 
 
 def _read_factor(labels: NDArray[Any], name: str, declared: bool) -> Factor:
     _refuse_undefined(find_missing(labels), labels, name)
     factor = read_labels(labels, name, repr(name))
     if not declared:
+        if isinstance(factor.labels[0], date | timedelta):
+            raise TypeError(f"{name!r} holds dates or times. Convert it to numbers, or wrap it in C() for a factor.")
         refuse_numbers_as_text(factor.labels, name)
     if len(factor.labels) == 1:
         raise ValueError(
@@ -103,10 +110,10 @@ def _levels(spec: ModelSpec, name: str) -> list[Any] | None:
     return levels
 
 
-def _in_level_order(factor: Factor, levels: list[Any] | None) -> Factor:
-    if levels is None:
-        raise ValueError(f"{factor.name!r} is not numeric. Wrap it in C() to make it a factor.")
+def _in_level_order(factor: Factor, levels: list[Any]) -> Factor:
     rank = pd.Index(levels, tupleize_cols=False).get_indexer(pd.Index(list(factor.labels), tupleize_cols=False))
+    if rank.min() < 0:
+        raise ValueError(f"{factor.name!r} does not have one level for each of its values. Use C() to make a factor.")
     if unused := [levels[j] for j in np.setdiff1d(np.arange(len(levels)), rank)]:
         raise ValueError(f"{factor.name!r} declares levels that no row has: {show_some(unused)}. Leave them out.")
     codes = rank[factor.codes]

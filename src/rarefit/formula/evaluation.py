@@ -1,5 +1,7 @@
 """Evaluate one factor of a formula, and judge the result before it is expanded into columns."""
 
+# mypy: disable-error-code="import-untyped"
+
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Split a formula into its outcome, its fixed terms and its grouping."""
 
+# mypy: disable-error-code="import-untyped"
+
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -34,7 +36,9 @@ def parse_formula(formula: str, columns: Collection[str]) -> ParsedFormula:
             parsed = _parse(formula, [name for name in columns if name not in grouping])
     except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        advice = "" if type(error) is ValueError else " Names with spaces or symbols go in backticks."
+        if cause.startswith("Operator `|`"):
+            cause = _ONE_INTERCEPT
+        advice = " Names with spaces or symbols go in backticks." if cause.startswith("Missing operator") else ""
         raise ValueError(f"Cannot use the formula {show(formula)}: {cause}.{advice}") from None
     return parsed
 
@@ -76,10 +80,6 @@ def _random_intercept(effects: Collection[Term], groups: Collection[Term]) -> Or
     return OrderedSet([Term([Factor(text, metadata={"grouping": groups[0].factors})])])
 
 
-def _misplaced_bar(*_: object) -> OrderedSet[Term]:
-    raise ValueError(_ONE_INTERCEPT)
-
-
 def _bounded(operator: Operator) -> Callable[..., Any]:
     """The operator, refusing a product of terms too large to expand."""
 
@@ -96,7 +96,7 @@ def _bounded(operator: Operator) -> Callable[..., Any]:
     return to_terms
 
 
-class _Resolver(DefaultOperatorResolver):
+class _Resolver(DefaultOperatorResolver):  # type: ignore[misc]
     """formulaic's operators, with the bar meaning a random effect."""
 
     @property
@@ -109,8 +109,6 @@ class _Resolver(DefaultOperatorResolver):
                 to_terms=_random_intercept,
                 accepts_context=lambda context: bool(context) and context[-1] == "(",
             ),
-            Operator("|", arity=2, precedence=-50, to_terms=_misplaced_bar, accepts_context=lambda c: "(" not in c),
-            Operator("||", arity=2, precedence=-50, to_terms=_misplaced_bar),
         ]
         for operator in super().operators:
             if operator.symbol in ("*", ":", "**", "^"):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -56,12 +57,22 @@ class Table:
         self.keys = list(data if isinstance(data, Mapping) else data.columns)
         self.names = [str(key) for key in self.keys]
 
+    def __contains__(self, name: str) -> bool:
+        return bool(self._matches(name))
+
     def __getitem__(self, name: str) -> Any:
-        if name not in self.names:
+        matches = self._matches(name)
+        if not matches:
             raise self.unknown(name)
-        if self.names.count(name) > 1:
-            raise ValueError(f"data has {self.names.count(name)} columns named {name!r}. Give each its own name.")
-        return self.data[self.keys[self.names.index(name)]]
+        if len(matches) > 1:
+            raise ValueError(f"data has {len(matches)} columns named {name!r}. Give each its own name.")
+        return self.data[matches[0]]
+
+    def _matches(self, name: str) -> list[Any]:
+        """The keys spelled ``name``. An accent has two encodings, and Python rewrites the micro sign in expressions."""
+        pairs = list(zip(self.keys, self.names, strict=True))
+        exact = [key for key, known in pairs if known == name]
+        return exact or [key for key, known in pairs if normalize("NFKC", known) == normalize("NFKC", name)]
 
     def unknown(self, name: str) -> ValueError:
         """The error for a name that is not a column."""

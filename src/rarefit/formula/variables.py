@@ -1,5 +1,7 @@
 """Find what a formula's names refer to, and keep the complete rows of those columns."""
 
+# mypy: disable-error-code="import-untyped"
+
 import ast
 import builtins
 from collections.abc import Iterable, Mapping
@@ -42,10 +44,12 @@ def names_in(factor: Factor) -> list[tuple[str, str]]:
 def resolve(factors: Iterable[Factor], table: Table, scope: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The columns that ``factors`` use, and the other objects they take from the caller's ``scope``."""
     columns, context = {}, {}
-    outside = []
+    outside, called = [], set()
     for factor in factors:
         for name, role in names_in(factor):
-            if name in table.names and role != "function":
+            if role == "function":
+                called.add(name)
+            if name in table and role != "function":
                 columns[name] = table[name]
             elif name in scope and (role != "function" or callable(scope[name])):
                 outside.append((name, role))
@@ -53,6 +57,8 @@ def resolve(factors: Iterable[Factor], table: Table, scope: Mapping[str, Any]) -
                 if role == "function":
                     raise ValueError(f"The formula calls {name!r}, which is not defined. Import or define it first.")
                 raise table.unknown(name)
+    if clashes := sorted(called.intersection(columns)):
+        raise ValueError(f"The formula uses {clashes[0]!r} both as a column and as a function. Rename the column.")
     lengths = {len(column) for column in columns.values() if hasattr(column, "__len__")}
     for name, role in outside:
         value = scope[name]
@@ -89,12 +95,12 @@ def keep_complete_rows(columns: dict[str, Column], table: Table, missing: str) -
     if not columns:
         raise ValueError("The formula uses no column of data. Name the outcome and predictors as data does.")
     gaps = np.array([find_missing(column.values) for column in columns.values()])
-    incomplete = gaps.any(axis=0)
+    incomplete = np.asarray(gaps.any(axis=0))
     if not incomplete.size:
         raise ValueError("data has no rows, so there is nothing to fit.")
     if not incomplete.any():
         return columns, 0
-    in_data = [name in table.names for name in columns]
+    in_data = [name in table for name in columns]
     dropped = incomplete & ~table.find_empty(gaps[in_data].all(axis=0) & incomplete)
     counts = zip(columns, np.count_nonzero(gaps & dropped, axis=1), strict=True)
     where = ", ".join(f"{count:,} in {name!r}" for name, count in counts if count)

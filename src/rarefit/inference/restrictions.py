@@ -54,7 +54,7 @@ def check_independent(R: Floats, r: Floats, names: Sequence[str]) -> None:
             text = describe(R[i : i + 1], r[i : i + 1], names)
             raise ValueError(f"R is rank deficient: restriction {i + 1} of the hypothesis ({text}) {cause}. Remove it.")
         pivot = np.abs(row).argmax()
-        below = i + 1 + np.flatnonzero(reduced[i + 1 :, pivot])
+        below = i + 1 + np.flatnonzero(np.abs(reduced[i + 1 :, pivot]) > _CANCELLED * largest[i + 1 :, pivot])
         change = np.outer(reduced[below, pivot], row / row[pivot])
         reduced[below] -= change
         largest[below] = np.maximum(largest[below], np.abs(change))
@@ -65,7 +65,7 @@ def describe(R: Floats, r: Floats, names: Sequence[str]) -> str:
     equations = []
     for row, value in zip(R, r, strict=True):
         left = ""
-        for j in np.flatnonzero(row):
+        for j in np.flatnonzero(row).tolist():
             sign = (" - " if left else "-") if row[j] < 0 else (" + " if left else "")
             left += sign + ("" if abs(row[j]) == 1 else f"{abs(row[j]):.10g}*") + names[j]
         equations.append(f"{left or 0} = {value + 0.0:.10g}")

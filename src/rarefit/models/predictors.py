@@ -25,6 +25,8 @@ def read_predictors(
         matrix, found = np.empty((n_rows, 0)), _read_names(names, 0, intercept)
     elif type(X) is np.ndarray:
         matrix, found = _read_matrix(X, names, n_rows, intercept)
+    elif hasattr(type(X), "collect"):
+        raise TypeError(f"X must hold its data in memory, but is a {type(X).__name__}. Collect it first.")
     elif hasattr(X, "columns") or isinstance(X, Mapping):
         matrix, found = _read_frame(X, names, n_rows, intercept)
     elif hasattr(X, "to_numpy") and np.ndim(X) == 1:
@@ -75,8 +77,6 @@ def _read_matrix(X: Any, names: Iterable[str] | None, n_rows: int, intercept: bo
 
 
 def _read_frame(X: Any, names: Iterable[str] | None, n_rows: int, intercept: bool) -> tuple[Floats, tuple[str, ...]]:
-    if not hasattr(X, "__len__"):
-        raise TypeError(f"X must hold its data in memory, but is a {type(X).__name__}. Collect it first.")
     labels = list(X if isinstance(X, Mapping) else X.columns)
     check_width(len(labels))
     found = _read_names(labels if names is None else names, len(labels), intercept)
