@@ -9,6 +9,6 @@ cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t 
 cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,
                       double* out, Py_ssize_t out_stride) noexcept nogil
 cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil
-cdef double cholesky(double* matrix, Py_ssize_t p, double floor) noexcept nogil
+cdef double cholesky(double* matrix, Py_ssize_t p, double floor, Py_ssize_t guarded) noexcept nogil
 cdef void solve(const double* factor, Py_ssize_t stride, Py_ssize_t p, double* vector) noexcept nogil
 cdef void invert_lower(const double* factor, Py_ssize_t p, double* inverse) noexcept nogil

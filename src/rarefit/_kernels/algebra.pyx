@@ -144,11 +144,11 @@ cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil:
             matrix[j * p + i] = matrix[i * p + j]
 
 
-cdef double cholesky(double* matrix, Py_ssize_t p, double floor) noexcept nogil:
+cdef double cholesky(double* matrix, Py_ssize_t p, double floor, Py_ssize_t guarded) noexcept nogil:
     """Factor in place and return the smallest pivot met.
 
     A pivot under ``floor`` is raised as Gill and Murray do, so an indefinite matrix
-    gives the factor of a nearby positive one.
+    gives the factor of a nearby positive one. Rows from ``guarded`` on never alter the pivots before them.
     """
     cdef Py_ssize_t i, j
     cdef double pivot, below, inverse, smallest = INFINITY, bound = floor
@@ -161,7 +161,8 @@ cdef double cholesky(double* matrix, Py_ssize_t p, double floor) noexcept nogil:
         below = 0
         for i in range(j + 1, p):
             matrix[i * p + j] -= dot(matrix + i * p, row, j)
-            below = max(below, fabs(matrix[i * p + j]))
+            if i < guarded:
+                below = max(below, fabs(matrix[i * p + j]))
         smallest = min(smallest, pivot)
         row[j] = sqrt(max(fabs(pivot), floor, below * below / bound))
         inverse = 1 / row[j]
@@ -197,7 +198,7 @@ def inverse_or_nan(cnp.ndarray matrix):
     factor_array, result = copy_of(doubles(matrix), p * p), new_doubles(p * p)
     cdef double* factor = doubles(factor_array)
     cdef double* inverse = doubles(result)
-    if cholesky(factor, p, 1e-300) > 0:
+    if cholesky(factor, p, 1e-300, 0) > 0:
         for i in range(p):
             inverse[i * p + i] = 1
             solve(factor, p, p, inverse + i * p)

@@ -53,21 +53,20 @@ cdef class Ladder(Newton):
     cdef double ascend(self, double* theta) noexcept nogil:
         """Climb with tau free, raising its upper bound in strides; Newton alone would only creep to infinity."""
         cdef Py_ssize_t last = self.size - 1
-        cdef double value, slope, upper = spread_at(LARGE_TAU, self.knee)
-        upper = max(upper, theta[last])
-        while True:
-            self.lower, self.upper = 0, upper
-            value = self.climb(theta, self.accuracy)
-            if isnan(value) or theta[last] < upper:
-                return value
+        cdef double value, gain, upper = max(spread_at(LARGE_TAU, self.knee), theta[last])
+        self.lower, self.upper = upper if upper == self.ceiling else 0, upper
+        value = self.climb(theta, self.accuracy)
+        while theta[last] == upper and not isnan(value):
             self.held = True
-            slope = self.tangent(self.axis, self.ascent)
+            gain = self.tangent(self.axis, self.ascent) * upper  # What is left, if the gap closes as 1 / tau.
+            if gain < -self.accuracy.value:
+                self.lower = 0
+                return self.climb(theta, self.accuracy)
             if upper == self.ceiling:
-                return value + slope * upper
-            upper = min(upper * STRIDE, self.ceiling)
+                return value + gain
+            upper = min((upper + self.knee) * STRIDE, self.ceiling)
             value = self.hold(theta, self.ascent, upper, False)
-            if isnan(value):
-                return value
+        return value
 
     cdef void consider(self, const double* start) noexcept nogil:
         cdef Py_ssize_t last = self.size - 1
@@ -76,9 +75,10 @@ cdef class Ladder(Newton):
         copy(start, self.size, self.candidate)
         value = self.ascend(self.candidate)
         self.record(self.candidate, value)
-        # Of equal maxima take the smaller tau, so that a flat profile gives exactly 0.
+        # A flat profile gives exactly 0, and one that flattens out gives infinity.
         if (isnan(value) or value > self.best_value + tie
-                or (value > self.best_value - tie and self.candidate[last] < self.best[last])):
+                or (value > self.best_value - tie and self.best[last] != 0
+                    and (self.candidate[last] == 0 or self.candidate[last] == self.ceiling))):
             self.best_value = value
             copy(self.candidate, self.size, self.best)
 

@@ -241,7 +241,7 @@ def gram_whitener(cnp.ndarray columns, Py_ssize_t n):
             return None
         for j in range(i + 1):
             gram[i * p + j] /= norm[i] * norm[j]
-    if cholesky(gram, p, 1e-300) < 1e-7:
+    if cholesky(gram, p, 1e-300, 0) < 1e-7:
         return None
     invert_lower(gram, p, inverse)
     for i in range(p):

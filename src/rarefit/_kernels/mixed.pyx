@@ -61,8 +61,8 @@ cdef class Mixed(Wrapper):
         cdef double* score
         cdef double value = 0, mean, half = 0.5 / variance
         cdef vec partial
-        # Differentiating the density divides a unit's error by the variance.
-        tolerance *= min(1.0, 10 * variance / (self.knee * self.knee)) / self.family.n_clusters
+        # In the derivatives a unit's error is divided by a small variance, or multiplied by a large tau.
+        tolerance *= min(1.0, 10 * variance / (self.knee * self.knee), 20 / sqrt(variance)) / self.family.n_clusters
         self.quadrature.prepare(sqrt(variance), max(tolerance, 1e-14))
         fill(self.gradient, size, 0)
         fill(self.information, size * size, 0)

@@ -35,7 +35,7 @@ cdef class Newton(Workspace):
         cdef Py_ssize_t n = likelihood.size
         self.likelihood, self.size, self.thorough = likelihood, n, thorough
         self.signal = Signal()
-        self.accuracy = Accuracy(1e-9, 1e-11, 1e-9) if thorough else Accuracy(1e-6, 1e-6, 1e-4)
+        self.accuracy = Accuracy(1e-9, 1e-11, 1e-10) if thorough else Accuracy(1e-6, 1e-6, 1e-4)
         self.hopeless, self.ceiling = -INFINITY, INFINITY
         self.factor = self.zeros(n * (n + 4) + MOST_MODES * (n + 1))
         self.step = self.factor + n * n
@@ -104,7 +104,7 @@ cdef class Newton(Workspace):
                 add_scaled(-row[i], self.work, n, matrix + i * n)
                 add_scaled(-self.work[i], row, n, matrix + i * n)
         # Below this, curvature is rounding error: a separated direction has none.
-        smallest = cholesky(matrix, n, 1e-14 * scale)
+        smallest = cholesky(matrix, n, 1e-14 * scale, n - self.bounded)
         copy(gradient, n, self.step)
         self.remove_restricted(self.step)
         copy(self.step, n, self.work)
@@ -141,9 +141,9 @@ cdef class Newton(Workspace):
         Gives up early, with an estimate, once the value clearly cannot reach ``hopeless``.
         """
         cdef Py_ssize_t n = self.size
-        cdef int iteration, halvings
+        cdef int iteration, halvings, stalls = 0
         cdef double coarse = accuracy.value if self.likelihood.exact else max(COARSE, accuracy.value)
-        cdef double tolerance = coarse, previous = 0, trust, length, slack, value, new_value
+        cdef double tolerance = coarse, previous = 0, least = INFINITY, trust, length, slack, value, new_value
         cdef bint concave, fast, capped
         self.project(theta)
         self.converged = False
@@ -159,8 +159,12 @@ cdef class Newton(Workspace):
             length = min(1.0, trust / max(self.reach(self.step), 1e-300))
             capped = length < 1
             fast = concave and self.decrement < 0.01 * previous
+            if tolerance == accuracy.value and self.decrement < 1e-6:
+                # At a huge tau, rounding keeps the decrement from falling further.
+                stalls += self.decrement > 0.7 * least
+                least = min(least, self.decrement)
             self.converged = tolerance == accuracy.value and (
-                self.decrement < (accuracy.quadratic if fast else accuracy.linear))
+                self.decrement < (accuracy.quadratic if fast else accuracy.linear) or stalls > 5)
             if self.converged or (concave and not capped and value + self.decrement < self.hopeless):
                 self.drifted |= self.decrement > 0.05 * previous > 0
                 # A long last step along a flat direction would gain nothing and could lose much.

@@ -143,7 +143,8 @@ cdef class Replicator(Workspace):
         if gain < -1e-3:
             gain = NAN
         if not isnan(gain):
-            if self.full.bounded and self.theta[n - 1] == 0:
+            # A likelihood of 1 says nothing of tau.
+            if self.full.bounded and self.theta[n - 1] == 0 and restricted + gain < -1e-4:
                 flags |= IS_BOUNDARY
             if self.full.bounded and self.theta[n - 1] == self.full.ceiling:
                 flags |= IS_DIVERGED

@@ -42,7 +42,7 @@ class Profiles:
     """Profiles of one estimate's linear functions of theta; a row of None is tau. For one thread."""
 
     def __init__(self, estimate: Estimate) -> None:
-        self.estimate = estimate
+        self.estimate, self.restart = estimate, estimate.restart()
         self.likelihood = estimate.model.likelihoods()[1]
         self.search = estimate.model.search(self.likelihood)
 
@@ -50,10 +50,10 @@ class Profiles:
         """The kernel, its unit direction, and the row's length."""
         if row is None:
             axis = np.eye(len(self.estimate.theta))[-1].copy()
-            return Profiler(self.estimate.model.search(self.likelihood), axis), axis, 1.0
+            return Profiler(self.estimate.model.search(self.likelihood), axis, self.restart), axis, 1.0
         length = math.hypot(*row)
         direction = row / length
-        return Profiler(self.search, direction), direction, length
+        return Profiler(self.search, direction, self.restart), direction, length
 
     def limits(self, row: Floats | None, drop: float) -> tuple[float, float]:
         """The hull of the values whose profile is within ``drop`` of the maximum."""
@@ -71,23 +71,27 @@ class Profiles:
             modes = modes[np.argsort(modes[:, :-1] @ direction)]
         limits = []
         for side, mode in ((-1, modes[0, :-1]), (1, modes[-1, :-1])):
-            if self._endless(row, mode, side):
+            heading = self._heading(row, mode)
+            if heading in (side, 0):
                 limits.append(side * math.inf)
             else:
-                limits.append(length * profiler.limit(mode, path, scale, estimate.value, drop, side))
+                start = mode if heading is None else None
+                limits.append(length * profiler.limit(start, path, scale, estimate.value, drop, side))
         low, high = limits
         if math.isnan(low) or math.isnan(high):
             warn("A profile limit could not be found, so it is NaN.", ConvergenceWarning)
-        return (low, high) if row is not None else (tau_of(low, self.likelihood.knee), tau_of(high, self.likelihood.knee))
+        if row is None:
+            return tau_of(max(low, 0), self.likelihood.knee), tau_of(high, self.likelihood.knee)
+        return low, high
 
-    def _endless(self, row: Floats | None, mode: Floats, side: int) -> bool:
-        """Whether the likelihood stays as high as this mode however far the function goes to one side."""
+    def _heading(self, row: Floats | None, mode: Floats) -> int | None:
+        """The infinity at which the function lies at this mode: +1, -1, 0 for either, or None if it is finite."""
         cone, diverged = self.estimate.cone, mode[-1] == self.search.ceiling
         if row is None:
-            return side > 0 and (diverged or (cone is not None and cone.complete))
-        if cone is not None and not cone.estimable(row[None])[0] and cone.sign(row) != -side:
-            return True
-        return diverged and Estimate.divergence(row, mode) != -side
+            return 0 if cone is not None and cone.complete else 1 if diverged else None
+        if cone is not None and not cone.estimable(row[None])[0]:
+            return cone.sign(row)
+        return Estimate.divergence(row, mode) if diverged else None
 
     def trace(self, name: str, row: Floats | None, n_points: int = 41) -> Profile:
         estimate = self.estimate
@@ -108,10 +112,9 @@ class Profiles:
         points = values / length
         if row is None:
             points = np.array([spread_of(tau, self.likelihood.knee) for tau in values])
-        start = estimate.restart()
         split = int(np.searchsorted(points, direction @ estimate.theta))
-        below = profiler.trace(start, points[:split][::-1].copy())[::-1]
-        loglik = np.concatenate([below, profiler.trace(start, points[split:])]) + estimate.model.constant
+        below = profiler.trace(points[:split][::-1].copy())[::-1]
+        loglik = np.concatenate([below, profiler.trace(points[split:])]) + estimate.model.constant
         maximum = estimate.value + estimate.model.constant
         parabola = maximum - (values - centre) ** 2 / (2 * variance) if variance > 0 else np.full(n_points, np.nan)
         return Profile(name, centre, maximum, frozen(values), frozen(loglik), frozen(parabola))
