@@ -8,9 +8,10 @@ project(
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
 
-install_subdir(
-  'src/rarefit',
-  install_dir: py.get_install_dir(),
-  exclude_directories: ['_kernels'],
-)
+# Exclusions take no patterns, so each package's bytecode cache is named. _kernels installs its own files.
+excluded = ['_kernels', '__pycache__']
+foreach package : ['diagnostics', 'formula', 'inference', 'models', 'reporting']
+  excluded += package / '__pycache__'
+endforeach
+install_subdir('src/rarefit', install_dir: py.get_install_dir(), exclude_directories: excluded)
 subdir('src/rarefit/_kernels')

@@ -55,7 +55,15 @@ def logistic(
     Fit
     """
     data = read_binary(
-        y, X, groups=groups, trials=trials, weights=weights, offset=offset, names=names, intercept=intercept, event=event
+        y,
+        X,
+        groups=groups,
+        trials=trials,
+        weights=weights,
+        offset=offset,
+        names=names,
+        intercept=intercept,
+        event=event,
     )
     return fit_logistic(data, penalty=penalty)
 

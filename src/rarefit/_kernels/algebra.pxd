@@ -6,6 +6,8 @@ cdef void add_products(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssiz
                        double* out) noexcept nogil
 cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
                    double* out, Py_ssize_t out_stride) noexcept nogil
+cdef void cross(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* right, Py_ssize_t width,
+                double* out, Py_ssize_t out_stride, bint adding) noexcept nogil
 cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,
                       double* out, Py_ssize_t out_stride) noexcept nogil
 cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil

@@ -7,7 +7,7 @@ A square matrix is stored by rows, and a symmetric one in its lower triangle.
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, sqrt
 
-from rarefit._kernels.arrays cimport copy_of, doubles, fill, new_doubles
+from rarefit._kernels.arrays cimport BLOCK, copy_of, doubles, fill, new_doubles
 from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec
 
 cnp.import_array()
@@ -111,6 +111,43 @@ cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t 
                 add_tile(x + start, stride, p, min(<Py_ssize_t>PANEL, n - start), weights + start,
                          3 * a, 3 * b, out, out_stride)
         start += PANEL
+
+
+cdef inline void cross_tile(const double* x, Py_ssize_t stride, int p, Py_ssize_t n, const double* right,
+                            Py_ssize_t width, double* out, Py_ssize_t out_stride, bint adding) noexcept nogil:
+    """Inlined with a constant p, so that the sums stay in registers."""
+    cdef Py_ssize_t block, i, c, k
+    cdef vec sums[6][8]
+    for block in range(width // BLOCK):
+        for c in range(p):
+            for k in range(BLOCK // LANES):
+                sums[c][k] = splat(0)
+                if adding:
+                    sums[c][k] = load(out + c * out_stride + block * BLOCK + k * LANES)
+        for i in range(n):
+            for c in range(p):
+                for k in range(BLOCK // LANES):
+                    sums[c][k] = sums[c][k] + x[c * stride + i] * load(right + i * width + block * BLOCK + k * LANES)
+        for c in range(p):
+            for k in range(BLOCK // LANES):
+                store(out + c * out_stride + block * BLOCK + k * LANES, sums[c][k])
+
+
+cdef void cross(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* right, Py_ssize_t width,
+                double* out, Py_ssize_t out_stride, bint adding) noexcept nogil:
+    """Set out to x' right, or add that, for any n. ``right`` has n rows of ``width``, a multiple of BLOCK."""
+    cdef int done
+    while p > 0:
+        done = 6 if p >= 6 else 4 if p >= 4 else 2 if p >= 2 else 1
+        if done == 6:
+            cross_tile(x, stride, 6, n, right, width, out, out_stride, adding)
+        elif done == 4:
+            cross_tile(x, stride, 4, n, right, width, out, out_stride, adding)
+        elif done == 2:
+            cross_tile(x, stride, 2, n, right, width, out, out_stride, adding)
+        else:
+            cross_tile(x, stride, 1, n, right, width, out, out_stride, adding)
+        x, out, p = x + done * stride, out + done * out_stride, p - done
 
 
 cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,

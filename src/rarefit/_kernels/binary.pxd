@@ -8,6 +8,7 @@ cdef class Binary(Family):
     cdef double* variance
     cdef double* odds
     cdef double* shift
+    cdef unsigned char* run  # How many rows from each on have its trials.
     cdef double highest_eta
     cdef bint single_trials, factored
     cdef void add_unit(self, Py_ssize_t first_unit, Py_ssize_t pattern, double count) noexcept nogil

@@ -9,8 +9,8 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, M_PI, lgamma
 from libc.string cimport memmove
 
-from rarefit._kernels.algebra cimport add_gram, add_products, combine, dot
-from rarefit._kernels.arrays cimport copy, doubles, fill, padded
+from rarefit._kernels.algebra cimport add_gram, add_products, combine, cross, dot
+from rarefit._kernels.arrays cimport BLOCK, copy, doubles, fill, padded
 from rarefit._kernels.lanes cimport (
     LANES, largest, load, splat, store, total, vec, vexp, vexpit, vlog, vlog1p, vmax, vmin, where_less,
 )
@@ -23,7 +23,27 @@ cnp.import_array()
 cdef enum:
     PANEL = 256  # Rows taken through every step while they are in cache.
     LONGEST_KEY = 96  # Outcomes with longer summaries almost never recur.
-    LARGEST_EXPONENT = 150  # The product of four 1 + exp(eta + b) stays finite.
+    LARGEST_EXPONENT = 300  # The product of two 1 + exp(eta + b) stays finite.
+    MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
+
+
+cdef inline void multiply_out(const double* odds, Py_ssize_t n, const double* shift, Py_ssize_t n_nodes,
+                              double* out) noexcept nogil:
+    """The product over rows of 1 + odds shift, in enough independent chains to keep the multiplier busy."""
+    cdef Py_ssize_t block, i, k
+    cdef vec node[8]
+    cdef vec even[8]
+    cdef vec odd[8]
+    for block in range(n_nodes // BLOCK):
+        for k in range(BLOCK // LANES):
+            node[k] = load(shift + block * BLOCK + k * LANES)
+            even[k], odd[k] = splat(1), 1.0 + (odds[n - 1] if n & 1 else 0) * node[k]
+        for i in range(n // 2):
+            for k in range(BLOCK // LANES):
+                even[k] = even[k] * (1.0 + odds[2 * i] * node[k])
+                odd[k] = odd[k] * (1.0 + odds[2 * i + 1] * node[k])
+        for k in range(BLOCK // LANES):
+            store(out + block * BLOCK + k * LANES, even[k] * odd[k])
 
 
 @cython.final
@@ -41,7 +61,11 @@ cdef class Binary(Family):
         self.odds = self.zeros(self.stride)
         self.totals = <double*>self.trials if self.n_cells == self.n_rows else self.zeros(self.stride)
         self.sufficient = self.zeros(self.size)
-        self.shift = self.zeros(MAX_NODES if self.n_clusters > 1 else 0)
+        if self.n_clusters > 1:
+            self.shift = self.zeros(MAX_NODES + MEANS)
+            self.run = <unsigned char*>self.take(self.stride, 1)
+            for row in range(self.n_rows - 1, -1, -1):
+                self.run[row] = min(self.run[row + 1] + 1, 255) if self.trials[row + 1] == self.trials[row] else 1
         for pattern in range(self.n_patterns):
             size = 0
             for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
@@ -152,93 +176,77 @@ cdef class Binary(Family):
         for i in range(n // LANES):
             highest = vmax(highest, load(self.eta + i * LANES))
             store(self.odds + i * LANES, vexp(load(self.eta + i * LANES)))
-            store(self.variance + i * LANES, splat(0))
+        fill(self.variance, n, 0)
         self.highest_eta = largest(highest)
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
-        cdef Py_ssize_t k, row, end, batch
-        cdef double exponent = max(self.highest_eta, 0.0) + max(b[n_nodes - 1], 0.0)
-        cdef const double* odds = self.odds
-        cdef const double* trials = self.trials
-        cdef vec node, shift, value, product, other, eta
+        cdef Py_ssize_t k, row = unit.first_row, end, batch
+        cdef double exponent = max(self.highest_eta, 0.0) + max(b[n_nodes - 1], 0.0), trials, odds
+        cdef double* shift = self.shift
+        cdef double* product = shift + MAX_NODES
+        cdef vec eta
         self.factored = exponent < LARGEST_EXPONENT
-        batch = <Py_ssize_t>(700 / (exponent + 0.7))
         for k in range(n_nodes // LANES):
-            node = load(b + k * LANES)
-            value = unit.summary * node
-            if not self.factored:
-                for row in range(unit.first_row, unit.end_row):
-                    eta = self.eta[row] + node
-                    value = value - trials[row] * (vmax(eta, splat(0)) + vlog1p(vexp(vmin(eta, -eta))))
-                store(out + k * LANES, value)
-                continue
-            # exp(eta + b) factors, and single trials share one logarithm.
-            shift = vexp(node)
-            store(self.shift + k * LANES, shift)
-            row = unit.first_row
-            while row < unit.end_row:
-                end = min(row + batch, unit.end_row)
-                product = splat(1)
-                other = splat(1)
-                while row < end:
-                    if trials[row] != 1:
-                        value = value - trials[row] * vlog1p(odds[row] * shift)
-                    elif row + 1 < end and trials[row + 1] == 1:
-                        product = product * (1.0 + odds[row] * shift)
-                        row += 1
-                        other = other * (1.0 + odds[row] * shift)
-                    else:
-                        product = product * (1.0 + odds[row] * shift)
-                    row += 1
-                value = value - vlog(product * other)
-            store(out + k * LANES, value)
+            store(out + k * LANES, unit.summary * load(b + k * LANES))
+        if not self.factored:
+            for row in range(unit.first_row, unit.end_row):
+                for k in range(n_nodes // LANES):
+                    eta = self.eta[row] + load(b + k * LANES)
+                    eta = vmax(eta, splat(0)) + vlog1p(vexp(vmin(eta, -eta)))
+                    store(out + k * LANES, load(out + k * LANES) - self.trials[row] * eta)
+            return
+        # exp(eta + b) factors, and a run of rows with equal trials shares one logarithm.
+        for k in range(n_nodes // LANES):
+            store(shift + k * LANES, vexp(load(b + k * LANES)))
+        batch = <Py_ssize_t>(700 / (exponent + 0.7))
+        while row < unit.end_row:
+            end = min(row + min(batch, <Py_ssize_t>self.run[row]), unit.end_row)
+            trials, odds = self.trials[row], self.odds[row]
+            if trials > 1000:  # The rounding of 1 + odds would add up.
+                for k in range(n_nodes // LANES):
+                    store(out + k * LANES, load(out + k * LANES) - trials * vlog1p(odds * load(shift + k * LANES)))
+                end = row + 1
+            else:
+                multiply_out(self.odds + row, end - row, shift, n_nodes, product)
+                for k in range(n_nodes // LANES):
+                    store(out + k * LANES, load(out + k * LANES) - trials * vlog(load(product + k * LANES)))
+            row = end
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
-        cdef Py_ssize_t j, k, c, row = unit.first_row, p = self.size, x_stride = self.stride
-        cdef double trials[4]
-        cdef vec odds[4]
-        cdef vec rest[4]
-        cdef vec mean[4]
-        cdef vec variance[4]
-        cdef vec shift, weight, left, right, inverse
-        cdef const double* x
-        cdef double* score
-        for c in range(p):
-            for k in range(n_nodes // LANES):
-                store(out + c * stride + k * LANES, splat(0))
-        # Four rows share one division. Those past the unit's end count no trials.
+        cdef Py_ssize_t j, k, n, row = unit.first_row, most = MEANS // n_nodes & ~1
+        cdef double* means = self.shift + MAX_NODES
+        cdef double odds[2]
+        cdef double trials[2]
+        cdef vec node[2]
+        cdef vec variance[2]
+        cdef vec inverse, weight, first, second
         while row < unit.end_row:
-            for j in range(4):
-                trials[j] = self.trials[row + j] if row + j < unit.end_row else 0
-                variance[j] = splat(0)
-            for k in range(n_nodes // LANES):
-                if self.factored:
-                    shift = load(self.shift + k * LANES)
-                    for j in range(4):
-                        odds[j] = self.odds[row + j] * shift
-                else:
-                    for j in range(4):
-                        odds[j] = vexp(vmin(self.eta[row + j] + load(b + k * LANES), splat(LARGEST_EXPONENT)))
-                left = (1.0 + odds[0]) * (1.0 + odds[1])
-                right = (1.0 + odds[2]) * (1.0 + odds[3])
-                inverse = splat(1) / (left * right)
-                rest[0] = inverse * right * (1.0 + odds[1])
-                rest[1] = inverse * right * (1.0 + odds[0])
-                rest[2] = inverse * left * (1.0 + odds[3])
-                rest[3] = inverse * left * (1.0 + odds[2])
-                weight = load(weights + k * LANES)
-                for j in range(4):
-                    mean[j] = trials[j] * odds[j] * rest[j]
-                    variance[j] = variance[j] + weight * mean[j] * rest[j]
-                x, score = self.x + row, out + k * LANES
-                for c in range(p):
-                    store(score, load(score) - x[0] * mean[0] - x[1] * mean[1] - x[2] * mean[2] - x[3] * mean[3])
-                    x += x_stride
-                    score += stride
-            for j in range(4):
-                self.variance[row + j] += total(variance[j])
-            row += 4
+            n = min(most, unit.end_row - row)
+            # Two rows share one division. One past the unit's end counts no trials.
+            for j in range(0, n, 2):
+                odds[0], odds[1] = self.odds[row + j], self.odds[row + j + 1]
+                trials[0], trials[1] = self.trials[row + j], self.trials[row + j + 1] if j + 1 < n else 0
+                variance[0] = variance[1] = splat(0)
+                for k in range(n_nodes // LANES):
+                    if self.factored:
+                        node[0] = odds[0] * load(self.shift + k * LANES)
+                        node[1] = odds[1] * load(self.shift + k * LANES)
+                    else:
+                        node[0] = vexp(self.eta[row + j] + load(b + k * LANES))
+                        node[1] = vexp(self.eta[row + j + 1] + load(b + k * LANES))
+                    inverse = splat(1) / ((1.0 + node[0]) * (1.0 + node[1]))
+                    first, second = inverse * (1.0 + node[1]), inverse * (1.0 + node[0])
+                    node[0], node[1] = node[0] * -trials[0] * first, node[1] * -trials[1] * second
+                    store(means + j * n_nodes + k * LANES, node[0])
+                    store(means + (j + 1) * n_nodes + k * LANES, node[1])
+                    weight = load(weights + k * LANES)
+                    variance[0] = variance[0] + weight * first * node[0]
+                    variance[1] = variance[1] + weight * second * node[1]
+                self.variance[row + j] -= total(variance[0])
+                self.variance[row + j + 1] -= total(variance[1])
+            cross(self.x + row, self.stride, self.size, n, means, n_nodes, out, stride, row > unit.first_row)
+            row += n
 
     cdef double finish(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t p = self.size

@@ -3,7 +3,8 @@ from rarefit._kernels.newton cimport Newton
 
 cdef class Ladder(Newton):
     cdef double knee
-    cdef double best_value
+    cdef double best_value, origin_release
+    cdef bint single_peak, surveyed
     cdef double* best
     cdef double* rung
     cdef double* path

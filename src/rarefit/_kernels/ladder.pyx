@@ -12,7 +12,7 @@ from rarefit._kernels.algebra cimport add_scaled, dot
 from rarefit._kernels.arrays cimport copy
 from rarefit._kernels.likelihood cimport Likelihood
 from rarefit._kernels.mixed cimport spread_at, tau_at
-from rarefit._kernels.newton cimport Accuracy
+from rarefit._kernels.newton cimport Accuracy, Newton
 
 LARGEST_TAU = 65536.0
 cdef double LARGE_TAU = 16  # Beyond it the profile is nearly linear in 1 / tau, and strides can be long.
@@ -48,7 +48,7 @@ cdef class Ladder(Newton):
         """Follow a tangent to another spread and climb there."""
         add_scaled(spread - theta[self.size - 1], path, self.size, theta)
         self.lower = self.upper = spread
-        return self.climb(theta, Accuracy(1e-3, 0.02, 0.1) if rough else self.accuracy)
+        return self.climb(theta, Accuracy(1e-3 if self.thorough else 1e-2, 0.02, 0.1) if rough else self.accuracy)
 
     cdef double ascend(self, double* theta) noexcept nogil:
         """Climb with tau free, raising its upper bound in strides; Newton alone would only creep to infinity."""
@@ -71,11 +71,13 @@ cdef class Ladder(Newton):
     cdef void consider(self, const double* start) noexcept nogil:
         cdef Py_ssize_t last = self.size - 1
         cdef double value, tie = 30 * self.accuracy.linear + self.accuracy.value
-        self.hopeless = -INFINITY
+        self.hopeless, self.ahead_decrement, self.single_peak = -INFINITY, INFINITY, False
         copy(start, self.size, self.candidate)
         value = self.ascend(self.candidate)
         self.record(self.candidate, value)
         # A flat profile gives exactly 0, and one that flattens out gives infinity.
+        if self.candidate[last] == self.ceiling:
+            tie = max(tie, min(tie * self.best[last] / 10, 1e-6))
         if (isnan(value) or value > self.best_value + tie
                 or (value > self.best_value - tie and self.best[last] != 0
                     and (self.candidate[last] == 0 or self.candidate[last] == self.ceiling))):
@@ -90,6 +92,7 @@ cdef class Ladder(Newton):
         cdef double spread = self.origin[n - 1], end = self.ceiling if direction > 0 else 0
         cdef double tau = tau_at(spread, self.knee), value, slope, stride, noise, last_value = self.best_value
         cdef bint rising = False, was_rising
+        cdef int rungs = 0
         copy(self.origin, n, self.rung)
         copy(self.origin_path, n, self.path)
         while spread != end and not isnan(self.best_value):
@@ -105,6 +108,10 @@ cdef class Ladder(Newton):
             noise = 0.02 if tau < LARGE_TAU else 100 * self.accuracy.value
             was_rising, rising = rising, slope > 0 or value > last_value + noise
             last_value = value
+            rungs += 1
+            # The score test at each rung tells how the unrestricted profile differs from this one.
+            self.single_peak = (self.single_peak and rungs < 3 and not rising and not self.drifted
+                                and self.release() - self.origin_release < self.best_value - value)
             if (((was_rising or rising) and slope <= 0)
                     or (spread == end and (rising or (slope > -noise and value > self.best_value - noise)))):
                 self.consider(self.rung)
@@ -117,10 +124,11 @@ cdef class Ladder(Newton):
     cdef double maximize(self, double* theta) noexcept nogil:
         cdef Py_ssize_t i, n = self.size, last = n - 1
         cdef double tau = tau_at(theta[last], self.knee), target, scale
-        self.n_modes, self.drifted = 0, False
+        self.n_modes, self.drifted, self.single_peak = 0, False, False
         target = max(4.0, sqrt(dot(self.values, self.values, self.n_restrictions)))
         target = tau_at(self.upper, self.knee) if self.pinned else min(tau, target)
         if target != tau:
+            self.last_decrement = 0
             # Keeping the marginal risks about the same gives a start that Newton can use.
             scale = sqrt((1 + 0.35 * target * target) / (1 + 0.35 * tau * tau))
             for i in range(last):
@@ -136,9 +144,24 @@ cdef class Ladder(Newton):
         copy(theta, n, self.origin)
         self.held = True
         self.tangent(self.axis, self.origin_path)
+        if self.surveyed and not self.drifted:
+            return self.best_value
+        self.look_ahead()
+        self.single_peak = self.ahead_decrement < 6 and not self.unbounded(theta)
+        if self.single_peak:
+            self.lower = self.upper = self.trial[last]
+            self.decrement = 0
+            self.origin_release = self.release()
         self.walk(-1)
         # With every outcome predicted perfectly, nothing is higher.
         if not -1e-5 < self.best_value < 1e-5:
             self.walk(1)
         copy(self.best, n, theta)
         return self.best_value
+
+    cdef double extend(self, Newton narrower, double* theta) noexcept nogil:
+        """No second walk is needed if the first saw one sharp peak, and the same one without its restrictions."""
+        self.surveyed = (<Ladder>narrower).single_peak
+        cdef double value = Newton.extend(self, narrower, theta)
+        self.surveyed = False
+        return value

@@ -34,6 +34,9 @@ cdef class Newton(Workspace):
     cdef double* trial
     cdef double* work
     cdef double* modes
+    cdef bint scouting
+    cdef double* ahead
+    cdef double ahead_decrement, last_decrement
     cdef Py_ssize_t n_modes
     cdef void remove_restricted(self, double* vector) noexcept nogil
     cdef void project(self, double* theta) noexcept nogil
@@ -43,6 +46,9 @@ cdef class Newton(Workspace):
     cdef double tangent(self, const double* direction, double* out) noexcept nogil
     cdef bint record(self, const double* theta, double value) noexcept nogil
     cdef double maximize(self, double* theta) noexcept nogil
+    cdef double release(self) noexcept nogil
+    cdef void look_ahead(self) noexcept nogil
+    cdef double extend(self, Newton narrower, double* theta) noexcept nogil
     cdef bint unbounded(self, const double* theta) noexcept nogil
     cdef bint may_hide_maxima(self) noexcept nogil
     cdef void revisit(self, const double* theta) noexcept nogil

@@ -16,7 +16,7 @@ cnp.import_array()
 cdef enum:
     MOST_STEPS = 400
 
-cdef double COARSE = 1e-3  # Error allowed in the likelihood while the maximum is far away.
+cdef double COARSE = 1e-2  # Error allowed in the likelihood while the maximum is far away.
 
 
 @cython.final
@@ -37,12 +37,13 @@ cdef class Newton(Workspace):
         self.signal = Signal()
         self.accuracy = Accuracy(1e-9, 1e-11, 1e-10) if thorough else Accuracy(1e-6, 1e-6, 1e-4)
         self.hopeless, self.ceiling = -INFINITY, INFINITY
-        self.factor = self.zeros(n * (n + 4) + MOST_MODES * (n + 1))
+        self.factor = self.zeros(n * (n + 5) + MOST_MODES * (n + 1))
         self.step = self.factor + n * n
         self.trial = self.step + n
         self.work = self.trial + n
         self.values = self.work + n
-        self.modes = self.values + n
+        self.ahead = self.values + n
+        self.modes = self.ahead + n
 
     def restrict(self, cnp.ndarray rows, cnp.ndarray values):
         """Search only where ``rows @ theta == values``. The rows are orthonormal."""
@@ -143,10 +144,11 @@ cdef class Newton(Workspace):
         cdef Py_ssize_t n = self.size
         cdef int iteration, halvings, stalls = 0
         cdef double coarse = accuracy.value if self.likelihood.exact else max(COARSE, accuracy.value)
-        cdef double tolerance = coarse, previous = 0, least = INFINITY, trust, length, slack, value, new_value
+        cdef double previous = self.last_decrement, tolerance = accuracy.value if previous > 0 else coarse
+        cdef double least = INFINITY, trust, length, slack, value, new_value
         cdef bint concave, fast, capped
         self.project(theta)
-        self.converged = False
+        self.converged, self.last_decrement = False, 0
         trust = 8 + 0.25 * self.reach(theta)
         value = self.likelihood.evaluate(theta, tolerance)
         self.evaluations += 1
@@ -167,13 +169,14 @@ cdef class Newton(Workspace):
                 self.decrement < (accuracy.quadratic if fast else accuracy.linear) or stalls > 5)
             if self.converged or (concave and not capped and value + self.decrement < self.hopeless):
                 self.drifted |= self.decrement > 0.05 * previous > 0
+                copy(theta, n, self.trial)
                 # A long last step along a flat direction would gain nothing and could lose much.
                 if self.reach(self.step) < 2 or not self.converged:
                     add_scaled(1, self.step, n, theta)
                     self.project(theta)
                 return value + self.decrement / 2
             slack = 1e-13 * (fabs(value) + self.reach(theta)) + (0 if self.likelihood.exact else 10 * tolerance)
-            if self.decrement < 0.05 or iteration > 12:
+            if self.decrement < 0.2 or iteration > 12:
                 tolerance = accuracy.value
             for halvings in range(60):
                 copy(theta, n, self.trial)
@@ -188,6 +191,7 @@ cdef class Newton(Workspace):
                     break
             if not new_value >= value - slack:
                 # Rounding hides any further gain.
+                copy(theta, n, self.trial)
                 self.likelihood.evaluate(theta, accuracy.value)
                 self.find_step(theta)
                 self.converged = self.decrement < 1e-5 + slack or iteration > 30
@@ -239,7 +243,32 @@ cdef class Newton(Workspace):
         self.n_modes, self.drifted = 0, False
         value = self.climb(theta, self.accuracy)
         self.record(theta, value)
+        self.look_ahead()
         return value
+
+    cdef double release(self) noexcept nogil:
+        """Find the step from the last climb's last evaluation without the restrictions; return what that adds."""
+        cdef Py_ssize_t n_restrictions = self.n_restrictions
+        cdef double restricted = self.decrement
+        self.n_restrictions = 0
+        cdef bint concave = self.find_step(self.trial)
+        self.n_restrictions = n_restrictions
+        return self.decrement - restricted if concave and self.reach(self.step) < 3 else INFINITY
+
+    cdef void look_ahead(self) noexcept nogil:
+        """If ``scouting``, leave the first step of an unrestricted search, which costs no evaluation here."""
+        self.ahead_decrement = INFINITY
+        if self.scouting and self.converged and not (self.drifted or self.pinned):
+            self.ahead_decrement = self.release()
+            copy(self.trial, self.size, self.ahead)
+            add_scaled(1, self.step, self.size, self.ahead)
+
+    cdef double extend(self, Newton narrower, double* theta) noexcept nogil:
+        """As ``maximize``, from the theta where a restricted search of the same kind has just ended."""
+        if narrower.ahead_decrement < 8:
+            copy(narrower.ahead, self.size, theta)
+            self.last_decrement = narrower.ahead_decrement
+        return self.maximize(theta)
 
     cdef bint unbounded(self, const double* theta) noexcept nogil:
         """Whether theta stands for a limit in which every parameter may grow without end."""

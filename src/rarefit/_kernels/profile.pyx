@@ -81,8 +81,8 @@ cdef class Profiler(Workspace):
                 t = side * FAR
             add_scaled(t - last, self.path, n, self.theta)
             value = self.solve_at(t, everywhere, accuracy)
-            if not (everywhere or self.search.signal.stop) and (isnan(value) or self.search.unbounded(self.theta)):
-                everywhere, outer = True, NAN
+            if isnan(value) or (not everywhere and self.search.unbounded(self.theta)):
+                everywhere, outer = True, outer if everywhere else NAN
                 copy(self.restart, n, self.theta)
                 value = self.solve_at(t, True, accuracy)
             if isnan(value):

@@ -119,6 +119,7 @@ cdef class Replicator(Workspace):
         self.likelihood, self.null, self.full, self.plain = full.likelihood, null, full, plain
         self.size, self.always_check, self.cache, self.seed = n, always_check, cache, seed
         null.signal = plain.signal = full.signal
+        null.scouting = True
         self.key = <int*>self.take(self.likelihood.key_size, sizeof(int))
         self.outcome = self.zeros(self.likelihood.outcome_size)
         self.start = self.zeros(4 * n + 2)
@@ -139,7 +140,7 @@ cdef class Replicator(Workspace):
         restricted = self.null.maximize(null_fit)
         if not isnan(restricted):
             copy(null_fit, n, self.theta)
-            gain = self.full.maximize(self.theta) - restricted
+            gain = self.full.extend(self.null, self.theta) - restricted
         if gain < -1e-3:
             gain = NAN
         if not isnan(gain):

@@ -39,15 +39,7 @@ class TestComparison(Reportable):
 
     def report(self) -> Report:
         bootstrap = self.bootstrap
-        rows = [
-            (
-                test.method,
-                number(test.statistic),
-                "boundary mixture" if test.boundary else f"chi-square, {test.df} df",
-                "undefined" if math.isnan(test.statistic) else format_pvalue(test.logpvalue),
-            )
-            for test in (self.wald, self.lr)
-        ]
+        rows = [_row(self.wald), _row(self.lr)]
         rows.append((bootstrap.method, number(bootstrap.statistic), "simulated", number(bootstrap.pvalue, 3)))
         facts = [
             ("Calibrated p-value", f"{self.pvalue:.3g} (simulation error {bootstrap.mc_error:.2g})"),
@@ -58,12 +50,23 @@ class TestComparison(Reportable):
         return Report(f"Test of {bootstrap.hypothesis}", facts, [table], [str(finding) for finding in self.findings])
 
 
+def _row(test: ChiSquareTest) -> tuple[str, str, str, str]:
+    if math.isnan(test.statistic):
+        return test.method, "-", "-", "undefined"
+    reference = "boundary mixture" if test.boundary else f"chi-square, {test.df} df"
+    return test.method, number(test.statistic), reference, format_pvalue(test.logpvalue)
+
+
 def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: BootstrapTest) -> TestComparison:
     wald = wald_test(estimate, hypothesis, quiet=True)
     lr = lr_test(estimate, hypothesis, bootstrap.statistic)
     findings = _bootstrap_findings(bootstrap, [wald, lr])
     if obstacle := wald_obstacle(estimate, hypothesis):
         findings.append(Finding("wald_undefined", f"The Wald test is undefined: {obstacle}.", "Use the bootstrap."))
+    if bootstrap.pvalue > _ALPHA:
+        claim = "clusters are alike" if hypothesis.tests_tau else "the hypothesis is true"
+        evidence = f"A large p-value does not show that {claim}."
+        findings.append(Finding("inconclusive", evidence, "See the interval for the values that the data allow."))
     return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model), tuple(findings))
 
 
@@ -80,7 +83,9 @@ def _disagrees(pvalue: float, bootstrap: BootstrapTest) -> bool:
 
 def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -> list[Finding]:
     findings, p = [], bootstrap.pvalue
-    dissenters = [f"{test.method} p = {format_pvalue(test.logpvalue)}" for test in others if _disagrees(test.pvalue, bootstrap)]
+    dissenters = [
+        f"{test.method} p = {format_pvalue(test.logpvalue)}" for test in others if _disagrees(test.pvalue, bootstrap)
+    ]
     if dissenters:
         findings.append(
             Finding(
@@ -89,8 +94,8 @@ def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -
                 "Report the bootstrap, which does not rely on a large sample; do not pick the smallest.",
             )
         )
-    if p * (bootstrap.n_resamples + 1) < 1.5:
-        evidence = "No replicate was as extreme as the data, so the bootstrap p-value is an upper bound."
+    if bootstrap.pvalue_single * (bootstrap.n_resamples + 1) < 1.5:
+        evidence = "No replicate was as extreme as the data, so the p-value may be far smaller than shown."
         findings.append(Finding("resolution", evidence, "Raise n_resamples to resolve it."))
     elif abs(p - _ALPHA) < 2 * bootstrap.mc_error:
         evidence = "The bootstrap p-value is within simulation error of 0.05."
@@ -98,7 +103,4 @@ def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -
     if bootstrap.n_failed:
         evidence = f"{bootstrap.n_failed:,} replicates could not be refitted."
         findings.append(Finding("failed_replicates", evidence, "They count against the effect, so p errs upwards."))
-    if p > _ALPHA:
-        evidence = "A large p-value is not evidence that there is no effect."
-        findings.append(Finding("inconclusive", evidence, "See the interval for the effects that the data allow."))
     return findings

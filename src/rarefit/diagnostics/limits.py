@@ -8,6 +8,8 @@ from rarefit._messages import show_some
 from rarefit.diagnostics.findings import Finding
 from rarefit.models.estimate import Estimate
 
+_USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tests, which remain defined."
+
 
 def infinite_parameters(estimate: Estimate) -> dict[str, int]:
     """The parameters that separation sends to +inf (1), -inf (-1), or either (0)."""
@@ -19,7 +21,6 @@ def infinite_parameters(estimate: Estimate) -> dict[str, int]:
 
 def limit_findings(estimate: Estimate) -> list[Finding]:
     findings = []
-    remedy = f'For finite estimates, refit with penalty="{"soft" if estimate.model.has_groups else "firth"}".'
     if not estimate.converged:
         findings.append(Finding("not_converged", "The fit did not converge.", "Simplify the model."))
     if estimate.cone is not None:
@@ -29,12 +30,15 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
                 "separation",
                 f"The data are {kind} separated: no finite estimate exists for "
                 f"{show_some(infinite_parameters(estimate))}.",
-                f"Likelihood-ratio tests and profile intervals use the limit and remain defined. {remedy}",
+                _USE_THE_LIMIT,
             )
         )
     if estimate.tau == math.inf:
-        evidence = "The likelihood is highest at infinite tau: the clusters' outcomes leave no room for chance."
-        findings.append(Finding("tau_infinite", evidence, f"Tests use that limit. {remedy}"))
+        evidence = (
+            "The estimate of tau is infinite, as when each cluster has only events or none, "
+            "so no coefficient has a finite estimate."
+        )
+        findings.append(Finding("tau_infinite", evidence, _USE_THE_LIMIT))
     if estimate.tau == 0:
         findings.append(
             Finding(

@@ -138,7 +138,8 @@ class BootstrapTest:
             "with a constant outcome": self.n_event_free,
         }
         kept = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        return f"{self.n_resamples:,} (seed {self.seed}), {self.n_failed:,} failed" + (f"; kept: {kept}" if kept else "")
+        run = f"{self.n_resamples:,} (seed {self.seed}), {self.n_failed:,} failed"
+        return f"{run}; those used include {kept}" if kept else run
 
     def __repr__(self) -> str:
         return (
@@ -166,8 +167,8 @@ def bootstrap_test(
     first_level, second_level, flags = np.empty(n), np.empty(n if double else 0), np.empty(n, np.uint8)
     with closing(run_blocks(job, 0, n, workers)) as blocks:
         for first, count, block in blocks:
-            for whole, part in zip((first_level, second_level, flags), block, strict=True):
-                whole[first : first + count] = part
+            part = slice(first, first + count)
+            first_level[part], second_level[part], flags[part] = block
     result = BootstrapTest(
         hypothesis.label,
         statistic,

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarefit._messages import suggestion
-from rarefit._messages import warn
+from rarefit._messages import suggestion, warn
 from rarefit._types import Floats
 from rarefit.exceptions import UndefinedTestWarning
 from rarefit.inference.chi_square import critical_value
@@ -57,7 +56,8 @@ def wald_intervals(estimate: Estimate, chosen: dict[str, Floats | None], confide
         warn(
             f"There is no Wald interval for {', '.join(undefined)}: the estimate is infinite or on a boundary. "
             "Use method='profile'.",
-            UndefinedTestWarning)
+            UndefinedTestWarning,
+        )
     return limits
 
 

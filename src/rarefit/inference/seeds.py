@@ -26,7 +26,9 @@ def stream_key(seed: int) -> list[int]:
 
 def read_count(value: object, name: str, limit: int) -> int:
     """A number of simulations; 1e4 is as good as 10_000."""
-    if isinstance(value, bool) or not (isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())):
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     count = int(value)
     if not 1 <= count <= limit:

@@ -54,7 +54,8 @@ class Design(NamedTuple):
     def row_of_cell(self) -> Indices:
         lengths = np.repeat(np.diff(self.start), self.copies)
         first_cells = np.cumsum(lengths) - lengths
-        return np.repeat(np.repeat(self.start[:-1], self.copies) - first_cells, lengths) + np.arange(lengths.sum())
+        shifts: Indices = np.repeat(np.repeat(self.start[:-1], self.copies) - first_cells, lengths)
+        return shifts + np.arange(len(shifts))
 
     def cell_totals(self, values: Floats) -> Floats:
         """Sum one value per row of the data within cells."""

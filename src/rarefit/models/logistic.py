@@ -17,7 +17,8 @@ class LogisticModel(Model):
 
     def __init__(self, data: Observations, penalty: str | None) -> None:
         self.data, self.penalty = data, penalty
-        self.sizes = data.weights if data.trials is None else data.trials * (1 if data.weights is None else data.weights)
+        weights = 1 if data.weights is None else data.weights
+        self.sizes = data.weights if data.trials is None else data.trials * weights
         self.design = build_design(data, self.sizes, data.intercept)
         self.basis = self.design.basis
         if data.intercept:

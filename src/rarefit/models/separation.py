@@ -7,6 +7,7 @@ and usually the solver's own path shows that they separate everything else, with
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -103,9 +104,10 @@ def _most_strict(faces: Floats) -> tuple[NDArray[np.bool_], Floats]:
     from scipy.optimize import linprog
 
     m, k = faces.shape
+    constraints = sparse.hstack([sparse.csr_array(-faces), sparse.eye_array(m)])
     result = linprog(
         np.r_[np.zeros(k), -np.ones(m)],
-        A_ub=sparse.hstack([sparse.csr_array(-faces), sparse.eye_array(m)]),
+        A_ub=cast(Floats, constraints),  # HiGHS takes sparse arrays, which the stubs leave out.
         b_ub=np.zeros(m),
         bounds=[(None, None)] * k + [(0, 1)] * m,
     )

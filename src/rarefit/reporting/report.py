@@ -94,7 +94,8 @@ def _wrap(text: str, lead: str) -> str:
 def _html_row(cells: Iterable[str], tag: str) -> str:
     sides = ("left" if i == 0 else "right" for i, _ in enumerate(cells))
     pairs = zip(cells, sides, strict=True)
-    return "<tr>" + "".join(f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>' for cell, side in pairs) + "</tr>"
+    inner = "".join(f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>' for cell, side in pairs)
+    return f"<tr>{inner}</tr>"
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -1,0 +1,3 @@
+from rarefit._types import Floats
+
+def inverse_or_nan(matrix: Floats) -> Floats: ...

@@ -1,0 +1,11 @@
+from typing import Final, final
+
+from rarefit._kernels.newton import Newton
+
+LARGEST_TAU: Final[float]
+
+def tau_of(spread: float, knee: float) -> float: ...
+def spread_of(tau: float, knee: float) -> float: ...
+
+@final
+class Ladder(Newton): ...

@@ -1,0 +1,72 @@
+"""The kernels' random streams and derivatives, against NumPy and finite differences."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rarefit as rf
+from rarefit._kernels import streams
+from rarefit._kernels.ladder import spread_of
+
+
+@pytest.mark.parametrize("key", [(0, 0), (1, 2), (2**64 - 1, 2**63 + 12345)])
+@pytest.mark.parametrize("index", [0, 1, 9998, 2**40])
+def test_a_stream_is_numpys_jumped_philox(key, index):
+    generator = np.random.Generator(np.random.Philox(key=np.array(key, np.uint64)).jumped(index))
+    assert_array_equal(streams.uniforms(key, index, 101), generator.random(101))
+
+
+@pytest.fixture(params=["single trials", "counts with an offset", "repeated clusters"])
+def model(request):
+    rng = np.random.default_rng(3)
+    groups, X, trials, offset = np.repeat(np.arange(9), 5), rng.normal(size=(45, 2)), np.ones(45, int), None
+    if request.param == "counts with an offset":
+        trials, offset = rng.integers(1, 12, 45), rng.normal(size=45)
+    elif request.param == "repeated clusters":
+        X = np.column_stack([groups % 2, np.arange(45) % 5 < 2])
+    events = rng.binomial(trials, rng.uniform(size=9)[groups] ** 2)
+    return rf.logistic(events, X, groups=groups, trials=trials, offset=offset)._estimate.model
+
+
+def differences(likelihood, theta, steps):
+    """The gradient from values and the information from gradients, by the five-point central rule."""
+
+    def value_and_gradient(point):
+        return np.hstack(likelihood.derivatives(point, 1e-12)[:2])
+
+    weights = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
+    slopes = np.array(
+        [sum(w * value_and_gradient(theta + k * move) for k, w in weights.items()) for move in np.diag(steps)]
+    )
+    slopes /= steps[:, None]
+    return slopes[:, 0], -slopes[:, 1:]
+
+
+def assert_derivatives_match(likelihood, theta, steps):
+    _, gradient, information = likelihood.derivatives(theta, 1e-12)
+    expected_gradient, expected_information = differences(likelihood, theta, steps)
+    assert_allclose(gradient, expected_gradient, rtol=1e-6, atol=1e-8)
+    assert_allclose(information, expected_information, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("scale", [0, 1, 10])
+def test_binary_derivatives_match_finite_differences(model, scale):
+    assert_derivatives_match(model.likelihoods()[0], scale * np.array([-1.2, 0.5, -0.3]), np.full(3, 1e-3))
+
+
+# From nearly normal integrands, through skewed ones, to plateaus between cliffs: every quadrature rule.
+@pytest.mark.parametrize("tau", [0.1, 0.5, 1.5, 5, 30, 500])
+def test_mixed_derivatives_match_finite_differences(model, tau):
+    likelihood = model.likelihoods()[1]
+    spread = spread_of(tau, likelihood.knee)
+    steps = np.array([1e-3, 1e-3, 1e-3, 1e-3 * max(spread, 0.1)])
+    assert_derivatives_match(likelihood, np.array([-1.2, 0.5, -0.3, spread]), steps)
+
+
+def test_mixed_likelihood_at_tau_zero_is_the_binary_one(model):
+    family, likelihood = model.likelihoods()
+    theta = np.array([-1.2, 0.5, -0.3])
+    value, gradient, _ = likelihood.derivatives(np.append(theta, 0))
+    plain_value, plain_gradient, _ = family.derivatives(theta)
+    assert value == pytest.approx(plain_value, abs=1e-8)
+    assert_allclose(gradient[:-1], plain_gradient, atol=1e-6)
