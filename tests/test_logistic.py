@@ -28,7 +28,7 @@ def data(request):
 
 def test_fit_is_the_maximum_likelihood(data):
     fit, want = data.fit(), oracles.maximum(data)
-    cov = oracles.covariance(data, want.params)
+    cov = oracles.covariance(data, fit.params)
     assert fit.converged
     assert fit.tau is None
     assert fit.loglik == pytest.approx(want.loglik, abs=1e-8)

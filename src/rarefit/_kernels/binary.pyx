@@ -93,7 +93,7 @@ cdef class Binary(Family):
             self.n_units += 1
         self.units[low].copies += 1
 
-    cdef bint load(self, const double* outcome) noexcept nogil:
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef Py_ssize_t pattern, row, first_unit
         cdef double count, events = 0, others = 0
         fill(self.events, self.n_rows, 0)

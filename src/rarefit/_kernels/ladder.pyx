@@ -59,11 +59,11 @@ cdef class Ladder(Newton):
         while theta[last] == upper and not isnan(value):
             self.held = True
             gain = self.tangent(self.axis, self.ascent) * upper  # What is left, if the gap closes as 1 / tau.
-            if gain < -self.accuracy.value:
+            if gain < -1e-6:
                 self.lower = 0
                 return self.climb(theta, self.accuracy)
             if upper == self.ceiling:
-                return value + gain
+                return value + max(gain, 0.0)
             upper = min((upper + self.knee) * STRIDE, self.ceiling)
             value = self.hold(theta, self.ascent, upper, False)
         return value
@@ -91,7 +91,7 @@ cdef class Ladder(Newton):
         cdef double far_enough = 5 if self.thorough else 1.5  # Small clusters reveal a large tau only out here.
         cdef double spread = self.origin[n - 1], end = self.ceiling if direction > 0 else 0
         cdef double tau = tau_at(spread, self.knee), value, slope, stride, noise, last_value = self.best_value
-        cdef bint rising = False, was_rising
+        cdef bint rising = False, was_rising, level
         cdef int rungs = 0
         copy(self.origin, n, self.rung)
         copy(self.origin_path, n, self.path)
@@ -112,8 +112,8 @@ cdef class Ladder(Newton):
             # The score test at each rung tells how the unrestricted profile differs from this one.
             self.single_peak = (self.single_peak and rungs < 3 and not rising and not self.drifted
                                 and self.release() - self.origin_release < self.best_value - value)
-            if (((was_rising or rising) and slope <= 0)
-                    or (spread == end and (rising or (slope > -noise and value > self.best_value - noise)))):
+            level = (slope > -noise or end > 0) and value > self.best_value - noise
+            if ((was_rising or rising) and slope <= 0) or (spread == end and (rising or level)):
                 self.consider(self.rung)
                 rising = False
             if direction > 0 and not rising and tau > far_enough:

@@ -53,7 +53,7 @@ cdef class Likelihood(Workspace):
         """Return the value to within the tolerance; set the gradient and the information's lower triangle."""
         return NAN
 
-    cdef bint load(self, const double* outcome) noexcept nogil:
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
         """Adopt an outcome, and say whether it varies."""
         return False
 
@@ -67,7 +67,7 @@ cdef class Likelihood(Workspace):
     def set_outcome(self, cnp.ndarray outcome):
         if cnp.PyArray_SIZE(outcome) != self.outcome_size:
             raise ValueError("The outcome does not match the design.")
-        self.load(doubles(outcome))
+        self.adopt(doubles(outcome))
 
     def derivatives(self, cnp.ndarray theta, double tolerance=1e-9):
         """The value, gradient and information."""
@@ -93,8 +93,8 @@ cdef class Wrapper(Likelihood):
         copy(inner.extent, inner.size, self.extent)
         return 0
 
-    cdef bint load(self, const double* outcome) noexcept nogil:
-        return self.inner.load(outcome)
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        return self.inner.adopt(outcome)
 
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
         self.inner.simulate(theta, stream, outcome)

@@ -42,8 +42,8 @@ cdef class Mixed(Wrapper):
         self.knee = 1 / sqrt(mean + 0.35)
         self.least_variance = 1e-4 / (largest + 1)
 
-    cdef bint load(self, const double* outcome) noexcept nogil:
-        cdef bint varies = self.family.load(outcome)
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        cdef bint varies = self.family.adopt(outcome)
         cdef Py_ssize_t i
         for i in range(self.family.n_units):
             forget(self.plans + i)

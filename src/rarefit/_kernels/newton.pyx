@@ -90,7 +90,8 @@ cdef class Newton(Workspace):
         cdef double* matrix = self.factor
         cdef const double* gradient = self.likelihood.gradient
         cdef const double* row
-        cdef double scale = 1, move, room, smallest
+        cdef double move, room, smallest
+        cdef double scale = 1e-2 / (1 + theta[last]) if self.bounded else 1e-20
         mirror(self.likelihood.information, n)
         copy(self.likelihood.information, n * n, matrix)
         for i in range(n - self.bounded):
@@ -178,7 +179,8 @@ cdef class Newton(Workspace):
             slack = 1e-13 * (fabs(value) + self.reach(theta)) + (0 if self.likelihood.exact else 10 * tolerance)
             if self.decrement < 0.2 or iteration > 12:
                 tolerance = accuracy.value
-            for halvings in range(60):
+            halvings = 0
+            while halvings < 60:
                 copy(theta, n, self.trial)
                 add_scaled(length, self.step, n, self.trial)
                 self.project(self.trial)
@@ -187,6 +189,7 @@ cdef class Newton(Workspace):
                 if new_value >= value + 1e-3 * length * self.decrement - slack or self.signal.stop:
                     break
                 length *= 0.4
+                halvings += 1
                 if length * self.decrement < 1e-3 * accuracy.linear:
                     break
             if not new_value >= value - slack:

@@ -74,7 +74,7 @@ cdef class Cache(Workspace):
         cdef double* weakest = slot
         if not PyThread_acquire_lock(self.locks[index % LOCKS], NOWAIT_LOCK):
             return False
-        for i in range(WAYS):
+        for _ in range(WAYS):
             if slot[0] > 0 and memcmp(slot + 1 + self.value_size, key, self.key_size * sizeof(int)) == 0:
                 slot[0] += 1
                 copy(slot + 1, self.value_size, value)
@@ -129,7 +129,7 @@ cdef class Replicator(Workspace):
 
     cdef void refit(self) noexcept nogil:
         cdef Py_ssize_t n = self.size
-        cdef int flags = 0 if self.likelihood.load(self.outcome) else IS_EVENT_FREE
+        cdef int flags = 0 if self.likelihood.adopt(self.outcome) else IS_EVENT_FREE
         cdef double* null_fit = self.result + 2
         cdef double restricted, gain = NAN
         if self.cache.key_size:
