@@ -100,7 +100,7 @@ def cases(seed):
     for workload, goal in REPLICATE_GOALS.items():
         name, measure = f"bootstrap replicate, {workload.__name__}", partial(replicate, workload, seed)
         yield f"{name}, peer's defaults", partial(measure, goal, tuned=False)
-        yield f"{name}, peer warm-started", partial(measure, goal, tuned=True)
+        yield f"{name}, peer warm-started", partial(measure, None, tuned=True)
     for workload, goal in FIT_GOALS.items():
         yield f"mixed fit, {workload.__name__}", partial(array_fit, workload, seed, goal)
     for workload in workloads.BOOTSTRAP_WORKLOADS:

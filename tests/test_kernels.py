@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_ndtr
 
 import rarefit as rf
 from rarefit._kernels import streams
 from rarefit._kernels.ladder import spread_of
+from rarefit.models.inputs import read_binary
+from rarefit.models.logistic import LogisticModel
 
 
 @pytest.mark.parametrize("key", [(0, 0), (1, 2), (2**64 - 1, 2**63 + 12345)])
@@ -70,3 +73,14 @@ def test_mixed_likelihood_at_tau_zero_is_the_binary_one(model):
     plain_value, plain_gradient, _ = family.derivatives(theta)
     assert value == pytest.approx(plain_value, abs=1e-8)
     assert_allclose(gradient[:-1], plain_gradient, atol=1e-6)
+
+
+@pytest.mark.parametrize("eta", [-700, -295, -235, 0, 235, 295, 700])
+@pytest.mark.parametrize("event", [0, 1])
+def test_integral_at_a_huge_tau_is_a_normal_tail(eta, event):
+    groups, offset = [0, 0, 1, 1], [eta, -9000, eta, -9000]
+    model = LogisticModel(read_binary([event, 0, event, 0], groups=groups, offset=offset), None)
+    likelihood = model.likelihoods()[1]
+    value = likelihood.derivatives(np.array([0, spread_of(1000, likelihood.knee)]))[0]
+    # The logistic noise adds pi^2 / 3 to the variance, and its shape matters only at order tau^-4.
+    assert value / 2 == pytest.approx(log_ndtr((2 * event - 1) * eta / np.sqrt(1e6 + np.pi**2 / 3)), abs=1e-8)

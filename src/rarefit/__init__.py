@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rarefit import formula
-from rarefit._kernels import simd_level
 from rarefit.exceptions import ConvergenceWarning, DataWarning, RarefitWarning, UndefinedTestWarning
 
 if TYPE_CHECKING:
+    from rarefit._kernels import simd_level
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.findings import Finding
     from rarefit.fit import Fit
@@ -29,6 +29,7 @@ _HOMES = {
     "TestComparison": "diagnostics.comparison",
     "logistic": "fitting",
     "lr_test": "inference.published",
+    "simd_level": "_kernels",
     "wald_test": "inference.published",
 }
 

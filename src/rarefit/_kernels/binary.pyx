@@ -23,7 +23,7 @@ cnp.import_array()
 cdef enum:
     PANEL = 256  # Rows taken through every step while they are in cache.
     LONGEST_KEY = 96  # Outcomes with longer summaries almost never recur.
-    LARGEST_EXPONENT = 300  # The product of two 1 + exp(eta + b) stays finite.
+    LARGEST_EXPONENT = 240  # A factor that vexp clips at exp(-300) then leaves a negligible product.
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
 
 

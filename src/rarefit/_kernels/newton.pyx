@@ -176,7 +176,9 @@ cdef class Newton(Workspace):
                     add_scaled(1, self.step, n, theta)
                     self.project(theta)
                 return value + self.decrement / 2
-            slack = 1e-13 * (fabs(value) + self.reach(theta)) + (0 if self.likelihood.exact else 10 * tolerance)
+            slack = 1e-13 * (fabs(value) + self.reach(theta))
+            if not self.likelihood.exact:  # Late on, less is forgiven, or overshoots could cycle for ever.
+                slack += tolerance * (10 if iteration < 20 else 0.01)
             if self.decrement < 0.2 or iteration > 12:
                 tolerance = accuracy.value
             halvings = 0
