@@ -50,7 +50,10 @@ def evaluate(factor: Factor, frame: pd.DataFrame, context: Mapping[str, Any], sp
         for name, _ in names_in(factor):
             if name in frame and frame[name].dtype.kind == "O" and not factor.expr.startswith("C("):
                 refuse_numbers_as_text(list(frame[name].unique()), name)
-        raise ValueError(f"Cannot evaluate {factor.expr!r} in the formula: {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, TypeError) and " ^ " in factor.expr:
+            cause += ". For a power, write ** in place of ^."
+        raise ValueError(f"Cannot evaluate {factor.expr!r} in the formula: {cause}") from error
 
 
 def unwrap(values: Any) -> Any:

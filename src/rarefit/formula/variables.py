@@ -55,7 +55,8 @@ def resolve(factors: Iterable[Factor], table: Table, scope: Mapping[str, Any]) -
                 outside.append((name, role))
             elif role == "term" or not (name in TRANSFORMS or hasattr(builtins, name)):
                 if role == "function":
-                    raise ValueError(f"The formula calls {name!r}, which is not defined. Import or define it first.")
+                    way_out = "For a factor, write C()." if name == "factor" else "Import or define it first."
+                    raise ValueError(f"The formula calls {name!r}, which is not defined. {way_out}")
                 raise table.unknown(name)
     if clashes := sorted(called.intersection(columns)):
         raise ValueError(f"The formula uses {clashes[0]!r} both as a column and as a function. Rename the column.")
