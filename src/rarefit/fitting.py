@@ -47,8 +47,9 @@ def logistic(
         Whether to add an intercept.
     event : optional
         The value of ``y`` that marks an event; needed unless it is coded 0/1, yes/no or true/false.
-    penalty : None
-        Maximum likelihood.
+    penalty : {None, "firth", "soft"}
+        None is maximum likelihood. For finite estimates under separation, use Firth's penalty without groups
+        and the soft penalty with them.
 
     Returns
     -------
@@ -68,7 +69,15 @@ def logistic(
     return fit_logistic(data, penalty=penalty)
 
 
+def check_penalty(penalty: object, data: Observations) -> None:
+    right, having = ("firth", "without") if data.groups is None else ("soft", "with")
+    if penalty is not None and not (isinstance(penalty, str) and penalty == right):
+        raise ValueError(
+            f"penalty={penalty!r} does not apply to a model {having} groups. Use penalty={right!r}, or None for "
+            "maximum likelihood."
+        )
+
+
 def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
-    if penalty is not None:
-        raise ValueError(f"penalty must be None, not {penalty!r}.")
+    check_penalty(penalty, data)
     return Fit(estimate(LogisticModel(data, penalty)))

@@ -10,6 +10,8 @@ cdef void cross(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, 
                 double* out, Py_ssize_t out_stride, bint adding) noexcept nogil
 cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,
                       double* out, Py_ssize_t out_stride) noexcept nogil
+cdef void add_row_forms(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* matrix,
+                        Py_ssize_t matrix_stride, double* out) noexcept nogil
 cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil
 cdef double cholesky(double* matrix, Py_ssize_t p, double floor, Py_ssize_t guarded) noexcept nogil
 cdef void solve(const double* factor, Py_ssize_t stride, Py_ssize_t p, double* vector) noexcept nogil

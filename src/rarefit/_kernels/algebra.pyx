@@ -173,6 +173,22 @@ cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, P
             end -= 8
 
 
+cdef void add_row_forms(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* matrix,
+                        Py_ssize_t matrix_stride, double* out) noexcept nogil:
+    """Add each row's quadratic form in a symmetric matrix to its entry of out."""
+    cdef Py_ssize_t i, a, b
+    cdef vec result, partial, entry
+    for i in range(n // LANES):
+        result = splat(0)
+        for a in range(p):
+            entry = load(x + a * stride + i * LANES)
+            partial = (0.5 * matrix[a * matrix_stride + a]) * entry
+            for b in range(a):
+                partial = partial + matrix[a * matrix_stride + b] * load(x + b * stride + i * LANES)
+            result = result + partial * entry
+        store(out + i * LANES, load(out + i * LANES) + 2.0 * result)
+
+
 cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil:
     """Copy the lower triangle to the upper."""
     cdef Py_ssize_t i, j

@@ -1,7 +1,7 @@
-from rarefit._kernels.newton cimport Newton
+from rarefit._kernels.explorer cimport Explorer
 
 
-cdef class Ladder(Newton):
+cdef class Ladder(Explorer):
     cdef double knee
     cdef double best_value, origin_release
     cdef bint single_peak, surveyed
@@ -16,4 +16,5 @@ cdef class Ladder(Newton):
     cdef double hold(self, double* theta, const double* path, double spread, bint rough) noexcept nogil
     cdef double ascend(self, double* theta) noexcept nogil
     cdef void consider(self, const double* start) noexcept nogil
+    cdef double conclude(self, double* theta) noexcept nogil
     cdef void walk(self, int direction) noexcept nogil

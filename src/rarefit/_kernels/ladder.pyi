@@ -1,6 +1,6 @@
 from typing import Final, final
 
-from rarefit._kernels.newton import Newton
+from rarefit._kernels.explorer import Explorer
 
 LARGEST_TAU: Final[float]
 
@@ -8,4 +8,4 @@ def tau_of(spread: float, knee: float) -> float: ...
 def spread_of(tau: float, knee: float) -> float: ...
 
 @final
-class Ladder(Newton): ...
+class Ladder(Explorer): ...

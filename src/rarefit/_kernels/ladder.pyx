@@ -10,6 +10,7 @@ from libc.math cimport INFINITY, NAN, isnan, sqrt
 
 from rarefit._kernels.algebra cimport add_scaled, dot
 from rarefit._kernels.arrays cimport copy
+from rarefit._kernels.explorer cimport Explorer
 from rarefit._kernels.likelihood cimport Likelihood
 from rarefit._kernels.mixed cimport spread_at, tau_at
 from rarefit._kernels.newton cimport Accuracy, Newton
@@ -28,11 +29,11 @@ def spread_of(double tau, double knee):
 
 
 @cython.final
-cdef class Ladder(Newton):
+cdef class Ladder(Explorer):
     """The last parameter is the spread of a ``Mixed`` likelihood, or of a penalized one."""
 
     def __init__(self, Likelihood likelihood, bint thorough):
-        Newton.__init__(self, likelihood, thorough)
+        Explorer.__init__(self, likelihood, thorough)
         cdef Py_ssize_t n = self.size
         self.bounded, self.knee, self.ceiling = True, likelihood.knee, spread_at(LARGEST_TAU, likelihood.knee)
         self.best = self.zeros(8 * n)
@@ -93,12 +94,14 @@ cdef class Ladder(Newton):
         cdef double tau = tau_at(spread, self.knee), value, slope, stride, noise, last_value = self.best_value
         cdef bint rising = False, was_rising, level
         cdef int rungs = 0
+        if direction < 0 and self.likelihood.barrier:
+            end = min(spread, 0.02 * self.knee)
         copy(self.origin, n, self.rung)
         copy(self.origin_path, n, self.path)
         while spread != end and not isnan(self.best_value):
             stride = STRIDE if tau > LARGE_TAU * (1 if direction > 0 else 4) else ratio
             spread = (spread + self.knee) * (stride if direction > 0 else 1 / stride) - self.knee
-            spread = min(max(spread, 0.0), self.ceiling)
+            spread = min(spread, end) if direction > 0 else max(spread, end)
             tau = tau_at(spread, self.knee)
             self.hopeless = self.best_value - drop
             value = self.hold(self.rung, self.path, spread, tau < LARGE_TAU)
@@ -112,7 +115,7 @@ cdef class Ladder(Newton):
             # The score test at each rung tells how the unrestricted profile differs from this one.
             self.single_peak = (self.single_peak and rungs < 3 and not rising and not self.drifted
                                 and self.release() - self.origin_release < self.best_value - value)
-            level = (slope > -noise or end > 0) and value > self.best_value - noise
+            level = (slope > -noise or direction > 0) and value > self.best_value - noise
             if ((was_rising or rising) and slope <= 0) or (spread == end and (rising or level)):
                 self.consider(self.rung)
                 rising = False
@@ -135,7 +138,7 @@ cdef class Ladder(Newton):
                 theta[i] *= scale
             theta[last] = spread_at(target, self.knee)
         if self.pinned:
-            return Newton.maximize(self, theta)
+            return Explorer.maximize(self, theta)
         self.best_value = self.ascend(theta)
         if isnan(self.best_value):
             return NAN
@@ -145,7 +148,7 @@ cdef class Ladder(Newton):
         self.held = True
         self.tangent(self.axis, self.origin_path)
         if self.surveyed and not self.drifted:
-            return self.best_value
+            return self.conclude(theta)
         self.look_ahead()
         self.single_peak = self.ahead_decrement < 6 and not self.unbounded(theta)
         if self.single_peak:
@@ -157,7 +160,21 @@ cdef class Ladder(Newton):
         if not -1e-5 < self.best_value < 1e-5:
             self.walk(1)
         copy(self.best, n, theta)
+        return self.conclude(theta)
+
+    cdef double conclude(self, double* theta) noexcept nogil:
+        """A penalty can add maxima that the profile over tau does not show."""
+        if self.likelihood.concave or isnan(self.best_value):
+            return self.best_value
+        cdef bint scouting = self.scouting
+        self.lower, self.upper, self.scouting = 0, self.ceiling, False
+        self.revisit(theta)
+        self.best_value = self.explore(theta, self.best_value)
+        self.scouting = scouting
         return self.best_value
+
+    cdef bint may_hide_maxima(self) noexcept nogil:
+        return not self.pinned or Explorer.may_hide_maxima(self)
 
     cdef double extend(self, Newton narrower, double* theta) noexcept nogil:
         """No second walk is needed if the first saw one sharp peak, and the same one without its restrictions."""

@@ -7,11 +7,23 @@ cdef class Workspace:
     cdef double* zeros(self, Py_ssize_t count) except NULL
 
 
+cdef struct Leverage:
+    # The linear predictors behind a log-determinant penalty, at the last evaluation.
+    const double* x
+    Py_ssize_t stride, width, count
+    const double* eta
+    const double* weight
+    const double* eta_variance  # By the inverse of the unpenalized information.
+    double largest_variance, scale
+    const double* score  # The unpenalized gradient.
+
+
 cdef class Likelihood(Workspace):
     cdef readonly Py_ssize_t size
     cdef readonly Py_ssize_t outcome_size
     cdef Py_ssize_t key_size
-    cdef bint exact
+    cdef bint exact, concave, barrier, careful
+    cdef Py_ssize_t patience
     cdef readonly double knee
     cdef double* gradient
     cdef double* information
@@ -21,6 +33,7 @@ cdef class Likelihood(Workspace):
     cdef bint adopt(self, const double* outcome) noexcept nogil
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
     cdef void write_key(self, int* key) noexcept nogil
+    cdef void leverage(self, Leverage* out) noexcept nogil
 
 
 cdef class Wrapper(Likelihood):

@@ -38,11 +38,13 @@ cdef class Likelihood(Workspace):
 
     ``extent`` bounds how far a unit change in each parameter moves a linear predictor.
     ``exact`` says that the tolerance makes no difference. A positive ``knee`` says that the
-    last parameter is the spread of a random intercept (see mixed.pyx).
+    last parameter is the spread of a random intercept (see mixed.pyx), and ``barrier`` that the value
+    falls without end as it nears 0. ``concave`` is about the other parameters. The information may be
+    approximate unless ``careful``, which a solver sets after ``patience`` steps.
     """
 
     cdef int allocate(self, Py_ssize_t size) except -1:
-        self.size = size
+        self.size, self.concave, self.careful = size, True, True
         self.gradient = self.zeros(size * (size + 2))
         self.extent = self.gradient + size
         self.information = self.extent + size
@@ -64,17 +66,22 @@ cdef class Likelihood(Workspace):
         """Write ``key_size`` counts that determine the loaded likelihood to the last bit."""
         pass
 
+    cdef void leverage(self, Leverage* out) noexcept nogil:
+        """Needed unless ``concave``."""
+        pass
+
     def set_outcome(self, cnp.ndarray outcome):
         if cnp.PyArray_SIZE(outcome) != self.outcome_size:
             raise ValueError("The outcome does not match the design.")
         self.adopt(doubles(outcome))
 
-    def derivatives(self, cnp.ndarray theta, double tolerance=1e-9):
+    def derivatives(self, cnp.ndarray theta, double tolerance=1e-9, bint careful=True):
         """The value, gradient and information."""
         if theta.shape[0] != self.size:
             raise ValueError("The parameter does not match the likelihood.")
         cdef const double* point = doubles(theta)
         cdef double value
+        self.careful = careful
         with nogil:
             value = self.evaluate(point, tolerance)
             mirror(self.information, self.size)

@@ -115,6 +115,8 @@ cdef class Newton(Workspace):
         if self.bounded:
             room = theta[last] + 1
             move = min(max(self.step[last], self.lower - theta[last]), self.upper - theta[last], room)
+            if self.likelihood.barrier:
+                move = max(move, -0.9 * theta[last])
             if move != self.step[last] or self.lower == self.upper:
                 # The best step for the others, given a shortened move in the last.
                 self.held = move == 0
@@ -140,7 +142,8 @@ cdef class Newton(Workspace):
     cdef double climb(self, double* theta, Accuracy accuracy) noexcept nogil:
         """Move theta to a local maximum and return its value, or NaN.
 
-        Gives up early, with an estimate, once the value clearly cannot reach ``hopeless``.
+        Gives up early, with an estimate, once the value clearly cannot reach ``hopeless``,
+        and with -inf if ``homing``.
         """
         cdef Py_ssize_t n = self.size
         cdef int iteration, halvings, stalls = 0
@@ -150,6 +153,7 @@ cdef class Newton(Workspace):
         cdef bint concave, fast, capped
         self.project(theta)
         self.converged, self.last_decrement = False, 0
+        self.likelihood.careful = self.likelihood.patience == 0
         trust = 8 + 0.25 * self.reach(theta)
         value = self.likelihood.evaluate(theta, tolerance)
         self.evaluations += 1
@@ -159,6 +163,9 @@ cdef class Newton(Workspace):
             concave = self.find_step(theta)
             if not fabs(self.decrement) < INFINITY:
                 return NAN
+            if concave and self.homing(theta):
+                return -INFINITY
+            self.likelihood.careful = iteration >= self.likelihood.patience
             length = min(1.0, trust / max(self.reach(self.step), 1e-300))
             capped = length < 1
             fast = concave and self.decrement < 0.01 * previous
@@ -275,13 +282,17 @@ cdef class Newton(Workspace):
             self.last_decrement = narrower.ahead_decrement
         return self.maximize(theta)
 
+    cdef bint homing(self, const double* theta) noexcept nogil:
+        """Whether the step from theta leads to a known maximum, so that the climb can be given up."""
+        return False
+
     cdef bint unbounded(self, const double* theta) noexcept nogil:
         """Whether theta stands for a limit in which every parameter may grow without end."""
         return False
 
     cdef bint may_hide_maxima(self) noexcept nogil:
         """Whether ``maximize`` could find more than the last climb did."""
-        return self.bounded and not self.pinned
+        return False
 
     cdef void revisit(self, const double* theta) noexcept nogil:
         """Make theta the point that ``tangent`` refers to."""

@@ -69,7 +69,7 @@ cdef class Profiler(Workspace):
         cdef double inner = NAN if from_infinity else origin, outer = NAN, last = origin
         cdef double t = origin if from_infinity else origin + side * scale * target, stride = scale * target
         cdef double value, root, miss, move, proposal
-        cdef bint everywhere = False, bracketed
+        cdef bint everywhere = False, bracketed, barrier = self.on_axis and self.search.likelihood.barrier
         cdef Accuracy accuracy = Accuracy(1e-9, 1e-4, 1e-3)
         cdef int iteration
         copy(self.inside, n, self.theta)
@@ -90,7 +90,7 @@ cdef class Profiler(Workspace):
             root = sqrt(2 * max(top - value, 0.0))
             miss = fabs(root - target)
             move = (root - target) * root / self.slope
-            bracketed = fabs(outer - inner) < 1e-10 * (fabs(inner) + scale)
+            bracketed = fabs(outer - inner) < 1e-10 * (fabs(inner) + (0 if barrier else scale))
             if bracketed or (miss < (1e-7 if self.search.drifted else 1e-4) and side * self.slope < 0
                              and self.error < 1e-7):
                 proposal = t if bracketed else t + move
@@ -122,7 +122,7 @@ cdef class Profiler(Workspace):
                 if not 0 <= side * (proposal - inner) < stride:
                     proposal = inner + side * stride
             elif not (side * (proposal - inner) >= 0 and side * (outer - proposal) > 0) or iteration % 8 == 7:
-                proposal = (inner + outer) / 2
+                proposal = sqrt(inner * max(outer, 1e-12 * inner)) if barrier else (inner + outer) / 2
             if fabs(proposal - inner) < fabs(proposal - t):
                 copy(self.inside, n, self.theta)
                 copy(self.inside_path, n, self.path)

@@ -141,6 +141,9 @@ cdef class Replicator(Workspace):
         if not isnan(restricted):
             copy(null_fit, n, self.theta)
             gain = self.full.extend(self.null, self.theta) - restricted
+            if not gain > -1e-5:  # The shortcut led to a lesser maximum.
+                copy(null_fit, n, self.theta)
+                gain = self.full.maximize(self.theta) - restricted
         if gain < -1e-3:
             gain = NAN
         if not isnan(gain):
@@ -151,7 +154,8 @@ cdef class Replicator(Workspace):
                 flags |= IS_DIVERGED
             # Newton's decrement falls only linearly under separation, but also along a flat tau.
             if self.always_check or self.null.drifted or self.full.drifted:
-                copy(self.plain_start, self.plain.size, self.theta)
+                if self.likelihood.concave:  # A penalized fit is itself a good start.
+                    copy(self.plain_start, self.plain.size, self.theta)
                 self.plain.maximize(self.theta)
                 if self.plain.drifted:
                     flags |= IS_SEPARATED

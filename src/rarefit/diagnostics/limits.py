@@ -13,10 +13,15 @@ _USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tes
 
 def infinite_parameters(estimate: Estimate) -> dict[str, int]:
     """The parameters that separation sends to +inf (1), -inf (-1), or either (0)."""
-    model, cone = estimate.model, estimate.cone
+    model, cone = estimate.model, estimate.separation
     if cone is None:
         return {}
     return {model.names[j]: cone.sign(model.basis[j]) for j in np.flatnonzero(~cone.estimable(model.basis))}
+
+
+def _next_step(estimate: Estimate) -> str:
+    penalty = estimate.model.applicable_penalty
+    return _USE_THE_LIMIT + (f' For finite estimates, fit with penalty="{penalty}".' if penalty else "")
 
 
 def limit_findings(estimate: Estimate) -> list[Finding]:
@@ -30,15 +35,19 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
                 "separation",
                 f"The data are {kind} separated: no finite estimate exists for "
                 f"{show_some(infinite_parameters(estimate))}.",
-                _USE_THE_LIMIT,
+                _next_step(estimate),
             )
         )
+    elif estimate.separation is not None:
+        evidence = f"The data are separated: only the penalty keeps {show_some(infinite_parameters(estimate))} finite."
+        next_step = "Their size reflects the penalty, so report profile intervals, and say which penalty was used."
+        findings.append(Finding("separation", evidence, next_step))
     if estimate.tau == math.inf:
         evidence = (
             "The estimate of tau is infinite, as when each cluster has only events or none, "
             "so no coefficient has a finite estimate."
         )
-        findings.append(Finding("tau_infinite", evidence, _USE_THE_LIMIT))
+        findings.append(Finding("tau_infinite", evidence, _next_step(estimate)))
     if estimate.tau == 0:
         findings.append(
             Finding(

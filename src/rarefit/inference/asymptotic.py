@@ -64,7 +64,17 @@ def lr_statistic(estimate: Estimate, null_value: float) -> float:
 def lr_test(estimate: Estimate, hypothesis: Hypothesis, statistic: float | None = None) -> ChiSquareTest:
     if statistic is None:
         statistic = lr_statistic(estimate, estimate.refit(restriction_of(estimate, hypothesis))[1])
-    return _result("Likelihood-ratio", estimate, hypothesis, statistic)
+    return _result(
+        "Penalized likelihood-ratio" if estimate.model.penalty else "Likelihood-ratio", estimate, hypothesis, statistic
+    )
+
+
+def overall_test(estimate: Estimate) -> ChiSquareTest | None:
+    """The likelihood-ratio test that every slope is 0; None if there are no slopes."""
+    size, slopes = len(estimate.model.names), len(estimate.model.data.names)
+    if not slopes:
+        return None
+    return lr_test(estimate, Hypothesis(np.eye(size)[size - slopes :], np.zeros(slopes), "every slope = 0"))
 
 
 def coefficient_statistics(estimate: Estimate) -> Floats:
@@ -74,6 +84,8 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
     statistics = np.empty(len(model.names))
     for j, row in enumerate(model.internal_rows(np.eye(len(model.names)))):
         search.restrict(row[None] / math.hypot(*row), zero)
+        if estimate.regular and not model.has_groups and (path := estimate.covariance @ row) @ row > 0:
+            start = estimate.theta - path * (row @ estimate.theta / (path @ row))
         statistics[j] = lr_statistic(estimate, search.search(start)[1])
     return statistics
 

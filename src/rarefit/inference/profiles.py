@@ -45,6 +45,20 @@ class Profiles:
         self.estimate, self.restart = estimate, estimate.restart()
         self.likelihood = estimate.model.likelihoods()[1]
         self.search = estimate.model.search(self.likelihood)
+        self._modes: dict[float, Floats] = {}
+
+    def _modes_within(self, drop: float) -> Floats:
+        """The maxima inside the confidence region. A penalized fit looked only for the highest."""
+        estimate = self.estimate
+        if drop not in self._modes:
+            modes = estimate.modes
+            if estimate.model.penalty:
+                search = estimate.model.search(self.likelihood)
+                search.margin = drop
+                search.search(estimate.theta)
+                modes = np.concatenate([modes, search.local_maxima()]) if len(modes) > 1 else search.local_maxima()
+            self._modes[drop] = modes[modes[:, -1] >= estimate.value - drop] if len(modes) > 1 else modes
+        return self._modes[drop]
 
     def _profiler(self, row: Floats | None) -> tuple[Profiler, Floats, float]:
         """The kernel, its unit direction, and the row's length."""
@@ -65,9 +79,8 @@ class Profiles:
         variance = float(path @ direction)
         # The tangent of the quadratic model, where there is one.
         path, scale = (path / variance, math.sqrt(variance)) if 1e-300 < variance < 1e4 else (direction, 0.5)
-        modes = estimate.modes
+        modes = self._modes_within(drop)
         if len(modes) > 1:
-            modes = modes[modes[:, -1] >= estimate.value - drop]
             modes = modes[np.argsort(modes[:, :-1] @ direction)]
         limits = []
         for side, mode in ((-1, modes[0, :-1]), (1, modes[-1, :-1])):

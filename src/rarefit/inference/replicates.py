@@ -52,7 +52,7 @@ class ReplicateJob:
             Newton(family, False),
             self.theta,
             model.plain_start(),
-            self.separated,
+            self.separated or bool(model.penalty),
             self._cache,
             stream_key(self.seed),
         )

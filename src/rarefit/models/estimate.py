@@ -18,6 +18,7 @@ from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
 
 # With tau infinite, a function of theta / tau smaller than this is the solver's error.
 _ZERO_SLOPE = 1e-3
+_NOT_CONVERGED = "The fit did not converge, so its results are NaN."
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,14 @@ class Estimate:
     @property
     def regular(self) -> bool:
         return self.cone is None and not self.diverged and self.converged
+
+    @cached_property
+    def separation(self) -> Cone | None:
+        """The separation in the data, which a penalized estimate does not follow."""
+        if not self.model.penalty:
+            return self.cone
+        theta, value = Newton(self.model.likelihoods()[0], True).search(self.model.plain_start())
+        return find_separation(self.model, theta, not math.isnan(value))
 
     def estimable(self, rows: Floats) -> NDArray[np.bool_]:
         """Which linear functions of theta have a finite estimate."""
@@ -136,7 +145,20 @@ def find_separation(model: Model, theta: Floats, solved: bool) -> Cone | None:
     return find_cone(rows, margins > (SUSPECT_MARGIN if solved else -np.inf), theta, model.design.rounding)
 
 
+def _penalized_estimate(model: Model) -> Estimate:
+    likelihood = model.likelihoods()[1]
+    search = model.search(likelihood)
+    theta, value = search.search(model.start(model.plain_start()))
+    if math.isnan(value):
+        warn(_NOT_CONVERGED, ConvergenceWarning)
+    tau = tau_of(theta[-1], likelihood.knee) if model.has_groups else None
+    information = model.penalized_information(likelihood, theta)
+    return Estimate(model, theta, value, information, tau, likelihood.knee, search.local_maxima(), None)
+
+
 def estimate(model: Model) -> Estimate:
+    if model.penalty:
+        return _penalized_estimate(model)
     family, likelihood = model.likelihoods()
     search = Newton(family, True)
     plain, value = search.search(model.plain_start())
@@ -156,7 +178,7 @@ def estimate(model: Model) -> Estimate:
     if cone is not None and cone.complete:
         value = 0.0
     if math.isnan(value):
-        warn("The fit did not converge, so its results are NaN.", ConvergenceWarning)
+        warn(_NOT_CONVERGED, ConvergenceWarning)
     information = likelihood.derivatives(theta[: likelihood.size])[2]
     modes = search.local_maxima() if search.likelihood.size == len(theta) else np.append(theta, value)[None]
     return Estimate(model, theta, value, information, tau, knee, modes, cone)

@@ -5,6 +5,10 @@ import math
 import numpy as np
 
 from rarefit._kernels import binary
+from rarefit._kernels.jeffreys import Jeffreys, Soft
+from rarefit._kernels.ladder import tau_of
+from rarefit._kernels.likelihood import Family, Likelihood
+from rarefit._kernels.mixed import Mixed
 from rarefit._types import Floats
 from rarefit.models.design import build_design
 from rarefit.models.model import Model
@@ -30,6 +34,30 @@ class LogisticModel(Model):
         self.constant = 0.0 if data.trials is None else binary.log_coefficients(data.y, data.trials, data.weights)
         self.rate = (float(self.outcome.sum()) + 0.5) / (self.n_trials + 1)
         self.unit_information = self.rate * (1 - self.rate)
+        if penalty:
+            # The determinant is that of the user's columns; the basis is triangular.
+            self.constant -= self.penalty_scale * sum(map(math.log, self.basis.diagonal().tolist()))
+
+    @property
+    def penalty_scale(self) -> float:
+        return 2 * math.sqrt(len(self.names) / self.n_trials) if self.has_groups else 1.0
+
+    def penalize(self, family: Family, likelihood: Likelihood) -> Likelihood:
+        assert isinstance(family, binary.Binary)
+        return (Soft if self.has_groups else Jeffreys)(family, likelihood, self.penalty_scale)
+
+    def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
+        if not self.has_groups:
+            assert isinstance(likelihood, Jeffreys)
+            likelihood.derivatives(theta, careful=False)
+            return likelihood.augmented_information()
+        mixed = Mixed(self.new_family(), self.unit_information)
+        mixed.set_outcome(self.outcome)
+        _, gradient, information = mixed.derivatives(theta)
+        # Away from its own maximum a Hessian depends on the scale; this makes it the one in log tau.
+        root = theta[-1] + mixed.knee
+        information[-1, -1] -= gradient[-1] * (2 * root / tau_of(theta[-1], mixed.knee) ** 2 - 1 / root)
+        return information
 
     def new_family(self) -> binary.Binary:
         return binary.Binary(self.design)

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rarefit._kernels.explorer import Explorer
 from rarefit._kernels.ladder import Ladder
 from rarefit._kernels.likelihood import Family, Likelihood
 from rarefit._kernels.mixed import Mixed
-from rarefit._kernels.newton import Newton
 from rarefit._types import Floats
 from rarefit.models.design import Design
 from rarefit.models.observations import Observations
+
+_ESTIMATORS = {
+    None: "maximum likelihood",
+    "firth": "Firth's penalized likelihood",
+    "soft": "softly penalized likelihood",
+}
 
 
 class Restriction(NamedTuple):
@@ -74,9 +80,25 @@ class Model(ABC):
     def looks_extreme(self, theta: Floats) -> bool:
         """Whether some outcome is predicted almost with certainty."""
 
+    @abstractmethod
+    def penalize(self, family: Family, likelihood: Likelihood) -> Likelihood:
+        """Wrap the likelihood in the model's penalty."""
+
+    def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
+        """What the standard errors of a penalized fit come from."""
+        return likelihood.derivatives(theta)[2]
+
     @property
     def has_groups(self) -> bool:
         return self.data.groups is not None
+
+    @property
+    def applicable_penalty(self) -> str | None:
+        return "soft" if self.has_groups else "firth"
+
+    @property
+    def estimator(self) -> str:
+        return _ESTIMATORS[self.penalty]
 
     @property
     def n_trials(self) -> int:
@@ -90,14 +112,16 @@ class Model(ABC):
         """The plain kernel and the model's own, which shares its outcome."""
         family = self.new_family()
         likelihood = Mixed(family, self.unit_information) if self.has_groups else family
+        if self.penalty:
+            likelihood = self.penalize(family, likelihood)
         likelihood.set_outcome(self.outcome)
         return family, likelihood
 
     def search(
         self, likelihood: Likelihood, restriction: Restriction | None = None, *, thorough: bool = True
-    ) -> Newton:
+    ) -> Explorer:
         """A search for the likelihood's global maximum."""
-        search = Ladder(likelihood, thorough) if self.has_groups else Newton(likelihood, thorough)
+        search = Ladder(likelihood, thorough) if self.has_groups else Explorer(likelihood, thorough)
         if restriction is not None:
             search.restrict(restriction.rows, restriction.values)
             if restriction.no_tau:
@@ -115,6 +139,10 @@ class Model(ABC):
         return rows
 
     def restriction(self, R: Floats, r: Floats, no_tau: bool = False) -> Restriction:
+        if no_tau and self.penalty:
+            raise ValueError(
+                "The soft penalty rules out tau = 0, so it cannot test that. Test tau on the fit with penalty=None."
+            )
         rows = self.internal_rows(R)
         scale = np.abs(rows).max(axis=1, initial=0)
         orthonormal, triangle = np.linalg.qr(rows.T / scale)

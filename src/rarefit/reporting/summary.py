@@ -11,6 +11,7 @@ from rarefit._optional import require
 from rarefit._types import Floats
 from rarefit.diagnostics.events import event_pattern
 from rarefit.diagnostics.limits import limit_findings
+from rarefit.inference.asymptotic import overall_test
 from rarefit.inference.chi_square import format_pvalue, log_upper_tail
 from rarefit.inference.intervals import Interval, confidence_interval
 from rarefit.models.estimate import Estimate
@@ -39,7 +40,11 @@ def summarize(estimate: Estimate, table: Coefficients) -> Report:
     facts = [("Formula", data.formula)] if data.formula else []
     dropped = f" ({counted(data.n_dropped, 'incomplete row')} dropped)" if data.n_dropped else ""
     facts += [("Rows", f"{len(data.y):,}{dropped}"), ("Events", str(event_pattern(model)))]
-    facts.append(("Log-likelihood", f"{estimate.value + model.constant:.4f}"))
+    penalized = "penalized " if model.penalty else ""
+    facts.append((f"{penalized}log-likelihood".capitalize(), f"{estimate.value + model.constant:.4f}"))
+    if overall := overall_test(estimate):
+        statistic = f"{penalized}LR statistic {number(overall.statistic)} on {overall.df} df"
+        facts.append(("Overall test", f"{statistic}, p-value {format_pvalue(overall.logpvalue)}"))
     if data.groups is not None:
         assert estimate.tau is not None
         (low,), (high,) = confidence_interval(estimate, table.confidence_level, "profile", "sd(groups)")
@@ -54,10 +59,10 @@ def summarize(estimate: Estimate, table: Coefficients) -> Report:
     header = ("", "Estimate", "SE", "Odds ratio", f"{level} profile interval", "LR p-value")
     notes = [str(finding) for finding in limit_findings(estimate)]
     notes.append(
-        "Intervals are for the odds ratio (for the intercept, the odds). They and the likelihood-ratio (LR) p-values "
-        "use the chi-square approximation; with few events, fit.test() gives a calibrated p-value."
+        f"Intervals are for the odds ratio (for the intercept, the odds). They and the {penalized}likelihood-ratio "
+        "(LR) p-values use the chi-square approximation; with few events, fit.test() gives a calibrated p-value."
     )
-    title = f"{'Mixed ' * model.has_groups}{model.title} of {data.outcome_name}, by maximum likelihood"
+    title = f"{'Mixed ' * model.has_groups}{model.title} of {data.outcome_name}, by {model.estimator}"
     return Report(title[0].upper() + title[1:], facts, [Table(header, rows)], notes)
 
 

@@ -1,0 +1,4 @@
+from rarefit._kernels.newton import Newton
+
+class Explorer(Newton):
+    margin: float
