@@ -16,22 +16,18 @@ cdef enum:
     PANEL = 256  # Rows that stay in cache while every pair of columns is visited.
 
 
-cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    """Inner product, for any n."""
+cdef double long_dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i, whole = n // LANES
     cdef vec partial = splat(0)
-    cdef double result = 0
-    if whole:
-        for i in range(whole):
-            partial = partial + load(a + i * LANES) * load(b + i * LANES)
-        result = total(partial)
+    for i in range(whole):
+        partial = partial + load(a + i * LANES) * load(b + i * LANES)
+    cdef double result = total(partial)
     for i in range(whole * LANES, n):
         result += a[i] * b[i]
     return result
 
 
-cdef void add_scaled(double scale, const double* source, Py_ssize_t n, double* target) noexcept nogil:
-    """target += scale source, for any n."""
+cdef void long_add_scaled(double scale, const double* source, Py_ssize_t n, double* target) noexcept nogil:
     cdef Py_ssize_t i, whole = n // LANES
     for i in range(whole):
         store(target + i * LANES, load(target + i * LANES) + scale * load(source + i * LANES))
@@ -42,15 +38,20 @@ cdef void add_scaled(double scale, const double* source, Py_ssize_t n, double* t
 cdef void combine(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* coefficients,
                   const double* offset, double* out) noexcept nogil:
     """out = offset + x coefficients; a null offset is zero."""
-    cdef Py_ssize_t i, c
+    cdef Py_ssize_t i, c = 0, k
+    cdef const double* column[4]
+    cdef double factor[4]
     cdef vec result
-    for i in range(n // LANES):
-        result = splat(0)
-        if offset:
-            result = load(offset + i * LANES)
-        for c in range(p):
-            result = result + coefficients[c] * load(x + c * stride + i * LANES)
-        store(out + i * LANES, result)
+    while c == 0 or c < p:  # A few columns at a time stream from memory much faster than all at once.
+        for k in range(4):
+            column[k] = x + min(c + k, max(p - 1, 0)) * stride
+            factor[k] = coefficients[c + k] if c + k < p else 0
+        for i in range(n // LANES):
+            result = load(offset + i * LANES) if offset else splat(0)
+            for k in range(4):
+                result = result + factor[k] * load(column[k] + i * LANES)
+            store(out + i * LANES, result)
+        c, offset = c + 4, out
 
 
 cdef void add_products(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
@@ -150,27 +151,40 @@ cdef void cross(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, 
         x, out, p = x + done * stride, out + done * out_stride, p - done
 
 
+cdef inline void lower_tile(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, int width,
+                            double* out, Py_ssize_t out_stride) noexcept nogil:
+    """``width`` registers of rows, three output columns at a time, last first so that out may be x."""
+    cdef Py_ssize_t c, j, k, end = p
+    cdef const double* row[3]
+    cdef vec sums[3][4]
+    cdef vec entry
+    while end > 0:
+        for j in range(3):
+            row[j] = lower + max(end - 1 - j, 0) * p
+            for k in range(width):
+                sums[j][k] = splat(0)
+        for c in range(end):
+            for k in range(width):
+                entry = load(x + c * stride + k * LANES)
+                for j in range(3):
+                    sums[j][k] = sums[j][k] + row[j][c] * entry
+        for j in range(3):
+            if j < end:
+                for k in range(width):
+                    store(out + (end - 1 - j) * out_stride + k * LANES, sums[j][k])
+        end -= 3
+
+
 cdef void lower_times(const double* lower, const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n,
                       double* out, Py_ssize_t out_stride) noexcept nogil:
     """Each row of out is ``lower`` (zero above its diagonal) times that row of x. out may be x."""
-    cdef Py_ssize_t i, c, k, end
-    cdef const double* row[8]
-    cdef vec sums[8]
-    cdef vec entry
-    for i in range(n // LANES):
-        end = p
-        while end > 0:
-            for k in range(8):
-                row[k] = lower + max(end - 1 - k, 0) * p
-                sums[k] = splat(0)
-            for c in range(end):
-                entry = load(x + c * stride + i * LANES)
-                for k in range(8):
-                    sums[k] = sums[k] + row[k][c] * entry
-            for k in range(8):
-                if k < end:
-                    store(out + (end - 1 - k) * out_stride + i * LANES, sums[k])
-            end -= 8
+    cdef Py_ssize_t i = 0
+    while i + 4 * LANES <= n:
+        lower_tile(lower, x + i, stride, p, 4, out + i, out_stride)
+        i += 4 * LANES
+    while i < n:
+        lower_tile(lower, x + i, stride, p, 1, out + i, out_stride)
+        i += LANES
 
 
 cdef void add_row_forms(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* matrix,

@@ -13,7 +13,7 @@ from rarefit._kernels.arrays cimport copy, fill, padded
 from rarefit._kernels.likelihood cimport Likelihood
 
 cdef double LOOSE = 2  # With smaller variances, the penalty cannot bend the likelihood the wrong way.
-cdef double VERY_LOOSE = 9
+cdef double VERY_LOOSE = 40
 cdef Effort FIRST = Effort(push=2.2, free=15, alike=0.4, homing=0.25)
 cdef Effort SECOND = Effort(push=4.5, free=40, alike=0.02, homing=0.05)
 
@@ -155,7 +155,7 @@ cdef class Explorer(Newton):
                 self.probing = False
             mode += 1
             if mode >= self.n_modes:
-                if second_round or not self.thorough or (self.n_modes == 1 and loosest < VERY_LOOSE):
+                if second_round or not self.thorough or loosest < VERY_LOOSE:
                     break
                 second_round, self.effort, mode = True, SECOND, 0
             copy(self.modes + mode * (n + 1), n, self.base)
@@ -168,6 +168,9 @@ cdef class Explorer(Newton):
             return Newton.maximize(self, theta)
         self.n_modes, self.drifted, self.ahead_decrement = 0, False, INFINITY
         cdef double value = self.climb(theta, self.accuracy)
+        if isnan(value):  # The start was so far out that the determinant vanished.
+            fill(theta, self.seen.width, 0)
+            value = self.climb(theta, self.accuracy)
         self.record(theta, value)
         return value if isnan(value) else self.explore(theta, value)
 

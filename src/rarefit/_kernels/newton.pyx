@@ -52,6 +52,10 @@ cdef class Newton(Workspace):
         self.restriction, self.rows, self.n_restrictions = rows, doubles(rows), rows.shape[0]
         copy(doubles(values), self.n_restrictions, self.values)
 
+    def value_only(self):
+        """Stop a step sooner, since the value is right long before the maximizer is."""
+        self.accuracy.quadratic = 1e-6
+
     def pin(self, double value):
         """Hold the bounded parameter at one value."""
         self.pinned = True

@@ -68,9 +68,9 @@ cdef class Profiler(Workspace):
         cdef double target = sqrt(2 * drop), origin = dot(self.direction, self.inside, n)
         cdef double inner = NAN if from_infinity else origin, outer = NAN, last = origin
         cdef double t = origin if from_infinity else origin + side * scale * target, stride = scale * target
-        cdef double value, root, miss, move, proposal
+        cdef double value, root, miss, move, proposal, close = 1e-4
         cdef bint everywhere = False, bracketed, barrier = self.on_axis and self.search.likelihood.barrier
-        cdef Accuracy accuracy = Accuracy(1e-9, 1e-4, 1e-3)
+        cdef Accuracy accuracy = Accuracy(1e-9, 3e-3, 3e-3)
         cdef int iteration
         copy(self.inside, n, self.theta)
         copy(self.inside_path, n, self.path)
@@ -91,14 +91,17 @@ cdef class Profiler(Workspace):
             miss = fabs(root - target)
             move = (root - target) * root / self.slope
             bracketed = fabs(outer - inner) < 1e-10 * (fabs(inner) + (0 if barrier else scale))
-            if bracketed or (miss < (1e-7 if self.search.drifted else 1e-4) and side * self.slope < 0
-                             and self.error < 1e-7):
+            if iteration == 0 and miss < 0.05 and not from_infinity:
+                close = 5e-4  # The root is so nearly linear that the last correction can be longer.
+            if bracketed or (miss < (1e-7 if self.search.drifted else close) and side * self.slope < 0
+                             and self.error < 5e-7):
                 proposal = t if bracketed else t + move
                 if everywhere or not self.search.may_hide_maxima():
                     return proposal
                 everywhere, outer, last = True, NAN, t
-                if self.solve_at(t, True, accuracy) < value + 1e-8 and not (bracketed and miss > 1e-4):
+                if self.solve_at(t, True, accuracy) < value + 1e-8 and not (bracketed and miss > close):
                     return proposal
+                everywhere = self.search.bounded or iteration > 40  # Without tau, the new branch can be followed.
                 continue
             if value > top - drop + self.error:
                 if self.on_axis and t == (self.ceiling if side > 0 else 0):
@@ -111,7 +114,7 @@ cdef class Profiler(Workspace):
             elif value < top - drop - self.error:
                 outer = t
             if miss < 0.02 or iteration > 4:
-                accuracy = Accuracy(1e-9, 1e-7, 1e-7) if iteration < 3 else self.search.accuracy
+                accuracy = Accuracy(1e-9, 5e-7, 5e-7) if iteration < 3 else self.search.accuracy
 
             proposal = t + move if side * self.slope < 0 and root > 0.01 else NAN
             stride *= 2

@@ -66,7 +66,9 @@ def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: Bootstr
     if bootstrap.pvalue > _ALPHA:
         claim = "clusters are alike" if hypothesis.tests_tau else "the hypothesis is true"
         evidence = f"A large p-value does not show that {claim}."
-        findings.append(Finding("inconclusive", evidence, "See the interval for the values that the data allow."))
+        findings.append(
+            Finding("inconclusive", evidence, "confidence_interval() gives the values that the data allow.")
+        )
     return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model), tuple(findings))
 
 

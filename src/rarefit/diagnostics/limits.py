@@ -28,7 +28,12 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
     findings = []
     if not estimate.converged:
         findings.append(Finding("not_converged", "The fit did not converge.", "Simplify the model."))
-    if estimate.cone is not None:
+    if constant := estimate.model.describe_constant_outcome():
+        evidence = (
+            f"The outcome {estimate.model.data.outcome_name!r} {constant}, so the data say nothing of any effect."
+        )
+        findings.append(Finding("constant_outcome", evidence, "Check its coding, or report the counts alone."))
+    elif estimate.cone is not None:
         kind = "completely" if estimate.cone.complete else "quasi-completely"
         findings.append(
             Finding(

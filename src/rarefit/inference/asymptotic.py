@@ -81,6 +81,7 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
     """Each parameter's likelihood-ratio statistic against 0."""
     model = estimate.model
     search, start, zero = model.search(model.likelihoods()[1]), estimate.restart(), np.zeros(1)
+    search.value_only()
     statistics = np.empty(len(model.names))
     for j, row in enumerate(model.internal_rows(np.eye(len(model.names)))):
         search.restrict(row[None] / math.hypot(*row), zero)

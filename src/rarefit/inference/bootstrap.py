@@ -139,7 +139,7 @@ class BootstrapTest:
         }
         kept = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         run = f"{self.n_resamples:,} (seed {self.seed}), {self.n_failed:,} failed"
-        return f"{run}; those used include {kept}" if kept else run
+        return f"{run}; all were kept, including {kept}" if kept else run
 
     def __repr__(self) -> str:
         return (

@@ -175,9 +175,10 @@ class ConstraintReader:
             depth += (token in ("(", "[")) - (token in (")", "]"))
             end += 1
         name = self.text[self.starts[self.position] : self.starts[end]].strip().strip("`")
+        listed = [known for known in self.columns if known != "sd(groups)"]
         return ValueError(
             f"The model has no term or coefficient {show(name)}.{suggestion(name, self.columns)} "
-            f"It has {show_some(self.columns, 12)}."
+            f"It has {show_some(listed, 12)}."
         )
 
 

@@ -15,7 +15,7 @@ from rarefit.inference.chi_square import critical_value
 from rarefit.models.estimate import Estimate
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Profile:
     """The log-likelihood maximized over everything but one parameter.
 
@@ -36,6 +36,10 @@ class Profile:
     values: Floats
     loglik: Floats
     parabola: Floats
+
+    def __repr__(self) -> str:
+        span = f"{len(self.values)} values from {self.values[0]:.4g} to {self.values[-1]:.4g}"
+        return f"<Profile of {self.name}: maximum {self.maximum:.4f} at {self.estimate:.4g}; {span}>"
 
 
 class Profiles:

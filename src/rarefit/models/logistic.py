@@ -59,6 +59,9 @@ class LogisticModel(Model):
         information[-1, -1] -= gradient[-1] * (2 * root / tau_of(theta[-1], mixed.knee) ** 2 - 1 / root)
         return information
 
+    def describe_constant_outcome(self) -> str | None:
+        return {0: "has no events", self.n_trials: "has only events"}.get(int(self.outcome.sum()))
+
     def new_family(self) -> binary.Binary:
         return binary.Binary(self.design)
 

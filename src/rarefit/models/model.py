@@ -81,6 +81,10 @@ class Model(ABC):
         """Whether some outcome is predicted almost with certainty."""
 
     @abstractmethod
+    def describe_constant_outcome(self) -> str | None:
+        """Such as "has no events"; None if the outcome varies."""
+
+    @abstractmethod
     def penalize(self, family: Family, likelihood: Likelihood) -> Likelihood:
         """Wrap the likelihood in the model's penalty."""
 
