@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rarefit.inference.chi_square import ChiSquareTest
     from rarefit.inference.profiles import Profile
     from rarefit.inference.published import lr_test, wald_test
+    from rarefit.prediction.results import Prediction, RandomEffects
 
 __version__ = "0.1.0"
 
@@ -25,7 +26,9 @@ _HOMES = {
     "ChiSquareTest": "inference.chi_square",
     "Finding": "diagnostics.findings",
     "Fit": "fit",
+    "Prediction": "prediction.results",
     "Profile": "inference.profiles",
+    "RandomEffects": "prediction.results",
     "TestComparison": "diagnostics.comparison",
     "logistic": "fitting",
     "lr_test": "inference.published",
@@ -40,7 +43,9 @@ __all__ = [
     "DataWarning",
     "Finding",
     "Fit",
+    "Prediction",
     "Profile",
+    "RandomEffects",
     "RarefitWarning",
     "TestComparison",
     "UndefinedTestWarning",

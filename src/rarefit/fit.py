@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     import pandas as pd
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.parallel import Workers
     from rarefit.inference.seeds import Rng
+    from rarefit.prediction.results import Prediction, RandomEffects
     from rarefit.reporting.report import Report
     from rarefit.reporting.summary import Coefficients
 
@@ -184,6 +185,42 @@ class Fit:
         from rarefit.inference.replicates import simulate
 
         return simulate(self._estimate, None if null is None else self._hypothesis(null), n_simulations, rng)
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        groups: Any = None,
+        offset: ArrayLike | None = None,
+        kind: str = "typical",
+        confidence_level: float = 0.95,
+        correction: str | None = None,
+        prevalence: float | None = None,
+    ) -> Prediction:
+        """Event probabilities with intervals: 0 or 1 where separation forces that, NaN where it leaves them open.
+
+        Parameters
+        ----------
+        new : array_like, data frame or dict, optional
+            Predictors as the fit took them; named columns are matched by name. The default is the fitted rows.
+        groups, offset : array_like, optional
+            Each row's cluster, for ``kind="cluster"``, and its offset. A formula finds its own columns in ``new``.
+        kind : {"typical", "cluster", "population"}
+            At a random intercept of 0, averaged over the cluster's posterior, or averaged over all clusters.
+        correction : {None, "flic", "flac"}
+            For ``penalty="firth"``: makes the mean prediction equal the observed event rate.
+        prevalence : float, optional
+            For a case-control sample, the event rate in the population.
+        """
+        from rarefit.prediction.predict import predict
+
+        return predict(self._estimate, new, groups, offset, kind, confidence_level, correction, prevalence)
+
+    def random_effects(self, confidence_level: float = 0.95) -> RandomEffects:
+        """Each cluster's random intercept: its posterior mean, standard deviation and interval at the estimates."""
+        from rarefit.prediction.clusters import random_effects
+
+        return random_effects(self._estimate, confidence_level)
 
     def _coefficients(self, confidence_level: float) -> Coefficients:
         from rarefit.reporting.summary import Coefficients

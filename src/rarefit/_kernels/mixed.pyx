@@ -6,16 +6,21 @@ out, and at both ends the likelihood is close to quadratic in it.
 """
 
 cimport cython
+cimport numpy as cnp
 from libc.math cimport NAN
 
 from rarefit._kernels.algebra cimport add_gram
-from rarefit._kernels.arrays cimport BLOCK, fill
+from rarefit._kernels.arrays cimport BLOCK, copy_of, doubles, fill
 from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec
 from rarefit._kernels.likelihood cimport Unit
 from rarefit._kernels.quadrature cimport MAX_NODES, forget
 from rarefit._kernels.streams cimport Stream
 
+cnp.import_array()
+
 cdef enum:
+    FEWEST_EVEN = 64  # Enough evenly spaced nodes to read quantiles from.
+    MOST_EVEN = 1024
     PANEL = 192  # Nodes collected before their cross-products are taken.
 
 
@@ -116,3 +121,43 @@ cdef class Mixed(Wrapper):
         last[p] = last[p] * slope - 2 * self.gradient[p]
         self.gradient[p] *= slope
         return value
+
+    def posteriors(self, cnp.ndarray theta):
+        """Each unit's evenly spaced nodes b, their posterior weights, and the gradient of the posterior mean."""
+        cdef Py_ssize_t i, k, c, n, p = self.size - 1
+        if theta.shape[0] != self.size or not theta[p] > 0:
+            raise ValueError("The parameter does not match the likelihood, or its tau is not positive.")
+        cdef const double* point = doubles(theta)
+        cdef const Unit* unit
+        cdef Quadrature rule = self.quadrature
+        cdef Plan plan
+        cdef double tau = tau_at(point[p], self.knee)
+        nodes, weights, gradients = [], [], []
+        rule.prepare(tau, 1e-11)
+        self.family.begin(point)
+        for i in range(self.family.n_units):
+            unit = self.family.units + i
+            forget(&plan)
+            rule.integrate(unit, &plan)
+            if rule.unresolved:
+                raise ArithmeticError("The posterior of a random intercept could not be integrated.")
+            # A new row's cliff can lie anywhere in the support, so the step must be fine throughout.
+            rule.survey(&plan)
+            n = FEWEST_EVEN
+            while n < MOST_EVEN and (n < rule.n_nodes or (plan.high - plan.low) * tau > 0.3 * self.family.strip * n):
+                n *= 2
+            rule.trapezoid(unit, &plan, n)
+            rule.weigh(&plan)
+            self.family.scores(unit, rule.b, rule.weights, n, self.scores, self.stride)
+            for k in range(n):
+                self.scores[p * self.stride + k] = (rule.z[k] * rule.z[k] - 1) * (point[p] + self.knee) / (tau * tau)
+                self.weights[k] = rule.weights[k] * tau * (rule.z[k] - plan.mean)
+            # The gradient of a posterior mean is the posterior covariance with the score.
+            fill(self.gradient, self.size, 0)
+            for c in range(self.size):
+                for k in range(n):
+                    self.gradient[c] += self.weights[k] * self.scores[c * self.stride + k]
+            nodes.append(copy_of(rule.b, n))
+            weights.append(copy_of(rule.weights, n))
+            gradients.append(copy_of(self.gradient, self.size))
+        return nodes, weights, gradients

@@ -1,0 +1,1 @@
+"""Predicted probabilities and random intercepts."""

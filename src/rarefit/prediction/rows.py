@@ -1,0 +1,129 @@
+"""The rows to predict for, read as the fit read its own."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rarefit._messages import counted, show, show_some, suggestion
+from rarefit._types import Floats, Indices
+from rarefit.models.columns import as_array, as_column, check_aligned, read_numbers
+from rarefit.models.labels import label_column, read_labels
+from rarefit.models.model import Model
+from rarefit.models.observations import Factor, Observations
+from rarefit.models.predictors import read_predictors
+
+
+class NewRows(NamedTuple):
+    """Predictors in the design's coordinates, offsets, and cluster codes if they were asked for."""
+
+    x: Floats
+    offset: Floats
+    clusters: Indices | None
+
+
+def internal_predictors(model: Model, X: Floats) -> Floats:
+    """Measured from a stored row, so that a covariate's distant origin costs no digits."""
+    design, data = model.design, model.data
+    anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
+    rows: Floats = (X - data.X[anchor]) @ design.basis[int(data.intercept) :]
+    rows += design.columns[:, design.n_rows - 1]
+    if not data.intercept:
+        rows[~X.any(axis=1)] = 0
+    return rows
+
+
+def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool) -> NewRows:
+    data = model.data
+    if groups is not None and not by_cluster:
+        raise ValueError('groups is used only with kind="cluster". Pass that, or leave groups out.')
+    if offset is not None and data.offset is None:
+        raise ValueError("offset was given, but the model was fitted without one. Leave it out.")
+    check_aligned({"new": new, "groups": groups, "offset": offset})
+    if isinstance(new, Mapping):
+        new = _broadcast(new)
+    if new is None and not data.names and (groups is not None or offset is not None):
+        X = np.empty((_length(offset if groups is None else groups) or 1, 0))
+    elif new is None:
+        X = data.X
+    elif data.encoder is None:
+        X = _read_matrix(new, data)
+    else:
+        X = data.encoder.encode(new)
+        offset = data.encoder.offset(new) if offset is None else offset
+        groups = data.encoder.group_labels(new) if groups is None and by_cluster else groups
+    n_rows, fitted = len(X), new is None and len(X) == len(data.X)
+    if offset is not None:
+        offset = read_numbers(as_column(_per_row(offset, "offset", n_rows), "offset"), "offset")
+    elif data.offset is not None and not fitted:
+        raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset= (0 for none).")
+    else:
+        offset = np.zeros(n_rows) if data.offset is None else data.offset
+    clusters = None
+    if by_cluster and data.groups is not None:
+        if groups is None and not fitted:
+            raise ValueError('kind="cluster" needs each new row\'s cluster. Pass groups=, or use kind="population".')
+        clusters = data.groups.codes if groups is None else _codes(_per_row(groups, "groups", n_rows), data.groups)
+    return NewRows(internal_predictors(model, X), offset, clusters)
+
+
+def _length(values: Any) -> int | None:
+    """None for a single value."""
+    single = isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
+    return None if single else len(values)
+
+
+def _per_row(values: Any, what: str, n_rows: int) -> Any:
+    length = _length(values)
+    if length is None:
+        return [values[()] if isinstance(values, np.ndarray) else values] * n_rows
+    if length != n_rows:
+        raise ValueError(f"{what} has {counted(length, 'value')} for {counted(n_rows, 'row')}. Give one for each.")
+    return values
+
+
+def _broadcast(columns: Mapping[Any, Any]) -> dict[Any, Any]:
+    n_rows = max((n for n in map(_length, columns.values()) if n is not None), default=1)
+    return {name: _per_row(values, f"new column {show(name)}", n_rows) for name, values in columns.items()}
+
+
+def _read_matrix(new: Any, data: Observations) -> Floats:
+    names = data.names
+    if hasattr(new, "iloc") and new.ndim == 1 and (len(names) > 1 or tuple(new.index) == names):
+        new = _broadcast(dict(new.items()))  # One row of a frame.
+    if isinstance(new, Mapping) or hasattr(new, "columns"):
+        labels = {str(label): label for label in (new if isinstance(new, Mapping) else new.columns)}
+        if absent := [name for name in names if name not in labels]:
+            raise ValueError(
+                f"new lacks the fitted columns {show_some(absent)}.{suggestion(absent[0], labels)} Name its columns "
+                "as in the fit, or pass a plain array to match them by position."
+            )
+        n_rows = len(next(iter(new.values()), [0])) if isinstance(new, Mapping) else len(new)
+        new = {name: new[labels[name]] for name in names}
+    else:
+        new = as_array(new, "new")
+        if new.ndim < 2:
+            new = new.reshape((-1, 1) if len(names) == 1 else (1, -1))
+        if new.shape[1:] != (len(names),):
+            raise ValueError(
+                f"new has shape {new.shape}, but the model has {counted(len(names), 'predictor')}. Give one column "
+                "for each, and none for the intercept."
+            )
+        n_rows = len(new)
+    if not n_rows:
+        raise ValueError("new has no rows, so there is nothing to predict.")
+    try:
+        return read_predictors(new, names, n_rows, intercept=False)[0]
+    except ValueError as error:
+        raise ValueError(f"In new: {error}") from None
+
+
+def _codes(groups: Any, fitted: Factor) -> Indices:
+    given = read_labels(label_column(groups, "groups"), "groups", "groups")
+    position = {label: code for code, label in enumerate(fitted.labels)}
+    if unseen := [label for label in given.labels if label not in position]:
+        raise ValueError(
+            f'groups has clusters that the fitted data did not: {show_some(unseen)}. Use kind="population" to '
+            "predict for a new cluster."
+        )
+    return np.array([position[label] for label in given.labels], np.intp)[given.codes]
