@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from rarefit._kernels import simd_level
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.findings import Finding
+    from rarefit.exact.fisher import FisherTest, fisher_exact
+    from rarefit.exact.intervals import OddsRatioInterval
+    from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
     from rarefit.fit import Fit
     from rarefit.fitting import logistic
     from rarefit.inference.bootstrap import BootstrapTest
@@ -25,13 +28,18 @@ _HOMES = {
     "BootstrapTest": "inference.bootstrap",
     "ChiSquareTest": "inference.chi_square",
     "Finding": "diagnostics.findings",
+    "FisherTest": "exact.fisher",
     "Fit": "fit",
+    "OddsRatio": "exact.odds_ratio",
+    "OddsRatioInterval": "exact.intervals",
     "Prediction": "prediction.results",
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
     "TestComparison": "diagnostics.comparison",
+    "fisher_exact": "exact.fisher",
     "logistic": "fitting",
     "lr_test": "inference.published",
+    "odds_ratio": "exact.odds_ratio",
     "simd_level": "_kernels",
     "wald_test": "inference.published",
 }
@@ -42,16 +50,21 @@ __all__ = [
     "ConvergenceWarning",
     "DataWarning",
     "Finding",
+    "FisherTest",
     "Fit",
+    "OddsRatio",
+    "OddsRatioInterval",
     "Prediction",
     "Profile",
     "RandomEffects",
     "RarefitWarning",
     "TestComparison",
     "UndefinedTestWarning",
+    "fisher_exact",
     "formula",
     "logistic",
     "lr_test",
+    "odds_ratio",
     "simd_level",
     "wald_test",
 ]

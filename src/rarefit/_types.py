@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Counts = NDArray[np.uint32]
 Indices = NDArray[np.intp]
 
 Array = TypeVar("Array", bound=NDArray[Any])

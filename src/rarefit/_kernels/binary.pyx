@@ -74,7 +74,9 @@ cdef class Binary(Family):
                     self.totals[row] = self.trials[row] * self.pattern_copies[pattern]
             all_trials += size * self.pattern_copies[pattern]
             most_units += <Py_ssize_t>min(size + 1, <double>self.pattern_copies[pattern])
-        self.single_trials = all_trials == self.n_rows
+        self.single_trials = True
+        for row in range(self.n_rows):
+            self.single_trials &= self.totals[row] == 1
         if self.n_rows + 2 * most_units <= LONGEST_KEY and all_trials < 2e9:
             self.key_size = self.n_rows + 2 * most_units
 

@@ -115,13 +115,18 @@ def _erfc_over_leading_term(x: float) -> float:
     return ratio
 
 
-def critical_value(confidence_level: float) -> float:
-    """The quantile of chi-square on one degree of freedom: 3.84 for 0.95."""
+def read_level(confidence_level: float) -> float:
     if not isinstance(confidence_level, Real):
         raise TypeError(f"confidence_level must be a number such as 0.95, not {show(confidence_level)}.")
     level = float(confidence_level)
     if not 0 < level < 1:
         raise ValueError(f"confidence_level must lie between 0 and 1 (0.95 for 95%), but is {show(level)}.")
+    return level
+
+
+def critical_value(confidence_level: float) -> float:
+    """The quantile of chi-square on one degree of freedom: 3.84 for 0.95."""
+    level = read_level(confidence_level)
     # Solve erf(root) = level. The function is concave, so Newton's method rises to the root from 0.
     root, step = 0.0, math.inf
     while step > 1e-10 * root:

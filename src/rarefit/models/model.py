@@ -115,7 +115,7 @@ class Model(ABC):
     def likelihoods(self) -> tuple[Family, Likelihood]:
         """The plain kernel and the model's own, which shares its outcome."""
         family = self.new_family()
-        likelihood = Mixed(family, self.unit_information) if self.has_groups else family
+        likelihood: Likelihood = Mixed(family, self.unit_information) if self.has_groups else family
         if self.penalty:
             likelihood = self.penalize(family, likelihood)
         likelihood.set_outcome(self.outcome)

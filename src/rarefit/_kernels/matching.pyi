@@ -1,0 +1,3 @@
+from rarefit._types import Counts, Floats
+
+def matching_limits(counts: Counts, alpha: float, share: float, blaker: bool) -> Floats: ...

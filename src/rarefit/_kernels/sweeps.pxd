@@ -1,0 +1,79 @@
+# Sums over a tail of the hypergeometric distribution, for one table in each lane of a register.
+
+from libc.stdint cimport uint32_t
+
+from rarefit._kernels.hypergeometric cimport Table
+from rarefit._kernels.lanes cimport LANES, largest, load, splat, total, vec, vmax, vmin, where_less
+
+
+cdef struct Tables:
+    vec a, b, c, d
+
+
+cdef struct Sums:
+    # Of w, k w, k^2 w and k^3 w, where w is the chance of k > 0 more in the first cell, relative to k = 0.
+    vec s0, s1, s2, s3
+    vec small  # Of those w that are below 1.
+    vec closest  # The least distance of a w from 1.
+
+
+cdef enum Need:
+    TOTAL
+    ORDERING
+    MOMENTS
+
+
+cdef inline Table table_at(const uint32_t* counts, Py_ssize_t i) noexcept nogil:
+    return Table(counts[4 * i], counts[4 * i + 1], counts[4 * i + 2], counts[4 * i + 3])
+
+
+cdef inline Tables tables_at(const uint32_t* counts, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """Lanes past the end repeat the last table."""
+    cdef double cells[4][8]
+    cdef Py_ssize_t lane, k
+    for lane in range(LANES):
+        for k in range(4):
+            cells[k][lane] = counts[4 * min(first + lane, end - 1) + k]
+    return Tables(load(cells[0]), load(cells[1]), load(cells[2]), load(cells[3]))
+
+
+cdef inline Tables mirrored(Tables t) noexcept nogil:
+    return Tables(t.b, t.a, t.d, t.c)
+
+
+cdef inline Tables where_below(vec x, vec y, Tables yes, Tables no) noexcept nogil:
+    return Tables(where_less(x, y, yes.a, no.a), where_less(x, y, yes.b, no.b),
+                  where_less(x, y, yes.c, no.c), where_less(x, y, yes.d, no.d))
+
+
+cdef inline void tally(Sums* sums, vec term, double k, Need need) noexcept nogil:
+    sums.s0 = sums.s0 + term
+    if need == ORDERING:
+        sums.small = sums.small + where_less(term, splat(1), term, splat(0))
+        sums.closest = vmin(sums.closest, vmax(term - 1.0, 1.0 - term))
+    elif need == MOMENTS:
+        sums.s1, sums.s2, sums.s3 = sums.s1 + k * term, sums.s2 + (k * k) * term, sums.s3 + (k * k * k) * term
+
+
+cdef inline Sums sweep(Tables t, vec odds_ratio, Need need) noexcept nogil:
+    """Sum upwards by the ratio recurrence until the rest is negligible. A lane gives up once a term passes 1e200."""
+    cdef vec zero = splat(0), term = splat(1), first, second, below, inverse, enough
+    cdef Sums sums = Sums(zero, zero, zero, zero, zero, term)
+    cdef double k = 0
+    while True:
+        for _ in range(2):  # Two terms share a division.
+            first, second = (t.b - k) * (t.c - k) * odds_ratio, (t.b - (k + 1)) * (t.c - (k + 1)) * odds_ratio
+            below = (t.a + (k + 2)) * (t.d + (k + 2))
+            inverse = first / ((t.a + (k + 1)) * (t.d + (k + 1)) * below)
+            tally(&sums, term * (inverse * below), k + 1, need)
+            term = term * (inverse * second)
+            tally(&sums, term, k + 2, need)
+            k += 2
+        enough = (sums.small + 1.0 if need == ORDERING else sums.s0) * (1e-12 / k)
+        term = where_less(term, splat(1e200), where_less(enough, term, term, zero), zero)
+        if total(term) == 0:
+            return sums
+
+
+cdef inline double sum_above(Table t, double odds_ratio) noexcept nogil:
+    return largest(sweep(Tables(splat(t.a), splat(t.b), splat(t.c), splat(t.d)), splat(odds_ratio), TOTAL).s0)

@@ -1,0 +1,1 @@
+"""Exact tests and odds ratios for tables: the entry points and their results."""

@@ -1,0 +1,161 @@
+"""Fisher's exact test."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rarefit._kernels.fisher import RULES, pvalues
+from rarefit._types import Counts
+from rarefit.exact.batches import PerTable, map_tables, per_table
+from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, check_choice, matching_interval, tail_interval
+from rarefit.exact.wording import batch_report, counts_table, effect_facts
+from rarefit.inference.chi_square import format_pvalue
+from rarefit.reporting.report import Report, Reportable
+from rarefit.tables.counts import Labels, read_tables
+from rarefit.tables.estimates import cross_product_ratio
+
+if TYPE_CHECKING:
+    from rarefit.inference.parallel import Workers
+    from rarefit.inference.seeds import Rng
+
+_TWO_SIDED = {
+    "minlike": "two-sided, by probability ordering",
+    "central": "two-sided, central (twice the smaller tail)",
+    "blaker": "two-sided, by Blaker's rule",
+}
+_CONVENTIONS = _TWO_SIDED | {
+    "less": "one-sided, for an odds ratio below 1",
+    "greater": "one-sided, for an odds ratio above 1",
+}
+
+
+class _Outcome(NamedTuple):
+    pvalue: PerTable
+    logpvalue: PerTable
+    table: Counts
+    labels: Labels | None
+    rule: str
+    midp: bool
+
+
+class FisherTest(Reportable):
+    """Fisher's test of one 2 x 2 table, or of each in a batch. Unpacks as ``(statistic, pvalue)``."""
+
+    __slots__ = ("_outcome", "_workers")
+
+    def __init__(self, outcome: _Outcome, workers: "Workers") -> None:
+        self._outcome, self._workers = outcome, workers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FisherTest, (self._outcome, 1)
+
+    def __iter__(self) -> Iterator[PerTable]:
+        return iter((self.statistic, self.pvalue))
+
+    def __len__(self) -> int:
+        return 2
+
+    def __getitem__(self, index: int) -> PerTable:
+        return (self.statistic, self.pvalue)[index]
+
+    @property
+    def statistic(self) -> PerTable:
+        """The sample odds ratio: 0, infinite or NaN with a zero cell."""
+        if self.table.ndim > 2:
+            return per_table(cross_product_ratio(self.table))
+        (a, b), (c, d) = self.table.tolist()
+        return a * d / (b * c) if b * c else math.inf if a * d else math.nan
+
+    @property
+    def pvalue(self) -> PerTable:
+        return self._outcome.pvalue
+
+    @property
+    def logpvalue(self) -> PerTable:
+        """The natural logarithm of the p-value, accurate where the p-value itself underflows."""
+        return self._outcome.logpvalue
+
+    @property
+    def table(self) -> Counts:
+        return self._outcome.table
+
+    @property
+    def labels(self) -> Labels | None:
+        """A data frame's row and column labels."""
+        return self._outcome.labels
+
+    @property
+    def convention(self) -> str:
+        """Which tables the p-value sums, in words."""
+        return _CONVENTIONS[self._outcome.rule] + ", mid-p" * self._outcome.midp
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> OddsRatioInterval:
+        """The odds ratios that this same test would not reject, or their hull where that set has a gap."""
+        rule, midp = self._outcome.rule, self._outcome.midp
+        if rule in ("minlike", "blaker"):
+            return matching_interval(self.table, rule, confidence_level, midp, self._workers)
+        alternative = "two-sided" if rule == "central" else rule
+        return tail_interval(self.table, "conditional", confidence_level, alternative, midp, self._workers)
+
+    def report(self) -> Report:
+        if self.table.ndim > 2:
+            columns = {"statistic": self.statistic, "pvalue": self.pvalue}
+            return batch_report(f"Fisher's exact tests ({self.convention})", self.table, columns)
+        facts = [("p-value", f"{format_pvalue(self.logpvalue)} ({self.convention})")]
+        facts += effect_facts(self.statistic, "sample", self.confidence_interval(), self.labels)
+        title = "Fisher's exact test, unadjusted and conditional on the margins"
+        return Report(title, facts, [counts_table(self.table, self.labels)])
+
+
+def fisher_exact(
+    table: Any,
+    alternative: str = "two-sided",
+    *,
+    two_sided: str = "minlike",
+    midp: bool = False,
+    n_resamples: int | None = None,
+    rng: "Rng" = None,
+    workers: "Workers" = 1,
+) -> Any:
+    """Fisher's exact test of independence, for a 2 x 2 table, a batch of them, or an r x c table.
+
+    Parameters
+    ----------
+    table : array_like of shape (..., 2, 2) or (r, c), or a pandas crosstab
+        Counts below 2**32. Rows are cases and controls, columns carriers and non-carriers.
+    alternative : {"two-sided", "less", "greater"}
+        What the odds ratio is, if not 1.
+    two_sided : {"minlike", "central", "blaker"}
+        Sum the tables that are no more probable; double the smaller tail; or add the largest opposite
+        tail that does not exceed it.
+    midp : bool
+        Whether tables exactly as extreme as the observed one count half.
+    n_resamples : int, optional
+        For an r x c table, estimate the p-value from this many random tables.
+    rng : int or numpy.random.Generator, optional
+        The seed of those tables.
+    workers : int or concurrent.futures.Executor
+        Threads for a batch or for random tables, with -1 for every core.
+
+    Returns
+    -------
+    FisherTest, or ContingencyTest for an r x c table
+    """
+    check_choice(alternative, "alternative", ALTERNATIVES)
+    check_choice(two_sided, "two_sided", _TWO_SIDED)
+    counts, labels = read_tables(table)
+    rule = two_sided if alternative == "two-sided" else alternative
+    if counts.shape[-2:] != (2, 2):
+        if rule != "minlike":
+            raise ValueError(f"{rule!r} needs a 2 x 2 table. A table of shape {counts.shape} has no direction.")
+        from rarefit.exact.contingency import contingency_test
+
+        return contingency_test(counts, labels, bool(midp), n_resamples, rng, workers)
+    if n_resamples is not None:
+        raise ValueError("n_resamples is for r x c tables; a 2 x 2 table is always quick to test exactly. Omit it.")
+    share = 0.5 if midp else 1.0
+    if counts.ndim == 2:
+        (pvalue,), (logpvalue,) = pvalues(counts, RULES[rule], share).tolist()
+    else:
+        pvalue, logpvalue = per_table(map_tables(pvalues, counts, workers, RULES[rule], share))
+    return FisherTest(_Outcome(pvalue, logpvalue, counts, labels, rule, bool(midp)), workers)

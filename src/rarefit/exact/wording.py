@@ -1,0 +1,55 @@
+"""The pieces of a table's report."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from rarefit._types import Counts, Floats
+from rarefit.exact.intervals import OddsRatioInterval
+from rarefit.reporting.report import Report, Table, number
+from rarefit.tables.counts import Labels
+
+_SHOWN = 6
+
+
+def _labels(shape: tuple[int, ...], labels: Labels | None) -> Labels:
+    rows, columns = range(1, shape[-2] + 1), range(1, shape[-1] + 1)
+    return labels or Labels(tuple(f"row {i}" for i in rows), tuple(f"column {j}" for j in columns))
+
+
+def counts_table(counts: np.typing.NDArray[np.integer], labels: Labels | None, caption: str = "") -> Table:
+    rows, columns = _labels(counts.shape, labels)
+    lines = [(row, *(f"{count:,}" for count in line)) for row, line in zip(rows, counts.tolist(), strict=True)]
+    return Table(("", *columns), lines, caption)
+
+
+def effect_facts(ratio: float, kind: str, interval: OddsRatioInterval, labels: Labels | None) -> list[tuple[str, str]]:
+    """The odds ratio's size and direction, and its 95% interval."""
+    rows, columns = _labels((2, 2), labels)
+    if math.isnan(ratio):
+        size, direction = "undefined", "none can be told, since a row or a column is empty"
+    else:
+        size = "infinite" if ratio == math.inf else number(ratio)
+        relation = "higher for {} than" if ratio > 1 else "lower for {} than" if ratio < 1 else "the same for {} as"
+        direction = f"the observed odds of {columns[0]} are {relation.format(rows[0])} for {rows[1]}"
+    limits = f"{number(interval.low)} to {number(interval.high)}"
+    if math.isnan(interval.low) or math.isnan(interval.high):
+        limits = "undefined with a zero cell"
+    gap = "; the hull of a set with a gap" if interval.has_gap else ""
+    return [
+        ("Odds ratio", f"{size} ({kind})"),
+        ("Direction", direction),
+        ("95% interval", f"{limits} ({interval.method}{gap})"),
+    ]
+
+
+def batch_report(title: str, counts: Counts, columns: Mapping[str, Floats]) -> Report:
+    tables = counts.reshape(-1, 2, 2)
+    rows = [
+        (str(table.tolist()), *(number(values.flat[i]) for values in columns.values()))
+        for i, table in enumerate(tables[:_SHOWN])
+    ]
+    caption = f"The first {_SHOWN}:" if len(tables) > _SHOWN else ""
+    facts = [("Tables", f"{len(tables):,}, in a batch of shape {counts.shape[:-2]}")]
+    return Report(title, facts, [Table(("table", *columns), rows, caption)])

@@ -1,0 +1,1 @@
+"""Validated tables of counts, and the estimates that need no kernel."""

@@ -1,0 +1,84 @@
+"""One table of counts or a batch of them, however the user holds it."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.fisher import narrowed
+from rarefit._messages import show
+from rarefit._types import Counts
+from rarefit.models.columns import as_array, is_missing, is_number
+
+MAX_CELL = 2**32 - 1
+_TOTAL_LABELS = ("all", "total", "sum")
+
+
+class Labels(NamedTuple):
+    """The names of a table's rows and columns."""
+
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+
+
+def read_tables(table: Any, what: str = "table") -> tuple[Counts, Labels | None]:
+    """A private copy of shape ``(r, c)`` or ``(..., 2, 2)``, and a data frame's labels."""
+    labels = None
+    if hasattr(table, "iloc") and table.ndim == 2:
+        labels = Labels(_axis_labels(table.index), _axis_labels(table.columns))
+    array = as_array(table, what)
+    if array.shape[-2:] != (2, 2) and (array.ndim != 2 or not array.size):
+        hint = " For strata on the last axis, use np.moveaxis(tables, -1, 0)." if array.shape[:2] == (2, 2) else ""
+        raise ValueError(
+            f"{what} must have rows and columns of counts, or be a batch of shape (..., 2, 2), but has shape "
+            f"{array.shape}.{hint}"
+        )
+    counts = narrowed(np.ascontiguousarray(array, np.int64)) if array.dtype.kind in "iu" else None
+    if counts is None:
+        counts = _checked(array, labels, what)
+    if labels is not None:
+        _refuse_totals(table, counts, what)
+    counts.setflags(write=False)
+    return counts, labels
+
+
+def read_two_by_two(table: Any, what: str = "table") -> tuple[Counts, Labels | None]:
+    counts, labels = read_tables(table, what)
+    if counts.shape[-2:] != (2, 2):
+        raise ValueError(f"An odds ratio needs 2 x 2 tables, but {what} has shape {counts.shape}.")
+    return counts, labels
+
+
+def _axis_labels(index: Any) -> tuple[str, ...]:
+    prefix = "" if index.name is None else f"{index.name} = "
+    return tuple(f"{prefix}{label}" for label in index)
+
+
+def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:
+    if array.dtype.kind == "O":
+        numbers = np.array([min(max(x, -1), 2**33) if is_number(x) and not is_missing(x) else -1 for x in array.flat])
+    elif array.dtype.kind in "iuf":
+        numbers = array.ravel()
+    else:
+        raise TypeError(f"{what} must hold counts, but has dtype {array.dtype}. Tabulate the observations first.")
+    numbers = numbers.astype(np.float64, copy=False)
+    good = (numbers >= 0) & (numbers <= MAX_CELL) & (numbers == np.floor(numbers))
+    if not good.all():
+        _refuse_cell(array, int(good.argmin()), labels, what)
+    return numbers.astype(np.uint32).reshape(array.shape)
+
+
+def _refuse_cell(array: NDArray[Any], position: int, labels: Labels | None, what: str) -> NoReturn:
+    *batch, row, column = map(int, np.unravel_index(position, array.shape))
+    value = array.flat[position]
+    cell = f"({labels.rows[row]}, {labels.columns[column]})" if labels else f"[{row}, {column}]"
+    place = f"Cell {cell} of {what}{batch or ''}"
+    if is_missing(value):
+        raise ValueError(f"{place} is missing. If nothing was observed there, enter 0.")
+    raise ValueError(f"{place} is {show(value)}, but a count must be a whole number from 0 to {MAX_CELL:,}.")
+
+
+def _refuse_totals(frame: Any, counts: Counts, what: str) -> None:
+    for axis, lines in ((frame.index, counts), (frame.columns, counts.T)):
+        if str(axis[-1]).strip().casefold() in _TOTAL_LABELS and (lines[:-1].sum(axis=0) == lines[-1]).all():
+            raise ValueError(f"{axis[-1]!r} in {what} holds totals, not a category. Tabulate with margins=False.")
