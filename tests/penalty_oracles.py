@@ -187,6 +187,8 @@ def soft_maximum(data, restriction=None, tau=None):
         return optimize.minimize(loss, start, bounds=bounds, method="SLSQP", options={"ftol": 1e-11, "maxiter": 300})
 
     best = min(map(search, [tau] if tau else [0.3, 2.0, 12.0]), key=lambda result: result.fun)
+    if not tau and best.x[-1] > 3:  # A large tau leaves a ridge too flat for finite-difference gradients.
+        best = optimize.minimize(loss, best.x, method="Nelder-Mead", options={"xatol": 1e-3, "fatol": 1e-7})
     return oracles.Maximum(-best.fun, *unpack(best.x))
 
 

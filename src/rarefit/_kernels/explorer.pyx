@@ -14,7 +14,7 @@ from rarefit._kernels.likelihood cimport Likelihood
 
 cdef double LOOSE = 2  # With smaller variances, the penalty cannot bend the likelihood the wrong way.
 cdef double VERY_LOOSE = 40
-cdef Effort FIRST = Effort(push=2.2, free=15, alike=0.4, homing=0.25)
+cdef Effort FIRST = Effort(push=2.2, free=15, alike=0.6, homing=0.25)
 cdef Effort SECOND = Effort(push=4.5, free=40, alike=0.02, homing=0.05)
 
 
@@ -155,7 +155,7 @@ cdef class Explorer(Newton):
                 self.probing = False
             mode += 1
             if mode >= self.n_modes:
-                if second_round or not self.thorough or loosest < VERY_LOOSE:
+                if second_round or not self.thorough or loosest < (LOOSE if self.seen.count <= 50 else VERY_LOOSE):
                     break
                 second_round, self.effort, mode = True, SECOND, 0
             copy(self.modes + mode * (n + 1), n, self.base)

@@ -10,7 +10,7 @@ from libc.math cimport fabs, log, sqrt
 from rarefit._kernels.algebra cimport (
     add_gram, add_products, add_scaled, cholesky, combine, dot, invert_lower, lower_times, mirror,
 )
-from rarefit._kernels.arrays cimport copy, copy_of, fill, padded
+from rarefit._kernels.arrays cimport copy, copy_of, doubles, fill, padded
 from rarefit._kernels.lanes cimport LANES, largest, load, splat, store, vec, vexpit, vmax
 from rarefit._kernels.likelihood cimport Leverage, Likelihood
 
@@ -170,9 +170,16 @@ cdef class Jeffreys(Wrapper):
                           self.family.variance, self.eta_variance, self.largest_variance, self.scale,
                           self.inner.gradient)
 
-    def augmented_information(self):
-        """X' diag((n + h) p (1 - p)) X at the last evaluation."""
+    def augmented_information(self, cnp.ndarray theta):
+        """X' diag((n + h) p (1 - p)) X. The last evaluation is reused if it was as good as there."""
         cdef Py_ssize_t i, p = self.family.size
+        combine(self.family.x, self.family.stride, p, padded(self.family.n_rows), doubles(theta), self.family.offset,
+                self.scratch)
+        for i in range(self.family.n_rows):
+            if not fabs(self.scratch[i] - self.family.eta[i]) < 1e-7 or self.largest_hat == 0:
+                self.careful = False
+                self.evaluate(doubles(theta), 0)
+                break
         for i in range(self.family.n_rows):
             self.scratch[i] = self.family.variance[i] * (
                 1 + self.eta_variance[i] * self.family.variance[i] / self.family.totals[i])

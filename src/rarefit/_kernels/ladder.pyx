@@ -21,7 +21,7 @@ cdef double STRIDE = 8
 
 
 def tau_of(double spread, double knee):
-    return INFINITY if spread >= spread_at(LARGEST_TAU, knee) else tau_at(spread, knee)
+    return INFINITY if spread == spread_at(LARGEST_TAU, knee) else tau_at(spread, knee)
 
 
 def spread_of(double tau, double knee):

@@ -20,10 +20,12 @@
 typedef double vec VECTOR(LANES);
 typedef uint64_t bits VECTOR(LANES);
 #define less(a, b) ((bits)((a) < (b)))
+#define prefetch(address) __builtin_prefetch(address)
 #else
 typedef double vec;
 typedef uint64_t bits;
 #define less(a, b) (0 - (bits)((a) < (b)))
+#define prefetch(address) ((void)0)
 #endif
 
 static inline bits to_bits(vec x) { bits b; memcpy(&b, &x, sizeof b); return b; }

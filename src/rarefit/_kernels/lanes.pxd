@@ -8,6 +8,7 @@ cdef extern from "lanes.h" nogil:
     void store(double* target, vec x)
     vec where_less(vec a, vec b, vec yes, vec no)
     double total(vec x)
+    void prefetch(const double* address)
     vec times_power(vec x, vec rounded)
     vec split_power(vec x, vec* power)
 

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from rarefit._kernels.algebra cimport add_gram, cholesky, invert_lower, lower_times
 from rarefit._kernels.arrays cimport BLOCK, doubles, fill, indices, new_doubles, new_indices, padded
-from rarefit._kernels.lanes cimport LANES, largest, load, splat, vec, vmax
+from rarefit._kernels.lanes cimport LANES, largest, load, prefetch, splat, total, vec, vmax
 
 cnp.import_array()
 
@@ -190,29 +190,31 @@ def standardized_columns(cnp.ndarray X, cnp.ndarray source, bint intercept):
     cdef Py_ssize_t i, c, block, n = source.shape[0], k = X.shape[1], p = k + intercept
     # An odd number of cache lines keeps columns from evicting one another.
     cdef Py_ssize_t stride = (padded(n) + BLOCK) | BLOCK
-    columns, basis_array, work = aligned(p * stride), new_doubles((k + 1) * (k + 1)), new_doubles(3 * k)
+    columns, basis_array = aligned(p * stride), new_doubles((k + 1) * (k + 1))
     cdef double* out = doubles(columns)
     cdef double* basis = doubles(basis_array)
-    cdef double* mean = doubles(work)
-    cdef double* scale = mean + k
+    cdef vec mean, size, entry
     cdef const double* x = doubles(X)
     cdef const Py_ssize_t* row = indices(source)
     cdef double share = 1.0 / n, middle, factor
     if intercept:
         fill(out, n, 1)
         out += stride
-    for block in range(0, n, 64):
-        for i in range(block, min(block + 64, n)):
-            for c in range(k):
-                mean[c] += x[row[i] * k + c] * share
-                scale[c] = max(scale[c], fabs(x[row[i] * k + c]))
+    for block in range(0, n, 8):
+        for i in range(block + 24, min(block + 32, n)):
+            for c in range(0, k + 7, 8):
+                prefetch(x + row[i] * k + c)
         for c in range(k):
-            for i in range(block, min(block + 64, n)):
+            for i in range(block, min(block + 8, n)):
                 out[c * stride + i] = x[row[i] * k + c]
     basis[0] = 1
     for c in range(k):
-        middle = mean[c] if intercept else 0
-        factor = 1 / scale[c] if scale[c] > 1e-300 else 1
+        mean = size = splat(0)
+        for i in range(padded(n) // LANES):
+            entry = load(out + c * stride + i * LANES)
+            mean, size = mean + entry * share, vmax(size, vmax(entry, -entry))
+        middle = total(mean) if intercept else 0
+        factor = 1 / largest(size) if largest(size) > 1e-300 else 1
         for i in range(n):
             out[c * stride + i] = (out[c * stride + i] - middle) * factor
         basis[(c + 1) * (k + 1)] = -middle * factor

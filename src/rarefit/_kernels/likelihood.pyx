@@ -75,13 +75,13 @@ cdef class Likelihood(Workspace):
             raise ValueError("The outcome does not match the design.")
         self.adopt(doubles(outcome))
 
-    def derivatives(self, cnp.ndarray theta, double tolerance=1e-9, bint careful=True):
+    def derivatives(self, cnp.ndarray theta, double tolerance=1e-9):
         """The value, gradient and information."""
         if theta.shape[0] != self.size:
             raise ValueError("The parameter does not match the likelihood.")
         cdef const double* point = doubles(theta)
         cdef double value
-        self.careful = careful
+        self.careful = True
         with nogil:
             value = self.evaluate(point, tolerance)
             mirror(self.information, self.size)

@@ -52,9 +52,9 @@ cdef class Newton(Workspace):
         self.restriction, self.rows, self.n_restrictions = rows, doubles(rows), rows.shape[0]
         copy(doubles(values), self.n_restrictions, self.values)
 
-    def value_only(self):
-        """Stop a step sooner, since the value is right long before the maximizer is."""
-        self.accuracy.quadratic = 1e-6
+    def relax(self, double decrement):
+        """Stop at this decrement if convergence is fast. The value is right long before the maximizer is."""
+        self.accuracy.quadratic = decrement
 
     def pin(self, double value):
         """Hold the bounded parameter at one value."""

@@ -2,10 +2,10 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
+from libc.math cimport INFINITY, NAN, exp, fabs, isnan, sqrt
 
 from rarefit._kernels.algebra cimport add_scaled, dot
-from rarefit._kernels.arrays cimport copy, doubles, new_doubles
+from rarefit._kernels.arrays cimport copy, doubles, fill, new_doubles
 from rarefit._kernels.likelihood cimport Workspace
 from rarefit._kernels.newton cimport Accuracy, Newton
 
@@ -99,11 +99,14 @@ cdef class Profiler(Workspace):
                 if everywhere or not self.search.may_hide_maxima():
                     return proposal
                 everywhere, outer, last = True, NAN, t
-                if self.solve_at(t, True, accuracy) < value + 1e-8 and not (bracketed and miss > close):
+                if self.search.maximize(self.theta) < value + 1e-8 and not (bracketed and miss > close):
                     return proposal
+                fill(self.path, n, 0)
                 everywhere = self.search.bounded or iteration > 40  # Without tau, the new branch can be followed.
                 continue
             if value > top - drop + self.error:
+                if barrier and t == self.ceiling:
+                    return self.past_ceiling(value - top + drop)
                 if self.on_axis and t == (self.ceiling if side > 0 else 0):
                     return INFINITY if side > 0 else 0
                 if not self.on_axis and self.search.unbounded(self.theta) and self.endless(t, side, value - top + drop):
@@ -133,8 +136,19 @@ cdef class Profiler(Workspace):
             last, t = t, proposal
         return NAN
 
+    cdef double past_ceiling(self, double room) noexcept nogil:
+        """Where a penalized profile, by now -c log t - b / t, falls by ``room`` from its value at the ceiling."""
+        cdef double far = self.slope * self.ceiling, growth = 0, gap
+        self.solve_at(self.ceiling / 2, False, self.search.accuracy)
+        gap = self.slope * self.ceiling / 2 - far  # b / ceiling
+        for _ in range(4):
+            growth = (room + gap * (1 - exp(-growth))) / (gap - far)
+        return self.ceiling * exp(growth)
+
     cdef bint endless(self, double t, int side, double room) noexcept nogil:
         """Whether a profile that a huge tau holds ``room`` above the cutoff stays above it for ever."""
+        if self.search.likelihood.barrier:
+            return False
         if self.theta[self.size - 1] == self.ceiling and fabs(t) < 100:
             return True  # At infinite tau, one finite value is as good as another.
         return side * t > 100 and side * self.slope * fabs(t) > -room

@@ -53,6 +53,9 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
             "so no coefficient has a finite estimate."
         )
         findings.append(Finding("tau_infinite", evidence, _next_step(estimate)))
+    if estimate.regular and np.isnan(estimate.covariance).any():
+        evidence = "There are no standard errors: the unpenalized likelihood is not concave at the estimate."
+        findings.append(Finding("no_standard_errors", evidence, _USE_THE_LIMIT))
     if estimate.tau == 0:
         findings.append(
             Finding(

@@ -80,13 +80,17 @@ def overall_test(estimate: Estimate) -> ChiSquareTest | None:
 def coefficient_statistics(estimate: Estimate) -> Floats:
     """Each parameter's likelihood-ratio statistic against 0."""
     model = estimate.model
-    search, start, zero = model.search(model.likelihoods()[1]), estimate.restart(), np.zeros(1)
-    search.value_only()
+    search, zero = model.search(model.likelihoods()[1]), np.zeros(1)
+    search.relax(1e-6)
     statistics = np.empty(len(model.names))
-    for j, row in enumerate(model.internal_rows(np.eye(len(model.names)))):
-        search.restrict(row[None] / math.hypot(*row), zero)
-        if estimate.regular and not model.has_groups and (path := estimate.covariance @ row) @ row > 0:
-            start = estimate.theta - path * (row @ estimate.theta / (path @ row))
+    rows = model.internal_rows(np.eye(len(model.names)))
+    starts = np.tile(estimate.restart(), (len(rows), 1))
+    rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
+    if estimate.regular and not model.has_groups and not math.isnan(estimate.covariance[0, 0]):
+        paths = rows @ estimate.covariance
+        starts -= paths * (rows @ estimate.theta / np.vecdot(paths, rows))[:, None]  # Where Wald's parabola leads.
+    for j, start in enumerate(starts):
+        search.restrict(rows[j : j + 1], zero)
         statistics[j] = lr_statistic(estimate, search.search(start)[1])
     return statistics
 

@@ -79,8 +79,8 @@ class Profiles:
         if not estimate.converged:
             return math.nan, math.nan
         profiler, direction, length = self._profiler(row)
-        path = estimate.covariance @ direction
-        variance = float(path @ direction)
+        path = estimate.covariance.dot(direction)
+        variance = float(path.dot(direction))
         # The tangent of the quadratic model, where there is one.
         path, scale = (path / variance, math.sqrt(variance)) if 1e-300 < variance < 1e4 else (direction, 0.5)
         modes = self._modes_within(drop)

@@ -146,9 +146,14 @@ def find_separation(model: Model, theta: Floats, solved: bool) -> Cone | None:
 
 
 def _penalized_estimate(model: Model) -> Estimate:
-    likelihood = model.likelihoods()[1]
-    search = model.search(likelihood)
-    theta, value = search.search(model.start(model.plain_start()))
+    family, likelihood = model.likelihoods()
+    search, start = model.search(likelihood), model.plain_start()
+    if model.design.n_rows > 200 * len(start):  # With many rows, cheaper unpenalized steps get most of the way.
+        rough = Newton(family, False)
+        rough.relax(30)
+        plain, value = rough.search(start)
+        start = start if math.isnan(value) or model.looks_extreme(plain) else plain
+    theta, value = search.search(model.start(start))
     if math.isnan(value):
         warn(_NOT_CONVERGED, ConvergenceWarning)
     tau = tau_of(theta[-1], likelihood.knee) if model.has_groups else None

@@ -49,8 +49,7 @@ class LogisticModel(Model):
     def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
         if not self.has_groups:
             assert isinstance(likelihood, Jeffreys)
-            likelihood.derivatives(theta, careful=False)
-            return likelihood.augmented_information()
+            return likelihood.augmented_information(theta)
         mixed = Mixed(self.new_family(), self.unit_information)
         mixed.set_outcome(self.outcome)
         _, gradient, information = mixed.derivatives(theta)

@@ -79,8 +79,7 @@ def _flac(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[E
     root = np.sqrt(sizes * inverse_link(eta) * inverse_link(-eta))
     hat = np.square(np.linalg.qr(x * root[:, None])[0]).sum(axis=1)
     X = np.column_stack([np.tile(x[:, 1:], (2, 1)), np.repeat([0.0, 1.0], len(x))])
-    # Every count is doubled: the kernel takes a total equal to its number of rows to mean one trial in each.
-    refit = _maximum_likelihood(np.r_[2 * events, hat], 2 * np.r_[sizes, hat], X, np.tile(offset, 2))
+    refit = _maximum_likelihood(np.r_[events, hat / 2], np.r_[sizes, hat], X, np.tile(offset, 2))
     rows = refit.model.basis[:-1].copy()
     rows[0] /= x[0, 0]
-    return refit, rows @ refit.theta, 2 * refit.covariance_of(rows)
+    return refit, rows @ refit.theta, refit.covariance_of(rows)
