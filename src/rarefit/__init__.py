@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rarefit._kernels import simd_level
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.findings import Finding
+    from rarefit.exact.contingency import ContingencyTest
     from rarefit.exact.fisher import FisherTest, fisher_exact
     from rarefit.exact.intervals import OddsRatioInterval
     from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
@@ -27,6 +28,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "BootstrapTest": "inference.bootstrap",
     "ChiSquareTest": "inference.chi_square",
+    "ContingencyTest": "exact.contingency",
     "Finding": "diagnostics.findings",
     "FisherTest": "exact.fisher",
     "Fit": "fit",
@@ -47,6 +49,7 @@ _HOMES = {
 __all__ = [
     "BootstrapTest",
     "ChiSquareTest",
+    "ContingencyTest",
     "ConvergenceWarning",
     "DataWarning",
     "Finding",

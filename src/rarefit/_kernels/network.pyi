@@ -1,0 +1,24 @@
+import numpy as np
+from numpy.typing import NDArray
+
+class TooLarge(Exception): ...
+
+class Network:
+    stage: int
+    n_nodes: int
+    n_paths: int
+    steps: int
+    def __init__(
+        self,
+        rows: NDArray[np.int64],
+        columns: NDArray[np.int64],
+        cells: list[int],
+        starts: NDArray[np.int64],
+        ends: NDArray[np.int64],
+        log_factorials: NDArray[np.float64],
+        tolerance: float,
+        max_steps: int,
+        max_bytes: int,
+    ) -> None: ...
+    def advance(self) -> None: ...
+    def finish(self, tie_share: float) -> float: ...

@@ -1,0 +1,93 @@
+"""Set up and steer the exact sum over r x c tables."""
+
+import math
+from decimal import Context
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.network import Network, TooLarge
+from rarefit._types import Floats
+
+MAX_STEPS = 500_000_000
+MAX_BYTES = 900_000_000
+MAX_CELL_VALUES = 500_000
+MAX_CELLS = 20_000
+_BITS = 128
+_PATH_STEPS = 4  # What it costs to carry a path forward, against one search among the paths.
+_MOST_CARRIED = 150_000_000
+
+
+def log_pvalue_ratio(table: NDArray[np.int64], tie_share: float) -> float:
+    """log(p-value / the table's probability), for a table with no empty line. Raises ``TooLarge`` past the limits."""
+    if table.size > MAX_CELLS:
+        raise TooLarge
+    if table.shape[0] > table.shape[1]:
+        table = table.T
+    rows, columns = np.sort(table.sum(axis=1)), np.sort(table.sum(axis=0))
+    starts, ends = _cell_ranges(rows, columns)
+    if (ends - starts).sum() > MAX_CELL_VALUES:
+        raise TooLarge
+    cells = table.ravel().tolist()
+    costs, tolerance = _log_factorials(starts, ends, rows, columns)
+    network = Network(rows, columns, cells, starts, ends, costs, tolerance, MAX_STEPS, MAX_BYTES)
+    log_fillings = _log_fillings(rows, columns[:-1])
+    log_endings = np.cumsum(log_fillings[::-1])[::-1]
+    for stage in range(len(columns) - 2):
+        log_carried = math.log(network.n_paths) + log_fillings[stage]
+        log_searches = math.log(network.n_nodes) + log_endings[stage]
+        if log_searches < log_carried + math.log(_PATH_STEPS):
+            break
+        if log_carried > math.log(_MOST_CARRIED) and log_searches < math.log(MAX_STEPS):
+            break
+        network.advance()
+    return network.finish(tie_share)
+
+
+def _log_fillings(rows: NDArray[np.int64], columns: NDArray[np.int64]) -> Floats:
+    """The logarithm of a bound on the ways to fill each column."""
+    free = len(rows) - 1
+    unbounded = [math.log(math.comb(total + free, free)) for total in columns.tolist()]
+    return np.asarray(np.minimum(unbounded, np.log1p(np.minimum.outer(columns, rows[:-1])).sum(axis=1)))
+
+
+def _cell_ranges(rows: NDArray[np.int64], columns: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Disjoint ranges that hold every value a cell can take. They are short for a rare outcome, whatever the total."""
+    lows = np.maximum(np.add.outer(rows, columns) - rows.sum(), 0).ravel()
+    order = lows.argsort()
+    lows, ends = lows[order], np.maximum.accumulate(np.minimum.outer(rows, columns).ravel()[order] + 1)
+    gaps = lows[1:] > ends[:-1]
+    return lows[np.append(True, gaps)], ends[np.append(gaps, True)]
+
+
+def _log_factorials(
+    starts: NDArray[np.int64], ends: NDArray[np.int64], rows: NDArray[np.int64], columns: NDArray[np.int64]
+) -> tuple[Floats, float]:
+    """log(n! / start!) in two parts, and a bound on the rounding in a table's sum of them.
+
+    A cell never leaves its range, so the start's factorial is common to all tables.
+    """
+    values: list[int] = []
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        context = Context(prec=50)
+        first = int(context.multiply(context.ln(start + 1), 1 << _BITS))
+        logs = accumulate(map(_log_step, range(start + 2, end)), initial=first)
+        values += list(accumulate(logs, initial=0))[: end - start]
+    n_cells, total = len(rows) * len(columns), int(rows.sum())
+    largest_sum = min(n_cells * (max(values) >> _BITS) + n_cells, int(total * math.log(total)) + n_cells)
+    grid = 51 - largest_sum.bit_length()
+    dropped = _BITS - grid
+    parts = np.array([(float(value >> dropped), float(value & ((1 << dropped) - 1))) for value in values])
+    return parts * [2.0**-grid, 2.0**-_BITS], min(n_cells, total) ** 2 * 2.0 ** (-grid - 51)
+
+
+def _log_step(n: int) -> int:
+    """log(n / (n - 1)) in fixed point, as 2 atanh(1 / (2n - 1))."""
+    base = 2 * n - 1
+    power, total, order = (2 << _BITS) // base, 0, 1
+    while power:
+        total += power // order
+        power //= base * base
+        order += 2
+    return total
