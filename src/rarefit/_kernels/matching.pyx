@@ -116,9 +116,12 @@ def matching_limits(cnp.ndarray counts, double alpha, double share, bint blaker)
     cdef const uint32_t* cells = <uint32_t*>checked(counts, cnp.NPY_UINT32)
     result = new_doubles(3 * n)
     cdef double* out = doubles(result)
+    cdef Segment s
+    s.alpha, s.share, s.blaker = alpha, share, blaker
     with nogil:
         for i in range(n):
-            out[i] = lower_limit(Segment(table_at(cells, i), alpha, share, 0, 0, blaker), out + 2 * n + i)
-            out[n + i] = 1 / lower_limit(Segment(swapped(table_at(cells, i)), alpha, share, 0, 0, blaker),
-                                         out + 2 * n + i)
+            s.table = table_at(cells, i)
+            out[i] = lower_limit(s, out + 2 * n + i)
+            s.table = swapped(s.table)
+            out[n + i] = 1 / lower_limit(s, out + 2 * n + i)
     return result.reshape(3, n)

@@ -52,9 +52,9 @@ cdef class Newton(Workspace):
         self.restriction, self.rows, self.n_restrictions = rows, doubles(rows), rows.shape[0]
         copy(doubles(values), self.n_restrictions, self.values)
 
-    def relax(self, double decrement):
-        """Stop at this decrement if convergence is fast. The value is right long before the maximizer is."""
-        self.accuracy.quadratic = decrement
+    def relax(self, double linear, double quadratic):
+        """Stop at these decrements. The value is right long before the maximizer is."""
+        self.accuracy.linear, self.accuracy.quadratic = linear, quadratic
 
     def pin(self, double value):
         """Hold the bounded parameter at one value."""

@@ -81,7 +81,7 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
     """Each parameter's likelihood-ratio statistic against 0."""
     model = estimate.model
     search, zero = model.search(model.likelihoods()[1]), np.zeros(1)
-    search.relax(1e-6)
+    search.relax(1e-10, 1e-6)
     statistics = np.empty(len(model.names))
     rows = model.internal_rows(np.eye(len(model.names)))
     starts = np.tile(estimate.restart(), (len(rows), 1))

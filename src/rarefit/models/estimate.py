@@ -150,7 +150,7 @@ def _penalized_estimate(model: Model) -> Estimate:
     search, start = model.search(likelihood), model.plain_start()
     if model.design.n_rows > 200 * len(start):  # With many rows, cheaper unpenalized steps get most of the way.
         rough = Newton(family, False)
-        rough.relax(30)
+        rough.relax(30, 30)
         plain, value = rough.search(start)
         start = start if math.isnan(value) or model.looks_extreme(plain) else plain
     theta, value = search.search(model.start(start))

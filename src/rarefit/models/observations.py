@@ -19,6 +19,23 @@ class Factor:
     labels: tuple[Hashable, ...] | NDArray[np.generic]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Scale:
+    """The declared levels of an ordinal outcome, lowest first.
+
+    Attributes
+    ----------
+    merged : mapping
+        For each level made by `rarefit.merge_levels`, the levels that it joined.
+    not_offered : mapping
+        For a level's position, the rows in which it was not on offer.
+    """
+
+    levels: tuple[Hashable, ...]
+    merged: Mapping[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
+    not_offered: Mapping[int, NDArray[np.bool]] = field(default_factory=dict)
+
+
 class Encoder(Protocol):
     """Reads new data as a formula read the data it was fitted to. Picklable."""
 
@@ -39,7 +56,7 @@ class Observations:
     Attributes
     ----------
     y : ndarray of shape (n,)
-        Events in each row.
+        Events in each row, or the position of its level in ``scale``.
     X : ndarray of shape (n, k)
         Finite, C-ordered predictors, without the intercept.
     names : tuple of str
@@ -68,6 +85,7 @@ class Observations:
     offset: Floats | None = None
     groups: Factor | None = None
     factors: Mapping[str, Factor] = field(default_factory=dict)
+    scale: Scale | None = None
     outcome_name: str = "y"
     formula: str | None = None
     n_dropped: int = 0

@@ -1,0 +1,73 @@
+"""Exact tests and odds ratios of 2 x 2 tables, beside exact-tests (called once a table) and SciPy."""
+
+from functools import partial
+from importlib.metadata import version
+
+import exact_tests
+import numpy as np
+from scipy import stats
+
+import rarefit as rf
+import workloads
+from harness import best_times, cost, speedup
+
+PEER = f"exact-tests {version('exact-tests')}"
+N_PEER_TABLES = 20_000
+
+
+def per_table(ours, theirs, tables, goal, tolerance):
+    """The peer's tables are turned into lists beforehand, free of charge."""
+    lists = tables[:N_PEER_TABLES].tolist()
+    got = np.transpose(ours(tables))[:N_PEER_TABLES]
+    defined = ~np.isnan(got)  # With an empty margin, the peer gives a number.
+    np.testing.assert_allclose(got[defined], np.array(theirs(lists))[defined], rtol=tolerance)
+    our_time, their_time = best_times(partial(ours, tables), partial(theirs, lists))
+    return speedup(our_time / len(tables), their_time / len(lists), PEER, goal)
+
+
+def pvalues(tables):
+    return per_table(
+        lambda batch: rf.fisher_exact(batch).pvalue,
+        lambda lists: list(map(exact_tests.fisher_exact, lists)),
+        tables,
+        goal=2,
+        tolerance=1e-10,
+    )
+
+
+def odds_ratios(tables):
+    def ours(batch):
+        result = rf.odds_ratio(batch)
+        return result.statistic, *result.confidence_interval()
+
+    def theirs(lists):
+        estimate, interval = exact_tests.cond_odds_ratio, exact_tests.cond_odds_ratio_ci
+        return [(estimate(a, b, c, d), *interval(a, b, c, d)) for (a, b), (c, d) in lists]
+
+    return per_table(ours, theirs, tables, goal=2, tolerance=1e-7)
+
+
+def one_call():
+    calls = [lambda module=module: module.fisher_exact([[7, 1993], [43, 49957]]).pvalue for module in (rf, stats)]
+    np.testing.assert_allclose(*(call() for call in calls), rtol=1e-9)
+    return speedup(*best_times(*calls), f"SciPy {version('scipy')}", 50)
+
+
+def two_threads(tables):
+    calls = [lambda workers=workers: rf.odds_ratio(tables, workers=workers).confidence_interval() for workers in (2, 1)]
+    return speedup(*best_times(*calls), "one thread")
+
+
+def tenfold(seed):
+    batches = (workloads.tables(seed, count) for count in (2_000_000, 200_000))
+    return cost(*best_times(*(partial(rf.fisher_exact, batch) for batch in batches)), "a tenth the size", 12)
+
+
+def cases(seed):
+    for kind, rare in (("rare", True), ("common", False)):
+        tables = workloads.tables(seed, rare=rare)
+        yield f"Fisher p-value per table, {kind}", partial(pvalues, tables)
+        yield f"conditional odds ratio and interval per table, {kind}", partial(odds_ratios, tables)
+    yield "one fisher_exact call", one_call
+    yield "odds ratios and intervals on two threads, common", partial(two_threads, tables)
+    yield "time for ten times the tables", partial(tenfold, seed)
