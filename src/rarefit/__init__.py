@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rarefit.exact.fisher import FisherTest, fisher_exact
     from rarefit.exact.intervals import OddsRatioInterval
     from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
+    from rarefit.exact.stratified import StratifiedTest, stratified_exact
     from rarefit.fit import Fit
     from rarefit.fitting import logistic
     from rarefit.inference.bootstrap import BootstrapTest
@@ -37,12 +38,14 @@ _HOMES = {
     "Prediction": "prediction.results",
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
+    "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",
     "fisher_exact": "exact.fisher",
     "logistic": "fitting",
     "lr_test": "inference.published",
     "odds_ratio": "exact.odds_ratio",
     "simd_level": "_kernels",
+    "stratified_exact": "exact.stratified",
     "wald_test": "inference.published",
 }
 
@@ -61,6 +64,7 @@ __all__ = [
     "Profile",
     "RandomEffects",
     "RarefitWarning",
+    "StratifiedTest",
     "TestComparison",
     "UndefinedTestWarning",
     "fisher_exact",
@@ -69,6 +73,7 @@ __all__ = [
     "lr_test",
     "odds_ratio",
     "simd_level",
+    "stratified_exact",
     "wald_test",
 ]
 

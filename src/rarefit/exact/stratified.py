@@ -1,0 +1,118 @@
+"""The exact conditional test of a common odds ratio over strata."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rarefit._messages import show
+from rarefit._types import Counts
+from rarefit.exact.fisher import _CONVENTIONS, fisher_exact
+from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, check_choice, tail_probabilities
+from rarefit.exact.wording import counts_table, effect_facts
+from rarefit.inference.chi_square import format_pvalue
+from rarefit.reporting.report import Report, Reportable
+from rarefit.tables.counts import Labels, read_two_by_two
+from rarefit.tables.strata import Strata
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StratifiedTest(Reportable):
+    """The exact test of a common odds ratio. Unpacks as ``(statistic, pvalue)``.
+
+    ``n_uninformative`` of the ``n_strata`` have an empty row or column. They stay in ``tables`` and change no result.
+    """
+
+    pvalue: float
+    logpvalue: float
+    alternative: str
+    tables: Counts
+    labels: Labels | None
+    _strata: Strata
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.statistic, self.pvalue))
+
+    def __len__(self) -> int:
+        return 2
+
+    def __getitem__(self, index: int) -> float:
+        return (self.statistic, self.pvalue)[index]
+
+    @cached_property
+    def statistic(self) -> float:
+        """The conditional maximum-likelihood common odds ratio; NaN if no stratum is informative."""
+        return self._strata.estimate()
+
+    @property
+    def convention(self) -> str:
+        """Which sums of the first cells the p-value counts, in words."""
+        return _CONVENTIONS["minlike" if self.alternative == "two-sided" else self.alternative]
+
+    @property
+    def n_strata(self) -> int:
+        return len(self.tables)
+
+    @property
+    def n_uninformative(self) -> int:
+        return self.n_strata - int(self._strata.informative.sum())
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> OddsRatioInterval:
+        """Exact limits for the common odds ratio: central, or one-sided after a one-sided test."""
+        lower, upper = tail_probabilities(confidence_level, self.alternative)
+        method = f"exact conditional, {'central' if self.alternative == 'two-sided' else 'one-sided'}"
+        return OddsRatioInterval(self._strata.limit(1, lower), self._strata.limit(-1, upper), method)
+
+    def report(self) -> Report:
+        facts = [
+            ("Strata", f"{self.n_strata:,}, of which {self.n_uninformative:,} with an empty row or column"),
+            ("p-value", f"{format_pvalue(self.logpvalue)} ({self.convention})"),
+            *effect_facts(self.statistic, "conditional maximum likelihood", self.confidence_interval(), self.labels),
+        ]
+        totals = counts_table(self.tables.sum(axis=0, dtype=np.int64), self.labels, "Counts summed over all strata:")
+        return Report("Exact test of a common odds ratio, conditional on each stratum's margins", facts, [totals])
+
+
+def _read_strata(tables: Any) -> tuple[Counts, Labels | None]:
+    labels = None
+    if isinstance(tables, list | tuple) and any(hasattr(table, "columns") for table in tables):
+        read = [read_two_by_two(table, f"tables[{i}]") for i, table in enumerate(tables)]
+        for i, (_, own) in enumerate(read):
+            labels = labels or own
+            if labels and own and own != labels:
+                raise ValueError(
+                    f"tables[{i}] has labels {show(own.rows)} by {show(own.columns)}, but an earlier table has "
+                    f"{show(labels.rows)} by {show(labels.columns)}. Reindex them to the same labels and order."
+                )
+        tables = [counts for counts, _ in read]
+    counts, own = read_two_by_two(tables, "tables")
+    if counts.ndim > 3 or not counts.size:
+        raise ValueError(f"tables must have shape (k, 2, 2), with k at least 1, but has shape {counts.shape}.")
+    return counts.reshape(-1, 2, 2), labels or own
+
+
+def stratified_exact(tables: Any, alternative: str = "two-sided") -> StratifiedTest:
+    """Test exactly whether the odds ratio common to several 2 x 2 tables is 1, given each table's margins.
+
+    Parameters
+    ----------
+    tables : array_like of shape (k, 2, 2), one 2 x 2 table, or a list of pandas crosstabs
+        Counts below 2**32, one table for each stratum.
+    alternative : {"two-sided", "less", "greater"}
+        What the odds ratio is, if not 1. Two-sided counts the sums of first cells that are no more probable.
+
+    Returns
+    -------
+    StratifiedTest
+    """
+    check_choice(alternative, "alternative", ALTERNATIVES)
+    counts, labels = _read_strata(tables)
+    strata = Strata(counts)
+    if strata.informative.sum() == 1:
+        logpvalue = fisher_exact(counts[strata.informative][0], alternative).logpvalue
+    else:
+        logpvalue = strata.logpvalue(alternative)
+    return StratifiedTest(math.exp(logpvalue), logpvalue, alternative, counts, labels, strata)
