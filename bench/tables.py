@@ -19,7 +19,7 @@ def per_table(ours, theirs, tables, goal, tolerance):
     """The peer's tables are turned into lists beforehand, free of charge."""
     lists = tables[:N_PEER_TABLES].tolist()
     got = np.transpose(ours(tables))[:N_PEER_TABLES]
-    defined = ~np.isnan(got)  # With an empty margin, the peer gives a number.
+    defined = tables[:N_PEER_TABLES, :, 0].any(axis=1)  # Without carriers, the peer gives an odds ratio of 1.
     np.testing.assert_allclose(got[defined], np.array(theirs(lists))[defined], rtol=tolerance)
     our_time, their_time = best_times(partial(ours, tables), partial(theirs, lists))
     return speedup(our_time / len(tables), their_time / len(lists), PEER, goal)

@@ -37,6 +37,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
+def check_choice(value: object, name: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {show_some(choices)}, not {show(value)}.")
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning from the first caller outside the package."""
     frame: FrameType | None = sys._getframe()

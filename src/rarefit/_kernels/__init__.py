@@ -7,7 +7,21 @@ from importlib import import_module
 from rarefit._kernels.cpu import supported_levels
 
 # Each comes after the modules that it cimports.
-_VECTOR_MODULES = ("algebra", "layout", "quadrature", "binary", "mixed", "jeffreys", "fisher", "odds", "matching")
+_VECTOR_MODULES = (
+    "algebra",
+    "layout",
+    "quadrature",
+    "binary",
+    "mixed",
+    "jeffreys",
+    "fisher",
+    "odds",
+    "matching",
+    "links",
+    "ordinal",
+    "intervals",
+    "adjacent",
+)
 
 _supported = supported_levels()
 _level = os.environ.get("RAREFIT_SIMD") or _supported[-1]

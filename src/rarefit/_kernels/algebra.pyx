@@ -42,9 +42,12 @@ cdef void combine(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n
     cdef const double* column[4]
     cdef double factor[4]
     cdef vec result
-    while c == 0 or c < p:  # A few columns at a time stream from memory much faster than all at once.
+    if p == 0:
+        for i in range(n):
+            out[i] = offset[i] if offset else 0
+    while c < p:  # A few columns at a time stream from memory much faster than all at once.
         for k in range(4):
-            column[k] = x + min(c + k, max(p - 1, 0)) * stride
+            column[k] = x + min(c + k, p - 1) * stride
             factor[k] = coefficients[c + k] if c + k < p else 0
         for i in range(n // LANES):
             result = load(offset + i * LANES) if offset else splat(0)

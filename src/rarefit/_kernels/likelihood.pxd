@@ -21,7 +21,7 @@ cdef struct Leverage:
 cdef class Likelihood(Workspace):
     cdef readonly Py_ssize_t size
     cdef readonly Py_ssize_t outcome_size
-    cdef Py_ssize_t key_size
+    cdef Py_ssize_t key_size, n_thresholds
     cdef bint exact, concave, barrier, careful
     cdef Py_ssize_t patience
     cdef readonly double knee
@@ -34,6 +34,8 @@ cdef class Likelihood(Workspace):
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
     cdef void write_key(self, int* key) noexcept nogil
     cdef void leverage(self, Leverage* out) noexcept nogil
+    cdef bint mend(self, double* theta) noexcept nogil
+    cdef bint lacks_level(self) noexcept nogil
 
 
 cdef class Wrapper(Likelihood):

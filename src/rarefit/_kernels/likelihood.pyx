@@ -70,6 +70,17 @@ cdef class Likelihood(Workspace):
         """Needed unless ``concave``."""
         pass
 
+    cdef bint mend(self, double* theta) noexcept nogil:
+        """If theta is outside the parameter space, move it inwards and say so."""
+        return False
+
+    cdef bint lacks_level(self) noexcept nogil:
+        """Whether some ordinal level is absent from the outcome."""
+        return False
+
+    def enable_simulation(self):
+        """Allocate what only simulation needs."""
+
     def set_outcome(self, cnp.ndarray outcome):
         if cnp.PyArray_SIZE(outcome) != self.outcome_size:
             raise ValueError("The outcome does not match the design.")
@@ -95,8 +106,9 @@ cdef class Wrapper(Likelihood):
     cdef int wrap(self, Likelihood inner, Py_ssize_t extra) except -1:
         self.inner = inner
         self.outcome_size, self.key_size, self.exact = inner.outcome_size, inner.key_size, inner.exact
-        self.knee = inner.knee
         self.allocate(inner.size + extra)
+        self.knee, self.n_thresholds = inner.knee, inner.n_thresholds
+        self.concave, self.patience = inner.concave, inner.patience
         copy(inner.extent, inner.size, self.extent)
         return 0
 
@@ -108,6 +120,15 @@ cdef class Wrapper(Likelihood):
 
     cdef void write_key(self, int* key) noexcept nogil:
         self.inner.write_key(key)
+
+    cdef void leverage(self, Leverage* out) noexcept nogil:
+        self.inner.leverage(out)
+
+    cdef bint lacks_level(self) noexcept nogil:
+        return self.inner.lacks_level()
+
+    def enable_simulation(self):
+        self.inner.enable_simulation()
 
 
 cdef class Family(Likelihood):
@@ -130,7 +151,7 @@ cdef class Family(Likelihood):
             self.n_clusters += self.pattern_copies[pattern]
             self.n_cells += self.pattern_copies[pattern] * (self.pattern_start[pattern + 1]
                                                             - self.pattern_start[pattern])
-        self.exact = True
+        self.exact, self.n_thresholds = True, n_thresholds
         self.allocate(n_thresholds + self.n_columns)
         copy(doubles(design.extent), self.n_columns, self.extent + n_thresholds)
         self.units = <Unit*>self.take(self.n_clusters, sizeof(Unit))
@@ -138,7 +159,6 @@ cdef class Family(Likelihood):
         return 0
 
     def enable_simulation(self):
-        """Allocate what only simulation needs."""
         self.cell_eta = self.zeros(padded(self.n_cells) + BLOCK)
 
     cdef void draw_predictors(self, const double* beta, double tau, Stream* stream) noexcept nogil:

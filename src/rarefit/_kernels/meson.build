@@ -1,6 +1,7 @@
 # Modules that use `vec` are compiled once per instruction set; __init__.py picks one set at import.
-vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed', 'jeffreys', 'fisher', 'odds', 'matching']
-scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'explorer', 'ladder', 'profile', 'replicates', 'hypergeometric']
+vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed', 'jeffreys', 'fisher', 'odds', 'matching',
+  'links', 'ordinal', 'intervals', 'adjacent']
+scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'explorer', 'ladder', 'profile', 'replicates', 'ordinal_jeffreys', 'hypergeometric']
 scalar_modules += ['network', 'shuffles']
 
 levels = {'baseline': []}

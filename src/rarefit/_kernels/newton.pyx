@@ -156,6 +156,10 @@ cdef class Newton(Workspace):
         cdef double least = INFINITY, trust, length, slack, value, new_value
         cdef bint concave, fast, capped
         self.project(theta)
+        for _ in range(1000):
+            if not self.likelihood.mend(theta):
+                break
+            self.project(theta)
         self.converged, self.last_decrement = False, 0
         self.likelihood.careful = self.likelihood.patience == 0
         trust = 8 + 0.25 * self.reach(theta)

@@ -12,6 +12,7 @@ SEPARATED: Final[int]
 BOUNDARY: Final[int]
 EVENT_FREE: Final[int]
 DIVERGED: Final[int]
+EMPTY_LEVEL: Final[int]
 
 @final
 class Cache(Workspace):

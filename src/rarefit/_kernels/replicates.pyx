@@ -10,7 +10,7 @@ from libc.math cimport NAN, isnan
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from rarefit._kernels.arrays cimport checked, copy, doubles, indices, new_doubles
+from rarefit._kernels.arrays cimport checked, copy, doubles, fill, indices, new_doubles
 from rarefit._kernels.likelihood cimport Likelihood, Workspace
 from rarefit._kernels.newton cimport Newton
 from rarefit._kernels.streams cimport Stream, hypergeometric, open_stream
@@ -27,8 +27,10 @@ cdef enum:
     IS_BOUNDARY = 2
     IS_EVENT_FREE = 4
     IS_DIVERGED = 8
+    LACKS_LEVEL = 16
 
 SEPARATED, BOUNDARY, EVENT_FREE, DIVERGED = IS_SEPARATED, IS_BOUNDARY, IS_EVENT_FREE, IS_DIVERGED
+EMPTY_LEVEL = LACKS_LEVEL
 
 
 @cython.final
@@ -132,6 +134,8 @@ cdef class Replicator(Workspace):
         cdef int flags = 0 if self.likelihood.adopt(self.outcome) else IS_EVENT_FREE
         cdef double* null_fit = self.result + 2
         cdef double restricted, gain = NAN
+        if self.likelihood.lacks_level():
+            flags |= LACKS_LEVEL
         if self.cache.key_size:
             self.likelihood.write_key(self.key)
             if self.cache.exchange(self.key, self.result, False):
@@ -157,7 +161,9 @@ cdef class Replicator(Workspace):
                 if self.likelihood.concave:  # A penalized fit is itself a good start.
                     copy(self.plain_start, self.plain.size, self.theta)
                 self.plain.maximize(self.theta)
-                if self.plain.drifted:
+                # Thresholds that run off alone mean only an empty level.
+                fill(self.plain.step, self.likelihood.n_thresholds, 0)
+                if self.plain.drifted and (not flags & LACKS_LEVEL or self.plain.reach(self.plain.step) > 0.02):
                     flags |= IS_SEPARATED
         self.result[0] = 0 if gain < 0 else 2 * gain
         self.result[1] = flags
@@ -169,12 +175,12 @@ cdef class Replicator(Workspace):
         cdef cnp.npy_intp n = count
         statistics_array, second_array = new_doubles(count), new_doubles(count if twice else 0)
         flags_array = cnp.PyArray_ZEROS(1, &n, cnp.NPY_UINT8, 0)
-        self.fill(first, count, doubles(statistics_array), doubles(second_array) if twice else NULL,
-                  <uint8_t*>checked(flags_array, cnp.NPY_UINT8))
+        self.replicate(first, count, doubles(statistics_array), doubles(second_array) if twice else NULL,
+                       <uint8_t*>checked(flags_array, cnp.NPY_UINT8))
         return statistics_array, second_array, flags_array
 
-    cdef void fill(self, Py_ssize_t first, Py_ssize_t count, double* statistics, double* second,
-                   uint8_t* flags) noexcept:
+    cdef void replicate(self, Py_ssize_t first, Py_ssize_t count, double* statistics, double* second,
+                        uint8_t* flags) noexcept:
         cdef Py_ssize_t i
         cdef Stream stream
         with nogil:
@@ -194,9 +200,11 @@ cdef class Replicator(Workspace):
 
 def simulate_rows(Likelihood likelihood, cnp.ndarray theta, seed, Py_ssize_t first, cnp.ndarray cell_of_row,
                   cnp.ndarray row_sizes, cnp.ndarray cell_sizes, cnp.ndarray out):
-    """Fill ``out[i, row]`` with the outcome of replicate ``first + i``, each cell dealt at random to its rows."""
+    """Fill ``out[i, row, :]`` with the counts of replicate ``first + i``, each cell dealt at random to its rows."""
     cdef uint64_t[2] key = seed
     cdef Py_ssize_t i, row, cell, n_rows = cell_of_row.shape[0], n_cells = cell_sizes.shape[0]
+    cdef Py_ssize_t k, width = likelihood.outcome_size // n_cells
+    cdef double others, left
     work = new_doubles(likelihood.outcome_size + n_cells)
     cdef double* outcome = doubles(work)
     cdef double* remaining = outcome + likelihood.outcome_size
@@ -214,7 +222,11 @@ def simulate_rows(Likelihood likelihood, cnp.ndarray theta, seed, Py_ssize_t fir
             for row in range(n_rows):
                 cell = cells[row]
                 if cell >= 0:
-                    target[row] = hypergeometric(&stream, outcome[cell], remaining[cell] - outcome[cell], row_size[row])
-                    outcome[cell] -= target[row]
-                    remaining[cell] -= row_size[row]
-            target += n_rows
+                    others, left = remaining[cell], row_size[row]
+                    remaining[cell] -= left
+                    for k in range(width):
+                        others -= outcome[cell * width + k]
+                        target[k] = hypergeometric(&stream, outcome[cell * width + k], others, left)
+                        outcome[cell * width + k] -= target[k]
+                        left -= target[k]
+                target += width

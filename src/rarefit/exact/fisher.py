@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rarefit._kernels.fisher import RULES, pvalues
+from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.exact.batches import PerTable, map_tables, per_table
-from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, check_choice, matching_interval, tail_interval
+from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
 from rarefit.inference.chi_square import format_pvalue
 from rarefit.reporting.report import Report, Reportable

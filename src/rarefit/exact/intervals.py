@@ -1,6 +1,6 @@
 """Confidence intervals for the odds ratio of 2 x 2 tables."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ import numpy as np
 
 from rarefit._kernels import odds
 from rarefit._kernels.matching import matching_limits
-from rarefit._messages import show, show_some
+from rarefit._messages import check_choice
 from rarefit._types import Counts, Floats
 from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.inference.chi_square import read_level
@@ -47,11 +47,6 @@ class OddsRatioInterval:
 
     def __getitem__(self, index: int) -> PerTable:
         return (self.low, self.high)[index]
-
-
-def check_choice(value: object, name: str, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {show_some(choices)}, not {show(value)}.")
 
 
 def tail_probabilities(confidence_level: float, alternative: str) -> tuple[float, float]:

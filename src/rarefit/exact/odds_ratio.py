@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rarefit._kernels import odds
+from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.exact.batches import PerTable, map_tables, per_table
-from rarefit.exact.intervals import OddsRatioInterval, check_choice, tail_interval
+from rarefit.exact.intervals import OddsRatioInterval, tail_interval
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
 from rarefit.reporting.report import Report, Reportable
 from rarefit.tables import estimates

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rarefit._messages import show
+from rarefit._messages import check_choice, show
 from rarefit._types import Counts
 from rarefit.exact.fisher import _CONVENTIONS, fisher_exact
-from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, check_choice, tail_probabilities
+from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, tail_probabilities
 from rarefit.exact.wording import counts_table, effect_facts
 from rarefit.inference.chi_square import format_pvalue
 from rarefit.reporting.report import Report, Reportable

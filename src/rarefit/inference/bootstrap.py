@@ -123,6 +123,11 @@ class BootstrapTest:
         """Replicates in which every outcome is the same."""
         return self._count(replicates.EVENT_FREE)
 
+    @property
+    def n_empty_level(self) -> int:
+        """Replicates in which a level of an ordinal outcome does not occur."""
+        return self._count(replicates.EMPTY_LEVEL)
+
     def _count(self, flag: int) -> int:
         return int(np.count_nonzero(self._flags & flag))
 
@@ -135,6 +140,7 @@ class BootstrapTest:
             "separated": self.n_separated,
             "with tau = 0": self.n_boundary,
             "with infinite tau": self.n_diverged,
+            "with an empty level": self.n_empty_level,
             "with a constant outcome": self.n_event_free,
         }
         kept = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

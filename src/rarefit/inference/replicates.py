@@ -42,14 +42,14 @@ class ReplicateJob:
 
     def start(self, signal: Signal) -> Callable[[int, int], Block]:
         model = self.model
-        family, likelihood = model.likelihoods()
-        family.enable_simulation()
+        plain, likelihood = model.likelihoods()
+        likelihood.enable_simulation()
         full = model.search(likelihood, thorough=False)
         full.signal = signal
         replicator = Replicator(
             model.search(likelihood, self.restriction, thorough=False),
             full,
-            Newton(family, False),
+            Newton(plain, False),
             self.theta,
             model.plain_start(),
             self.separated or bool(model.penalty),
@@ -64,14 +64,15 @@ def simulate(estimate: Estimate, null: Hypothesis | None, n_simulations: int, rn
     theta = estimate.theta if null is None else estimate.refit(restriction_of(estimate, null))[0]
     model = estimate.model
     design, n = model.design, len(model.data.y)
-    if n_simulations * n > MAX_SIMULATED_VALUES:
+    width = len(model.outcome) // design.n_cells
+    if n_simulations * n * width > MAX_SIMULATED_VALUES:
         raise ValueError(
             f"{n_simulations:,} simulations of {n:,} rows are more than {MAX_SIMULATED_VALUES:,} values. "
             "Simulate in batches, with a different rng for each."
         )
-    family, likelihood = model.likelihoods()
-    family.enable_simulation()
+    likelihood = model.likelihoods()[1]
+    likelihood.enable_simulation()
     sizes = model.row_sizes
-    out = np.zeros((n_simulations, n))
+    out = np.zeros((n_simulations, n, width))
     simulate_rows(likelihood, theta, stream_key(seed), 0, design.cell_of_row, sizes, design.cell_totals(sizes), out)
-    return out.astype(np.int64)
+    return model.report_outcomes(out)

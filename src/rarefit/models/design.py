@@ -51,6 +51,10 @@ class Design(NamedTuple):
     def n_clusters(self) -> int:
         return int(self.copies.sum())
 
+    @property
+    def n_cells(self) -> int:
+        return int((self.start[1:] - self.start[:-1]).dot(self.copies))
+
     def row_of_cell(self) -> Indices:
         lengths = np.repeat(np.diff(self.start), self.copies)
         first_cells = np.cumsum(lengths) - lengths

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.explorer import Explorer
 from rarefit._kernels.ladder import Ladder
@@ -60,6 +61,7 @@ class Model(ABC):
     outcome: Floats
     constant: float
     unit_information: float
+    n_thresholds: int = 0
 
     @abstractmethod
     def new_family(self) -> Family:
@@ -88,6 +90,14 @@ class Model(ABC):
     def penalize(self, family: Family, likelihood: Likelihood) -> Likelihood:
         """Wrap the likelihood in the model's penalty."""
 
+    def constrain(self, family: Family, likelihood: Likelihood) -> Likelihood:
+        """Wrap the likelihood in any bounds on its parameters."""
+        return likelihood
+
+    def report_outcomes(self, counts: Floats) -> NDArray[np.int64]:
+        """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
+        return counts[..., 0].astype(np.int64)
+
     def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
         """What the standard errors of a penalized fit come from."""
         return likelihood.derivatives(theta)[2]
@@ -112,14 +122,14 @@ class Model(ABC):
     def row_sizes(self) -> Floats:
         return np.ones(len(self.data.y)) if self.sizes is None else self.sizes
 
-    def likelihoods(self) -> tuple[Family, Likelihood]:
+    def likelihoods(self) -> tuple[Likelihood, Likelihood]:
         """The plain kernel and the model's own, which shares its outcome."""
         family = self.new_family()
         likelihood: Likelihood = Mixed(family, self.unit_information) if self.has_groups else family
         if self.penalty:
             likelihood = self.penalize(family, likelihood)
         likelihood.set_outcome(self.outcome)
-        return family, likelihood
+        return self.constrain(family, family), self.constrain(family, likelihood)
 
     def search(
         self, likelihood: Likelihood, restriction: Restriction | None = None, *, thorough: bool = True
@@ -149,5 +159,7 @@ class Model(ABC):
             )
         rows = self.internal_rows(R)
         scale = np.abs(rows).max(axis=1, initial=0)
+        if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
+            raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
         orthonormal, triangle = np.linalg.qr(rows.T / scale)
         return Restriction(np.ascontiguousarray(orthonormal.T), np.linalg.solve(triangle.T, r / scale), no_tau)

@@ -52,6 +52,10 @@ class Cone:
         rows = _unit_rows(rows[:, : len(self.span)])
         return np.asarray(np.linalg.norm(rows @ self.span, axis=1) <= max(10 * self.tolerance, 1e-10))
 
+    def only_thresholds(self, n_thresholds: int) -> bool:
+        """Whether no slope takes part, so that empty ordinal levels are the whole cause."""
+        return n_thresholds > 0 and bool(self.estimable(np.eye(len(self.span))[n_thresholds:]).all())
+
     def sign(self, row: Floats) -> int:
         """Where a function that is not estimable goes: +1, -1, or 0 if either sign reaches the supremum."""
         target = _unit_rows(_unit_rows(row[None, : len(self.span)]) @ self.span)[0]

@@ -6,7 +6,7 @@ from rarefit._types import Counts, Floats
 
 
 def _cells(counts: Counts, added: float = 0.0) -> Floats:
-    return np.moveaxis(counts.reshape(*counts.shape[:-2], 4), -1, 0) + added
+    return np.add(np.moveaxis(counts.reshape(*counts.shape[:-2], 4), -1, 0), added, dtype=np.float64)
 
 
 def cross_product_ratio(counts: Counts, added: float = 0.0) -> Floats:

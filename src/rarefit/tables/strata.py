@@ -125,6 +125,16 @@ class _Tilted:
             terms += (times * (null - np.log(mass[:, reach]))).tolist()
         return math.fsum(terms)
 
+    def cumulant_from(self, other: "_Tilted", total: int) -> float:
+        """This cumulant less a nearby one, without the cancellation of two large numbers."""
+        result, excess = 0.0, -total
+        for (block, mode, reach, mass, _), (_, its_mode, _, its_mass, _) in zip(self._parts, other._parts, strict=True):
+            between, rows = (mode + its_mode) // 2, np.arange(len(mode))
+            own, its = ((between - centre).astype(np.intp) + reach for centre in (mode, its_mode))
+            result += float(block[3] @ np.log(its_mass[rows, its] / mass[rows, own]))
+            excess += int(block[3] @ between)
+        return result + (self.theta - other.theta) * excess
+
     def _strata(self) -> Iterator[_Window]:
         for block, modes, reach, masses, _ in self._parts:
             for (n, _, _, times), mode, mass in zip(block.T.tolist(), modes.tolist(), masses, strict=True):
@@ -191,12 +201,12 @@ class Strata:
         if tail > 0.5:
             total, side, tail = total - side, -side, 1 - tail
         centre, window = self._around(total - side / 2)
-        target = math.log(tail) - centre.cumulant(total)
 
         def miss_and_slope(theta: float) -> tuple[float, float]:
             tilted = _Tilted(self._blocks, theta)
             log_mass, mean = window.tail(total, side, theta - centre.theta)
-            return side * (log_mass - tilted.cumulant(total) - target), side * (mean - tilted.excess(total))
+            miss = log_mass - tilted.cumulant_from(centre, total) - math.log(tail)
+            return side * miss, side * (mean - tilted.excess(total))
 
         start = centre.theta - side * min(math.sqrt(-math.log(2 * tail) / centre.variance), 4.0)
         return math.exp(_root(miss_and_slope, start, 1e-7))
@@ -261,9 +271,9 @@ class Strata:
         return result
 
     def _no_more_probable(self, total: int) -> bool:
-        """Settle a tie to within rounding in whole numbers, or take it as a tie where they would be too long."""
+        """Settle a tie to within rounding in whole numbers, unless they would be too long."""
         if self.largest**2 > _MAX_EXACT_BITS:
-            return True
+            return not self._surely_more_probable(total)
         weights = {
             (n, e, f): [math.comb(n, x) * math.comb(n + e + f, n - x + f) for x in range(n + 1)]
             if min(e, f) < 1000
@@ -272,7 +282,7 @@ class Strata:
         }
         bits = 2 + int(sum(times * math.log2(sum(weights[shape])) for shape, times in self._shapes.items()))
         if bits * self.largest > _MAX_EXACT_BITS:
-            return True
+            return not self._surely_more_probable(total)
         # The generating polynomial, evaluated at a power of two that keeps its coefficients apart.
         product = math.prod(
             sum(weight << bits * x for x, weight in enumerate(weights[shape])) ** times
@@ -280,3 +290,22 @@ class Strata:
         )
         other, observed = ((product >> bits * x) & ((1 << bits) - 1) for x in (total, self.observed))
         return bool(other <= observed)
+
+    def _surely_more_probable(self, total: int) -> bool:
+        """Compare with the observed sum by Edgeworth's series, if that stands well clear of its next terms.
+
+        Nearly symmetric large strata have near ties far finer than rounding. Their difference lies in the mean's
+        last digits and in the skewness, which are known exactly.
+        """
+        scaled_mean, variance, skew, skew_size = 0, 0.0, 0.0, 0.0
+        for (n, e, f), times in self._shapes.items():
+            size = 2 * n + e + f
+            scaled_mean += (times * n * (n + f) << 256) // size
+            own = times * n * (n + e) * (n + f) * (n + e + f) / (size * size * (size - 1))
+            third = own * (e * e - f * f) / (size * max(size - 2, 1))
+            variance, skew, skew_size = variance + own, skew + third, skew_size + abs(third)
+        offset = (((total + self.observed) << 256) - 2 * scaled_mean) / 2**256
+        z_squared = (total - self.observed) ** 2 / (4 * variance)
+        gap = math.copysign(1, total - self.observed) * (skew * (z_squared / 3 - 1) / variance - offset)
+        doubt = 10 * (1 + z_squared) / variance * (abs(offset) + skew_size * (1 + z_squared) / variance)
+        return gap > doubt + 1e-60

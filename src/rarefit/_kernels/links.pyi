@@ -1,0 +1,3 @@
+from typing import Final
+
+LINKS: Final[dict[str, int]]

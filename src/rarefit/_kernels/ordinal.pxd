@@ -1,0 +1,36 @@
+from rarefit._kernels.likelihood cimport Family
+
+cdef enum:
+    DIAGONAL = 0  # A threshold's tally: these three, then its information with each slope.
+    BELOW = 1
+    SLOPE = 2
+    CROSS = 3
+
+
+cdef class Ordinal(Family):
+    cdef Py_ssize_t n_levels
+    cdef double* level_totals
+    cdef double* row_totals
+    cdef double* variance
+    cdef double* tallies
+    cdef double* chances
+    cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1
+    cdef void set_thresholds(self, const double* theta) noexcept nogil
+    cdef void level_probabilities(self, const double* eta) noexcept nogil
+    cdef void row_information(self, double eta, double* out) noexcept nogil
+    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil
+    cdef void assemble(self) noexcept nogil
+
+
+cdef inline double* tally_of(Ordinal family, Py_ssize_t threshold) noexcept nogil:
+    """Thresholds -1 and n_thresholds are the open ends, whose tallies are ignored."""
+    return family.tallies + (threshold + 1) * (CROSS + family.n_columns)
+
+
+cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
+    """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
+    cdef double* tally = tally_of(family, threshold) + CROSS
+    cdef Py_ssize_t c
+    family.variance[row] += information
+    for c in range(family.n_columns):
+        tally[c] -= information * family.x[c * family.stride + row]

@@ -1,0 +1,6 @@
+from rarefit._kernels.likelihood import Family, Likelihood, Wrapper
+
+class Ordinal(Family): ...
+
+class Ordered(Wrapper):
+    def __init__(self, family: Ordinal, inner: Likelihood) -> None: ...

@@ -1,0 +1,191 @@
+"""What the ordinal families share, and the wrapper that keeps cumulative thresholds in order.
+
+The outcome is each cell's count at each level. Every cluster is its own unit.
+"""
+
+cimport cython
+from libc.math cimport INFINITY
+
+from rarefit._kernels.algebra cimport add_gram, combine, mirror
+from rarefit._kernels.arrays cimport BLOCK, copy, fill, padded
+from rarefit._kernels.lanes cimport LANES
+from rarefit._kernels.likelihood cimport Likelihood, Unit, Wrapper
+from rarefit._kernels.streams cimport Stream, binomial, uniform
+
+cdef double STIFFNESS = 1e6  # Holds tied thresholds together when a restriction pulls on one of them.
+
+
+cdef class Ordinal(Family):
+    cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1:
+        cdef Py_ssize_t pattern, row
+        self.bind(design, n_levels - 1)
+        self.n_levels, self.outcome_size = n_levels, self.n_cells * n_levels
+        self.level_totals, self.chances = self.zeros(n_levels), self.zeros(n_levels * BLOCK)
+        self.variance, self.row_totals = self.zeros(self.stride), self.zeros(self.stride)
+        self.tallies = self.zeros((n_levels + 1) * (CROSS + self.n_columns))
+        for pattern in range(self.n_patterns):
+            for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
+                self.row_totals[row] = self.trials[row] * self.pattern_copies[pattern]
+            for _ in range(self.pattern_copies[pattern]):
+                self.units[self.n_units] = Unit(self.pattern_start[pattern], self.pattern_start[pattern + 1], 0, 1)
+                self.n_units += 1
+        return 0
+
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        cdef Py_ssize_t cell, level, seen = 0
+        fill(self.level_totals, self.n_levels, 0)
+        for cell in range(self.n_cells):
+            for level in range(self.n_levels):
+                self.level_totals[level] += outcome[cell * self.n_levels + level]
+        for level in range(self.n_levels):
+            seen += self.level_totals[level] > 0
+        return seen > 1
+
+    cdef bint lacks_level(self) noexcept nogil:
+        cdef Py_ssize_t level
+        for level in range(self.n_levels):
+            if self.level_totals[level] == 0:
+                return True
+        return False
+
+    cdef void set_thresholds(self, const double* theta) noexcept nogil:
+        pass
+
+    cdef void level_probabilities(self, const double* eta) noexcept nogil:
+        """Fill ``chances`` with a register for each level, for a register of linear predictors."""
+        pass
+
+    cdef void row_information(self, double eta, double* out) noexcept nogil:
+        """The expected information W of one observation about the thresholds, in full."""
+        pass
+
+    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
+        """The gradient in the thresholds of trace(covariance W), for the last ``row_information``."""
+        pass
+
+    cdef void draw(self, const double* theta, double tau, Stream* stream, double* outcome) noexcept nogil:
+        cdef Py_ssize_t i, row, level, last = self.n_levels - 1, cell = 0
+        cdef double left, rest
+        cdef const double* chance
+        self.set_thresholds(theta)
+        self.draw_predictors(theta + last, tau, stream)
+        fill(outcome, self.outcome_size, 0)
+        for i in range(self.n_units):
+            for row in range(self.units[i].first_row, self.units[i].end_row):
+                if cell % LANES == 0:
+                    self.level_probabilities(self.cell_eta + cell)
+                chance, left = self.chances + cell % LANES, self.trials[row]
+                if left == 1:
+                    level, rest = 0, uniform(stream) - chance[0]
+                    while level < last and rest >= 0:
+                        level += 1
+                        rest -= chance[level * LANES]
+                    outcome[level] = 1
+                else:
+                    rest = 1
+                    for level in range(last):
+                        outcome[level] = binomial(stream, left, min(chance[level * LANES] / max(rest, 1e-300), 1.0))
+                        left, rest = left - outcome[level], rest - chance[level * LANES]
+                    outcome[last] = left
+                cell, outcome = cell + 1, outcome + self.n_levels
+
+    cdef void begin(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t n = padded(self.n_rows)
+        self.set_thresholds(theta)
+        combine(self.x, self.stride, self.n_columns, n, theta + self.n_thresholds, self.offset, self.eta)
+        fill(self.variance, n, 0)
+        fill(self.tallies, (self.n_levels + 1) * (CROSS + self.n_columns), 0)
+
+    cdef void assemble(self) noexcept nogil:
+        """Set the information and the thresholds' gradient from the tallies."""
+        cdef Py_ssize_t k, c, m = self.n_thresholds, size = self.size
+        cdef const double* tally
+        fill(self.gradient, size, 0)
+        fill(self.information, size * size, 0)
+        for k in range(m):
+            tally = tally_of(self, k)
+            self.gradient[k], self.information[k * size + k] = tally[SLOPE], tally[DIAGONAL]
+            if k:
+                self.information[k * size + k - 1] = tally[BELOW]
+            for c in range(self.n_columns):
+                self.information[(m + c) * size + k] = tally[CROSS + c]
+        add_gram(self.x, self.stride, self.n_columns, padded(self.n_rows), self.variance,
+                 self.information + m * size + m, size)
+
+
+@cython.final
+cdef class Ordered(Wrapper):
+    """A cumulative likelihood, which is -inf if thresholds cross.
+
+    The thresholds around an empty interior level want to cross, so the maximum has them equal.
+    ``inner`` sees their mean, and a spring pulls them to it.
+    """
+
+    cdef Ordinal family
+    cdef double* tied
+
+    def __init__(self, Ordinal family, Likelihood inner):
+        self.wrap(inner, 0)
+        self.family, self.tied = family, self.zeros(self.size)
+
+    cdef bint average(self, double* values, Py_ssize_t stride) noexcept nogil:
+        """Replace each run of tied thresholds by its mean; say whether there are any."""
+        cdef Py_ssize_t k, j, first = 0, m = self.n_thresholds
+        cdef double total = 0
+        cdef bint found = False
+        for k in range(m):
+            total += values[k * stride]
+            if k == m - 1 or self.family.level_totals[k + 1] > 0:
+                for j in range(first, k + 1):
+                    values[j * stride] = total / (k + 1 - first)
+                found |= k > first
+                first, total = k + 1, 0
+        return found
+
+    cdef bint crossed(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t k
+        copy(theta, self.size, self.tied)
+        self.average(self.tied, 1)
+        for k in range(1, self.n_thresholds):
+            if self.family.level_totals[k] > 0 and not self.tied[k] - self.tied[k - 1] > 1e-12:
+                return True
+        return False
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef double move
+        if not self.crossed(theta):
+            return False
+        copy(self.tied, self.size, theta)
+        for k in range(1, self.n_thresholds):
+            move = 0.9 * (theta[k - 1] - theta[k]) + 0.1
+            if self.family.level_totals[k] > 0 and move > 0:
+                theta[k - 1], theta[k] = theta[k - 1] - move, theta[k] + move
+        return True
+
+    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+        cdef Py_ssize_t i, k, size = self.size
+        cdef double value, gap
+        if self.crossed(theta):
+            return -INFINITY
+        self.inner.careful = self.careful
+        value = self.inner.evaluate(self.tied, tolerance)
+        copy(self.inner.gradient, size, self.gradient)
+        copy(self.inner.information, size * size, self.information)
+        if not self.average(self.gradient, 1):
+            return value
+        mirror(self.information, size)
+        for i in range(size):
+            self.average(self.information + i * size, 1)
+        for i in range(size):
+            self.average(self.information + i, size)
+        for k in range(1, self.n_thresholds):
+            if self.family.level_totals[k] == 0:
+                gap = theta[k] - theta[k - 1]
+                value -= 0.5 * STIFFNESS * gap * gap
+                self.gradient[k] -= STIFFNESS * gap
+                self.gradient[k - 1] += STIFFNESS * gap
+                self.information[k * size + k] += STIFFNESS
+                self.information[(k - 1) * size + k - 1] += STIFFNESS
+                self.information[k * size + k - 1] -= STIFFNESS
+        return value
