@@ -96,3 +96,21 @@ def test_crosstabs_and_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             rf.stratified_exact(tables)
+
+
+@pytest.mark.parametrize("extra", [[[12, 65], [71, 68]], [[79, 14], [46, 71]], [[940, 824], [550, 418]]])
+def test_near_ties_finer_than_rounding(extra):
+    table = 2**31 + np.array(extra)
+    assert Strata(table).logpvalue("two-sided") == pytest.approx(rf.fisher_exact(table).logpvalue, abs=1e-11)
+
+
+def test_two_modes_of_a_long_skewed_sum_are_tied():
+    for wins in (999, 1000):
+        tables = np.repeat([[[1, 0], [0, 2]], [[0, 1], [1, 1]]], [wins, 2999 - wins], axis=0)
+        assert rf.stratified_exact(tables).pvalue == pytest.approx(1, abs=1e-12)
+
+
+def test_limits_with_a_tiny_cell_among_huge_ones():
+    table = [[17, 3551043051], [676385103, 378]]
+    want = tuple(rf.odds_ratio(table).confidence_interval())
+    assert tuple(rf.stratified_exact(table).confidence_interval()) == pytest.approx(want, rel=1e-10, abs=0)
