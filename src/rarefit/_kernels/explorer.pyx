@@ -14,8 +14,11 @@ from rarefit._kernels.likelihood cimport Likelihood
 
 cdef double LOOSE = 2  # With smaller variances, the penalty cannot bend the likelihood the wrong way.
 cdef double VERY_LOOSE = 40
-cdef Effort FIRST = Effort(push=2.2, free=15, alike=0.6, homing=0.25)
-cdef Effort SECOND = Effort(push=4.5, free=40, alike=0.02, homing=0.05)
+cdef Effort[3] ROUNDS = [
+    Effort(push=1.7, free=15, alike=0.6, homing=0.25),
+    Effort(push=4.8, free=40, alike=0.02, homing=0.05),
+    Effort(push=2.7, free=5, alike=0.1, homing=0.1),
+]
 
 
 cdef class Explorer(Newton):
@@ -99,22 +102,22 @@ cdef class Explorer(Newton):
         self.n_moves = 0
         if not self.find_variances():
             return
-        for i in range(rows.width):
-            length += rows.score[i] * dot(self.covariance + i * self.size, rows.score, rows.width)
-        if length > 0.4:
-            self.add_move(rows.score, 1, self.effort.free / sqrt(length), self.effort.free * self.effort.free)
         for i in range(rows.count):
             variance, hat, self.promise[i] = rows.scale * self.variance[i], rows.eta_variance[i] * rows.weight[i], 0
             if variance > LOOSE and 0.2 < hat < 0.9999:
                 self.promise[i] = hat * variance / (1 - hat) - 1
-        self.add_row_moves(False, self.most_moves // 2 + 1)
+        self.add_row_moves(False, self.most_moves // 2)
         for i in range(rows.count):
             self.promise[i] = 0
             if rows.scale * self.variance[i] > LOOSE and fabs(rows.eta[i]) > 1:
                 # The quadratic model can overstate the cost of a long move many times over.
                 gain = room + 0.5 + 0.5 * rows.scale * log(1 + 0.25 * rows.eta_variance[i])
                 self.promise[i] = 40 * gain - rows.eta[i] * rows.eta[i] / self.variance[i]
-        self.add_row_moves(True, self.most_moves)
+        self.add_row_moves(True, self.most_moves - 1)
+        for i in range(rows.width):
+            length += rows.score[i] * dot(self.covariance + i * self.size, rows.score, rows.width)
+        if length > 0.4:
+            self.add_move(rows.score, 1, self.effort.free / sqrt(length), self.effort.free * self.effort.free)
 
     cdef bint homing(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t i, c, n = self.size
@@ -125,7 +128,7 @@ cdef class Explorer(Newton):
             distance = 0
             for c in range(n):
                 distance += self.work[c] * dot(self.likelihood.information + c * n, self.work, n)
-            if fabs(distance) < self.effort.homing * self.decrement:
+            if fabs(distance) < min(self.effort.homing * self.decrement, 0.7):
                 return True
         return False
 
@@ -133,9 +136,10 @@ cdef class Explorer(Newton):
         """Improve on a recorded maximum, which is also the last evaluation."""
         cdef Py_ssize_t k, n = self.size, mode = 0
         cdef double found, height = value, loosest = 0
-        cdef bint first = True, second_round = False
+        cdef bint first = True
+        cdef int rounds = 1
         copy(theta, n, self.base)
-        self.effort = FIRST
+        self.effort = ROUNDS[0]
         while True:
             if first or height > value - self.margin - 1:
                 if not first:
@@ -155,9 +159,9 @@ cdef class Explorer(Newton):
                 self.probing = False
             mode += 1
             if mode >= self.n_modes:
-                if second_round or not self.thorough or loosest < (LOOSE if self.seen.count <= 50 else VERY_LOOSE):
+                if rounds == 3 or not self.thorough or loosest < (LOOSE if self.seen.count <= 50 else VERY_LOOSE):
                     break
-                second_round, self.effort, mode = True, SECOND, 0
+                self.effort, rounds, mode = ROUNDS[rounds], rounds + 1, 0
             copy(self.modes + mode * (n + 1), n, self.base)
             height = self.modes[mode * (n + 1) + n]
         self.converged = True
