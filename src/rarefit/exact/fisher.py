@@ -24,7 +24,7 @@ _TWO_SIDED = {
     "central": "two-sided, central (twice the smaller tail)",
     "blaker": "two-sided, by Blaker's rule",
 }
-_CONVENTIONS = _TWO_SIDED | {
+CONVENTIONS = _TWO_SIDED | {
     "less": "one-sided, for an odds ratio below 1",
     "greater": "one-sided, for an odds ratio above 1",
 }
@@ -88,7 +88,7 @@ class FisherTest(Reportable):
     @property
     def convention(self) -> str:
         """Which tables the p-value sums, in words."""
-        return _CONVENTIONS[self._outcome.rule] + ", mid-p" * self._outcome.midp
+        return CONVENTIONS[self._outcome.rule] + ", mid-p" * self._outcome.midp
 
     def confidence_interval(self, confidence_level: float = 0.95) -> OddsRatioInterval:
         """The odds ratios that this same test would not reject, or their hull where that set has a gap."""

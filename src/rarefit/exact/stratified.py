@@ -10,7 +10,7 @@ import numpy as np
 
 from rarefit._messages import check_choice, show
 from rarefit._types import Counts
-from rarefit.exact.fisher import _CONVENTIONS, fisher_exact
+from rarefit.exact.fisher import CONVENTIONS, fisher_exact
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, tail_probabilities
 from rarefit.exact.wording import counts_table, effect_facts
 from rarefit.inference.chi_square import format_pvalue
@@ -50,7 +50,7 @@ class StratifiedTest(Reportable):
     @property
     def convention(self) -> str:
         """Which sums of the first cells the p-value counts, in words."""
-        return _CONVENTIONS["minlike" if self.alternative == "two-sided" else self.alternative]
+        return CONVENTIONS["minlike" if self.alternative == "two-sided" else self.alternative]
 
     @property
     def n_strata(self) -> int:
