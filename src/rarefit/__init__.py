@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
     from rarefit.exact.stratified import StratifiedTest, stratified_exact
     from rarefit.fit import Fit
-    from rarefit.fitting import logistic
+    from rarefit.fitting import logistic, ordinal
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.chi_square import ChiSquareTest
     from rarefit.inference.profiles import Profile
@@ -44,6 +44,7 @@ _HOMES = {
     "logistic": "fitting",
     "lr_test": "inference.published",
     "odds_ratio": "exact.odds_ratio",
+    "ordinal": "fitting",
     "simd_level": "_kernels",
     "stratified_exact": "exact.stratified",
     "wald_test": "inference.published",
@@ -72,6 +73,7 @@ __all__ = [
     "logistic",
     "lr_test",
     "odds_ratio",
+    "ordinal",
     "simd_level",
     "stratified_exact",
     "wald_test",

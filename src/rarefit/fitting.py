@@ -1,15 +1,17 @@
 """Fit models to arrays."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from rarefit._messages import show_some
 from rarefit.fit import Fit
 from rarefit.models.estimate import estimate
-from rarefit.models.inputs import read_binary
+from rarefit.models.inputs import read_binary, read_ordinal
 from rarefit.models.logistic import LogisticModel
 from rarefit.models.observations import Observations
+from rarefit.models.ordinal import OrdinalModel
 
 
 def logistic(
@@ -69,6 +71,52 @@ def logistic(
     return fit_logistic(data, penalty=penalty)
 
 
+def ordinal(
+    y: Any,
+    X: Any = None,
+    *,
+    levels: Iterable[Hashable] | None = None,
+    family: str = "cumulative",
+    link: str = "logit",
+    groups: Any = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    names: Iterable[str] | None = None,
+    penalty: str | None = None,
+    not_offered: Mapping[Any, ArrayLike] | None = None,
+) -> Fit:
+    """Fit an ordinal model, with or without a normal random intercept. A positive slope means higher levels.
+
+    Parameters
+    ----------
+    y : array_like of shape (n,)
+        Labels, an ordered categorical or numeric codes.
+    X : array_like or data frame of shape (n, k), optional
+        Numeric predictors, without an intercept column.
+    levels : sequence, optional
+        The whole scale from lowest to highest; needed unless ``y`` is ordered or numeric. Empty levels are kept.
+    family : {"cumulative", "adjacent", "continuation"}
+        ``theta_k - eta`` is the link of P(Y <= k), log(P(Y = k) / P(Y = k + 1)), or the link of P(Y = k | Y >= k).
+    link : {"logit", "probit", "cloglog"}
+        The adjacent family has only the logit.
+    groups, weights, offset, names : optional
+        See `rarefit.logistic`. The offset is a part of ``eta``.
+    penalty : {None, "firth"}
+        None is maximum likelihood. Firth's penalty is for models without groups.
+    not_offered : mapping, optional
+        For a level, a boolean mask of the rows in which it was not on offer. It informs the reports, and does not
+        change the fit.
+
+    Returns
+    -------
+    Fit
+    """
+    data = read_ordinal(
+        y, X, levels=levels, groups=groups, weights=weights, offset=offset, names=names, not_offered=not_offered
+    )
+    return fit_ordinal(data, family=family, link=link, penalty=penalty)
+
+
 def check_penalty(penalty: object, data: Observations) -> None:
     right, having = ("firth", "without") if data.groups is None else ("soft", "with")
     if penalty is not None and not (isinstance(penalty, str) and penalty == right):
@@ -81,3 +129,23 @@ def check_penalty(penalty: object, data: Observations) -> None:
 def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
     check_penalty(penalty, data)
     return Fit(estimate(LogisticModel(data, penalty)))
+
+
+def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | None) -> Fit:
+    if penalty is not None and not (isinstance(penalty, str) and penalty == "firth" and data.groups is None):
+        raise ValueError(
+            f"penalty={penalty!r} does not apply to an ordinal model {'with' if data.groups else 'without'} groups: "
+            "'firth' is for models without groups, and 'soft' for logistic models with groups. Use "
+            f"{'' if data.groups else 'penalty=' + repr('firth') + ', or '}penalty=None for maximum likelihood."
+        )
+    assert data.scale is not None
+    if data.scale.skips_codes and family == "adjacent":
+        raise ValueError(
+            f"The codes of {data.outcome_name!r} have gaps ({show_some(data.scale.levels, 12)}), and the adjacent "
+            "family's slopes depend on whether the missing codes are levels. List the whole scale in levels=."
+        )
+    model = OrdinalModel(data, family, link, penalty)
+    if len(set(model.names)) < len(model.names):
+        repeated = {name for name in model.names if model.names.count(name) > 1}
+        raise ValueError(f"The name {show_some(repeated)} would mean two parameters. Rename the predictor or levels.")
+    return Fit(estimate(model))

@@ -2,7 +2,7 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from rarefit._optional import require
@@ -10,7 +10,7 @@ from rarefit._optional import require
 if TYPE_CHECKING:
     from rarefit.fit import Fit
 
-__all__ = ["logistic"]
+__all__ = ["logistic", "ordinal"]
 
 
 def logistic(
@@ -57,3 +57,44 @@ def logistic(
         formula, data, scope, missing=missing, trials=trials, weights=weights, offset=offset, event=event
     )
     return fit_logistic(observations, penalty=penalty)
+
+
+def ordinal(
+    formula: str,
+    data: Any,
+    *,
+    missing: Literal["raise", "drop"] = "raise",
+    levels: Iterable[Hashable] | None = None,
+    family: str = "cumulative",
+    link: str = "logit",
+    weights: Any = None,
+    offset: Any = None,
+    penalty: str | None = None,
+    not_offered: Mapping[Any, Any] | None = None,
+) -> "Fit":
+    """Fit an ordinal model, with or without a random intercept, from a formula.
+
+    Parameters
+    ----------
+    formula, data, missing, weights, offset
+        See `rarefit.formula.logistic`. The thresholds take the intercept's place, so it cannot be removed.
+    levels, family, link, penalty : optional
+        See `rarefit.ordinal`.
+    not_offered : mapping, optional
+        For a level, the rows in which it was not on offer: ``{"column": value or values}``, where every column
+        named must match; the name of a boolean column; or a mask over the rows of ``data``.
+
+    Returns
+    -------
+    Fit
+    """
+    require("formulaic", "formula")
+    from rarefit.fitting import fit_ordinal
+    from rarefit.formula.ordinal_reading import read_ordinal_formula
+
+    caller = sys._getframe(1)
+    scope = ChainMap(caller.f_locals, caller.f_globals)
+    observations = read_ordinal_formula(
+        formula, data, scope, missing=missing, levels=levels, weights=weights, offset=offset, not_offered=not_offered
+    )
+    return fit_ordinal(observations, family=family, link=link, penalty=penalty)

@@ -49,6 +49,7 @@ def read_formula(
     missing: str,
     per_row: Mapping[str, Any],
     read_arrays: Callable[..., Observations],
+    read_outcome: Callable[..., Any] = read_values,
 ) -> Observations:
     """Turn a formula into arrays for ``read_arrays``. The arguments in ``per_row`` may name columns."""
     if not isinstance(formula, str):
@@ -77,7 +78,7 @@ def read_formula(
     }
     _refuse_empty_cells(X.any(axis=0), names, terms)
     observations = read_arrays(
-        read_values(parsed.outcome, columns, context),
+        read_outcome(parsed.outcome, columns, context),
         X,
         groups=read_grouping(parsed.grouping, columns, context),
         names=names,

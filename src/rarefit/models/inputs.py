@@ -1,6 +1,7 @@
 """From the arguments of a fitting function to validated `Observations`."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from rarefit._messages import show
 from rarefit._types import Floats
 from rarefit.models.columns import MAX_COUNT, as_array, as_column, check_aligned, is_number, read_counts, read_numbers
 from rarefit.models.labels import label_column, read_labels, warn_of_lookalikes
-from rarefit.models.observations import Factor, Observations
+from rarefit.models.observations import Factor, Observations, Scale
 from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
 from rarefit.models.predictors import read_predictors
+from rarefit.models.scales import check_not_offered, declared_categories, position_of, read_absence, read_scale
 
 _SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
 
@@ -64,12 +66,63 @@ def read_binary(
     )
 
 
-def read_outcome_column(y: Any, what: str) -> NDArray[Any]:
+def read_ordinal(
+    y: Any,
+    X: Any = None,
+    *,
+    levels: Any = None,
+    groups: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    names: Iterable[str] | None = None,
+    not_offered: Any = None,
+    declared: tuple[list[Any] | None, bool] | None = None,
+    outcome_name: str = "y",
+    groups_name: str = "groups",
+) -> Observations:
+    """Validate and copy the arguments of `rarefit.ordinal`.
+
+    ``declared`` stands for the categories of ``y``, and whether they are ordered, where a formula has read them.
+    """
+    absent = {f"not_offered[{level!r}]": rows for level, rows in check_not_offered(not_offered).items()}
+    check_aligned({"y": y, "X": X, "groups": groups, "weights": weights, "offset": offset, **absent})
+    what = "y" if outcome_name == "y" else repr(outcome_name)
+    column = read_outcome_column(y, what, "For counts of each level, give each level a row, and pass weights=.")
+    codes, scale = read_scale(column, levels, *(declared or declared_categories(y)), what)
+    if absent:
+        positions = [position_of(level, scale.levels, "not_offered") for level in not_offered]
+        masks = [read_absence(rows, name, len(codes)) for name, rows in absent.items()]
+        scale = replace(scale, not_offered=dict(sorted(zip(positions, masks, strict=True))))
+    outcome = codes.astype(np.float64)
+    outcome.setflags(write=False)
+    try:
+        return observe(
+            outcome,
+            X,
+            groups=groups,
+            trials=None,
+            weights=weights,
+            offset=offset,
+            names=names,
+            intercept=True,
+            outcome_name=outcome_name,
+            groups_name=groups_name,
+            scale=scale,
+        )
+    except ValueError as error:
+        problem, advice, _ = str(error).partition("intercept=False")
+        if not advice:
+            raise
+        problem = problem.rpartition(". Remove")[0]
+        raise ValueError(f"{problem}. Remove it: the thresholds take the place of an intercept.") from None
+
+
+def read_outcome_column(y: Any, what: str, for_counts: str = "") -> NDArray[Any]:
     """The outcome of any model as one non-empty column, its values not yet interpreted."""
     array = as_array(y, what)
     if array.ndim == 2 and array.shape[1] > 1:
-        counts = " For events and non-events, pass the events and trials=." if array.shape[1] == 2 else ""
-        raise ValueError(f"{what} must be a single column, but has shape {array.shape}.{_SWAPPED}{counts}")
+        counts = for_counts or "For events and non-events, pass the events and trials=." * (array.shape[1] == 2)
+        raise ValueError(f"{what} must be a single column, but has shape {array.shape}.{_SWAPPED} {counts}".strip())
     column = as_column(array if array.ndim else y, what)
     if not len(column):
         raise ValueError(f"{what} has no rows, so there is nothing to fit.")
@@ -88,6 +141,7 @@ def observe(
     intercept: bool,
     outcome_name: str,
     groups_name: str,
+    scale: Scale | None = None,
 ) -> Observations:
     """Read what all models share, given an outcome (and its trials) that has already been read."""
     if not isinstance(intercept, bool | np.bool):
@@ -112,6 +166,7 @@ def observe(
         weights=weights,
         offset=offset,
         groups=None if groups is None else _read_groups(groups, groups_name, n_rows, sizes),
+        scale=scale,
         outcome_name=outcome_name,
     )
 

@@ -29,11 +29,14 @@ class Scale:
         For each level made by `rarefit.merge_levels`, the levels that it joined.
     not_offered : mapping
         For a level's position, the rows in which it was not on offer.
+    skips_codes : bool
+        Whether the levels are undeclared numeric codes with gaps between them.
     """
 
     levels: tuple[Hashable, ...]
     merged: Mapping[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
     not_offered: Mapping[int, NDArray[np.bool]] = field(default_factory=dict)
+    skips_codes: bool = False
 
 
 class Encoder(Protocol):

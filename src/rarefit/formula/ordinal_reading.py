@@ -1,0 +1,86 @@
+"""What an ordinal formula adds: the outcome's own order, and levels that were not on offer."""
+
+# mypy: disable-error-code="import-untyped"
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.parser.types import Factor as Expression
+
+from rarefit._messages import show, show_some, suggestion
+from rarefit.formula.encoding import make_frame
+from rarefit.formula.evaluation import evaluate, unwrap
+from rarefit.formula.reading import read_formula
+from rarefit.formula.table import Column, Table, read_column
+from rarefit.formula.variables import read_columns
+from rarefit.models.columns import find_missing
+from rarefit.models.inputs import read_ordinal
+from rarefit.models.observations import Observations
+from rarefit.models.scales import check_not_offered
+
+
+def read_ordinal_formula(
+    formula: str,
+    data: Any,
+    scope: Mapping[str, Any],
+    *,
+    missing: str = "raise",
+    levels: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    not_offered: Any = None,
+) -> Observations:
+    """Validate the arguments of `rarefit.formula.ordinal`. ``scope`` holds the caller's variables."""
+    keys = {level: f"not_offered[{level!r}]" for level in check_not_offered(not_offered)}
+    masks = {key: _find_rows(not_offered[level], Table(data), key) for level, key in keys.items()}
+
+    def read_arrays(outcome: Column, X: Any, *, intercept: bool, **arguments: Any) -> Observations:
+        if not intercept:
+            raise ValueError(
+                "An ordinal model's thresholds take the place of the intercept, so it cannot be removed. Leave "
+                f"'0 +' or '- 1' out of {show(formula)}."
+            )
+        kept = {level: arguments.pop(key) for level, key in keys.items()}
+        declared = outcome.categories, outcome.ordered
+        return read_ordinal(outcome.values, X, levels=levels, declared=declared, not_offered=kept, **arguments)
+
+    per_row = {"weights": weights, "offset": offset, **masks}
+    return read_formula(formula, data, scope, missing, per_row, read_arrays, _read_outcome)
+
+
+def _read_outcome(expression: Expression, columns: Mapping[str, Column], context: Mapping[str, Any]) -> Column:
+    name = expression.expr
+    if name in columns:
+        return columns[name]
+    if name.startswith("C("):
+        raise ValueError(f"The outcome cannot be written {name!r}. Name its column, and give the order in levels=.")
+    frame = make_frame(columns, [expression], {})
+    for used in map(str, frame):
+        if columns[used].ordered:  # Unlike a predictor, an outcome keeps its unused categories.
+            frame[used] = pd.Categorical(columns[used].values, columns[used].categories, ordered=True)
+    return read_column(unwrap(evaluate(expression, frame, context)), repr(name))
+
+
+def _find_rows(rows: Any, table: Table, what: str) -> Any:
+    """A mask over the data, with None where a column that decides it is missing."""
+    if not isinstance(rows, Mapping):
+        return table[rows] if isinstance(rows, str) else rows
+    if not rows:
+        raise ValueError(f"{what} names no column. Write it as {{'column': value}}.")
+    columns = read_columns({str(name): table[str(name)] for name in rows}, table)
+    matches, gaps = [], []
+    for (name, column), given in zip(columns.items(), rows.values(), strict=True):
+        gaps.append(find_missing(column.values))
+        wanted = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        values = pd.Series(column.values)
+        for value in wanted or [None]:
+            if not values[~gaps[-1]].isin([value]).any() and value not in (column.categories or ()):
+                known = list(values[~gaps[-1]].unique())
+                raise ValueError(
+                    f"{what} asks for the rows in which {name!r} is {show(value)}, but there are none."
+                    f"{suggestion(str(value), map(str, known[:1000]))} Its values are {show_some(known)}."
+                )
+        matches.append(values.isin(wanted).to_numpy())
+    return np.where(np.any(gaps, axis=0), np.array(None), np.all(matches, axis=0))
