@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rarefit._kernels import simd_level
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.findings import Finding
+    from rarefit.diagnostics.levels import LevelCounts
     from rarefit.exact.contingency import ContingencyTest
     from rarefit.exact.fisher import FisherTest, fisher_exact
     from rarefit.exact.intervals import OddsRatioInterval
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from rarefit.inference.chi_square import ChiSquareTest
     from rarefit.inference.profiles import Profile
     from rarefit.inference.published import lr_test, wald_test
+    from rarefit.merging import merge_levels
     from rarefit.prediction.results import Prediction, RandomEffects
 
 __version__ = "0.1.0"
@@ -33,6 +35,7 @@ _HOMES = {
     "Finding": "diagnostics.findings",
     "FisherTest": "exact.fisher",
     "Fit": "fit",
+    "LevelCounts": "diagnostics.levels",
     "OddsRatio": "exact.odds_ratio",
     "OddsRatioInterval": "exact.intervals",
     "Prediction": "prediction.results",
@@ -43,6 +46,7 @@ _HOMES = {
     "fisher_exact": "exact.fisher",
     "logistic": "fitting",
     "lr_test": "inference.published",
+    "merge_levels": "merging",
     "odds_ratio": "exact.odds_ratio",
     "ordinal": "fitting",
     "simd_level": "_kernels",
@@ -59,6 +63,7 @@ __all__ = [
     "Finding",
     "FisherTest",
     "Fit",
+    "LevelCounts",
     "OddsRatio",
     "OddsRatioInterval",
     "Prediction",
@@ -72,6 +77,7 @@ __all__ = [
     "formula",
     "logistic",
     "lr_test",
+    "merge_levels",
     "odds_ratio",
     "ordinal",
     "simd_level",

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from rarefit.diagnostics.comparison import TestComparison
+    from rarefit.diagnostics.levels import LevelCounts
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.parallel import Workers
     from rarefit.inference.seeds import Rng
@@ -221,6 +222,12 @@ class Fit:
         from rarefit.prediction.clusters import random_effects
 
         return random_effects(self._estimate, confidence_level)
+
+    def level_counts(self) -> LevelCounts:
+        """For an ordinal fit, each declared level's count and each split's information, also by subgroup."""
+        from rarefit.diagnostics.levels import level_counts
+
+        return level_counts(self._estimate.model)
 
     def _coefficients(self, confidence_level: float) -> Coefficients:
         from rarefit.reporting.summary import Coefficients

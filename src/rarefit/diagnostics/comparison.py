@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from rarefit.diagnostics.events import EventPattern, event_pattern
+from rarefit.diagnostics.events import EventPattern, LevelPattern, event_pattern
 from rarefit.diagnostics.findings import Finding
+from rarefit.diagnostics.scale_findings import scale_findings
 from rarefit.inference.asymptotic import lr_test, wald_obstacle, wald_test
 from rarefit.inference.bootstrap import BootstrapTest
 from rarefit.inference.chi_square import ChiSquareTest, format_pvalue
@@ -24,7 +25,7 @@ class TestComparison(Reportable):
     wald: ChiSquareTest
     lr: ChiSquareTest
     bootstrap: BootstrapTest
-    events: EventPattern
+    events: EventPattern | LevelPattern
     findings: tuple[Finding, ...]
 
     @property
@@ -43,7 +44,7 @@ class TestComparison(Reportable):
         rows.append((bootstrap.method, number(bootstrap.statistic), "simulated", number(bootstrap.pvalue, 3)))
         facts = [
             ("Calibrated p-value", f"{self.pvalue:.3g} (simulation error {bootstrap.mc_error:.2g})"),
-            ("Events", str(self.events)),
+            (self.events.label, str(self.events)),
             ("Replicates", bootstrap.describe_replicates()),
         ]
         table = Table(("Test", "Statistic", "Reference", "p-value"), rows)
@@ -60,7 +61,7 @@ def _row(test: ChiSquareTest) -> tuple[str, str, str, str]:
 def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: BootstrapTest) -> TestComparison:
     wald = wald_test(estimate, hypothesis, quiet=True)
     lr = lr_test(estimate, hypothesis, bootstrap.statistic)
-    findings = _bootstrap_findings(bootstrap, [wald, lr])
+    findings = scale_findings(estimate.model) + _bootstrap_findings(bootstrap, [wald, lr])
     if obstacle := wald_obstacle(estimate, hypothesis):
         findings.append(Finding("wald_undefined", f"The Wald test is undefined: {obstacle}.", "Use the bootstrap."))
     if bootstrap.pvalue > _ALPHA:

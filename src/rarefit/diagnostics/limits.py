@@ -6,6 +6,7 @@ import numpy as np
 
 from rarefit._messages import show_some
 from rarefit.diagnostics.findings import Finding
+from rarefit.diagnostics.scale_findings import scale_findings, thresholds_of_empty_levels
 from rarefit.models.estimate import Estimate
 
 _USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tests, which remain defined."
@@ -19,13 +20,23 @@ def infinite_parameters(estimate: Estimate) -> dict[str, int]:
     return {model.names[j]: cone.sign(model.basis[j]) for j in np.flatnonzero(~cone.estimable(model.basis))}
 
 
+def _separated_parameters(estimate: Estimate) -> list[str]:
+    """The parameters that the predictors' separation sends to infinity; empty ordinal levels are reported apart."""
+    model, cone = estimate.model, estimate.separation
+    n_thresholds = model.basis.shape[1] - len(model.data.names) if model.n_thresholds else 0
+    if cone is None or cone.only_thresholds(n_thresholds):
+        return []
+    explained = thresholds_of_empty_levels(model)
+    return [name for name in infinite_parameters(estimate) if name not in explained]
+
+
 def _next_step(estimate: Estimate) -> str:
     penalty = estimate.model.applicable_penalty
     return _USE_THE_LIMIT + (f' For finite estimates, fit with penalty="{penalty}".' if penalty else "")
 
 
 def limit_findings(estimate: Estimate) -> list[Finding]:
-    findings = []
+    findings = scale_findings(estimate.model)
     if not estimate.converged:
         findings.append(Finding("not_converged", "The fit did not converge.", "Simplify the model."))
     if constant := estimate.model.describe_constant_outcome():
@@ -33,23 +44,23 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
             f"The outcome {estimate.model.data.outcome_name!r} {constant}, so the data say nothing of any effect."
         )
         findings.append(Finding("constant_outcome", evidence, "Check its coding, or report the counts alone."))
-    elif estimate.cone is not None:
+    elif (separated := _separated_parameters(estimate)) and estimate.cone is not None:
         kind = "completely" if estimate.cone.complete else "quasi-completely"
         findings.append(
             Finding(
                 "separation",
-                f"The data are {kind} separated: no finite estimate exists for "
-                f"{show_some(infinite_parameters(estimate))}.",
+                f"The data are {kind} separated: no finite estimate exists for {show_some(separated)}.",
                 _next_step(estimate),
             )
         )
-    elif estimate.separation is not None:
-        evidence = f"The data are separated: only the penalty keeps {show_some(infinite_parameters(estimate))} finite."
+    elif separated:
+        evidence = f"The data are separated: only the penalty keeps {show_some(separated)} finite."
         next_step = "Their size reflects the penalty, so report profile intervals, and say which penalty was used."
         findings.append(Finding("separation", evidence, next_step))
     if estimate.tau == math.inf:
+        uniform = "a single level" if estimate.model.n_thresholds else "only events or none"
         evidence = (
-            "The estimate of tau is infinite, as when each cluster has only events or none, "
+            f"The estimate of tau is infinite, as when each cluster has {uniform}, "
             "so no coefficient has a finite estimate."
         )
         findings.append(Finding("tau_infinite", evidence, _next_step(estimate)))

@@ -65,7 +65,7 @@ def read_formula(
     expressions = expressions_of(parsed.terms)
     given, context = resolve([parsed.outcome, *expressions, *parsed.grouping], table, scope)
     given |= {key: table[key] if isinstance(per_row[name], str) else per_row[name] for name, key in keys.items()}
-    columns, n_dropped = keep_complete_rows(read_columns(given, table), table, missing)
+    columns, n_dropped, source_rows = keep_complete_rows(read_columns(given, table), table, missing)
 
     spellings = {name: yes_no_spellings(column) for name, column in columns.items()}
     X, spec, factors = expand_terms(parsed.terms, make_frame(columns, expressions, spellings), context)
@@ -89,7 +89,15 @@ def read_formula(
     )
     offset_column = keys["offset"] if isinstance(per_row.get("offset"), str) else None
     encoder = FormulaEncoder(spec, parsed.grouping, offset_column, spellings, Context(context))
-    return replace(observations, terms=terms, factors=factors, formula=formula, n_dropped=n_dropped, encoder=encoder)
+    return replace(
+        observations,
+        terms=terms,
+        factors=factors,
+        formula=formula,
+        n_dropped=n_dropped,
+        source_rows=source_rows,
+        encoder=encoder,
+    )
 
 
 def _refuse_empty_cells(used: Any, names: tuple[str, ...], terms: Mapping[str, tuple[int, ...]]) -> None:

@@ -13,6 +13,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 
 from rarefit._messages import counted, show
+from rarefit._types import Indices
 from rarefit.formula.parsing import is_literal
 from rarefit.formula.table import Column, Table, read_column
 from rarefit.models.columns import check_aligned, find_missing
@@ -89,8 +90,10 @@ def read_columns(given: Mapping[str, Any], table: Table) -> dict[str, Column]:
     return columns
 
 
-def keep_complete_rows(columns: dict[str, Column], table: Table, missing: str) -> tuple[dict[str, Column], int]:
-    """The columns without empty and incomplete rows, and the number of incomplete ones."""
+def keep_complete_rows(
+    columns: dict[str, Column], table: Table, missing: str
+) -> tuple[dict[str, Column], int, Indices | None]:
+    """The columns without empty and incomplete rows, the number of incomplete ones, and the positions kept."""
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop", not {show(missing)}.')
     if not columns:
@@ -100,7 +103,7 @@ def keep_complete_rows(columns: dict[str, Column], table: Table, missing: str) -
     if not incomplete.size:
         raise ValueError("data has no rows, so there is nothing to fit.")
     if not incomplete.any():
-        return columns, 0
+        return columns, 0, None
     in_data = [name in table for name in columns]
     dropped = incomplete & ~table.find_empty(gaps[in_data].all(axis=0) & incomplete)
     counts = zip(columns, np.count_nonzero(gaps & dropped, axis=1), strict=True)
@@ -112,4 +115,5 @@ def keep_complete_rows(columns: dict[str, Column], table: Table, missing: str) -
             f"data has missing values in {counted(dropped.sum(), 'row')} ({where}), the first at position "
             f'{dropped.argmax()}. Fill them in, or pass missing="drop" to leave those rows out.'
         )
-    return {name: column.take(~incomplete) for name, column in columns.items()}, int(dropped.sum())
+    kept = {name: column.take(~incomplete) for name, column in columns.items()}
+    return kept, int(dropped.sum()), np.flatnonzero(~incomplete)

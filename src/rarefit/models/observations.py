@@ -74,6 +74,8 @@ class Observations:
         The categorical variables behind a formula's terms.
     n_dropped : int
         Incomplete rows left out by ``missing="drop"``.
+    source_rows : ndarray or None
+        Each row's position in the user's data, if any rows were left out.
     encoder : Encoder or None
         For a formula, the way to encode new data.
     """
@@ -92,4 +94,5 @@ class Observations:
     outcome_name: str = "y"
     formula: str | None = None
     n_dropped: int = 0
+    source_rows: NDArray[np.intp] | None = None
     encoder: Encoder | None = None

@@ -1,0 +1,90 @@
+"""Findings about an ordinal outcome's scale: levels that are empty, were not on offer, or were skipped."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._messages import counted, show, show_some
+from rarefit.diagnostics.findings import Finding
+from rarefit.models.model import Model
+from rarefit.models.observations import Scale
+from rarefit.models.ordinal import OrdinalModel
+
+
+def scale_findings(model: Model) -> list[Finding]:
+    if not isinstance(model, OrdinalModel):
+        return []
+    scale = model.data.scale
+    assert scale is not None
+    findings = [*_absence_findings(model, scale), *_empty_findings(model, scale)]
+    if scale.skips_codes:
+        evidence = f"The codes of {model.data.outcome_name!r} have gaps: the levels are {show_some(scale.levels, 12)}."
+        next_step = "List the whole scale in levels=, and check that no code stands for a missing value."
+        findings.append(Finding("skipped_codes", evidence, next_step))
+    return findings
+
+
+def thresholds_of_empty_levels(model: Model) -> list[str]:
+    """The thresholds that empty levels alone leave without a finite maximum-likelihood estimate."""
+    if not isinstance(model, OrdinalModel):
+        return []
+    seen = model.level_counts > 0
+    below = np.logical_or.accumulate(seen)[:-1] if model.family == "cumulative" else seen[:-1]
+    above = seen[1:] if model.family == "adjacent" else np.logical_or.accumulate(seen[::-1])[::-1][1:]
+    return [model.names[k] for k in np.flatnonzero(~(below & above))]
+
+
+def contradicting_rows(model: OrdinalModel, position: int, absent: NDArray[np.bool]) -> NDArray[np.intp]:
+    """The rows that have a level although it was not on offer, as positions in the user's data."""
+    rows = np.flatnonzero(absent & (model.data.y == position) & (model.row_sizes > 0))
+    return rows if model.data.source_rows is None else model.data.source_rows[rows]
+
+
+def _absence_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:
+    findings = []
+    for k, absent in scale.not_offered.items():
+        level, n_absent = show(scale.levels[k]), int(model.row_sizes[absent].sum())
+        if len(rows := contradicting_rows(model, k, absent)):
+            evidence = (
+                f"{level} is recorded in {counted(len(rows), 'row')} where it was declared not on offer, at "
+                f"position{'s' * (len(rows) > 1)} {show_some(rows)}."
+            )
+            next_step = "The fit uses them as recorded; correct the data or not_offered."
+            findings.append(Finding("contradicts_not_offered", evidence, next_step))
+        if n_absent == model.n_trials:
+            evidence = f"{level} was not on offer in any row, so its absence is structural and not a sampling zero."
+            findings.append(Finding("structural_absence", evidence, "Leave it out of levels."))
+        elif n_absent:
+            evidence = (
+                f"{level} was not on offer for {n_absent:,} of {model.n_trials:,} observations, so its absence there "
+                "is structural and not a sampling zero. One pooled model does not fit that design: it gives the "
+                "level a chance in every row, and mistakes its absence for an effect."
+            )
+            next_step = "Fit each subgroup on its own scale, or merge levels to a scale that all were offered."
+            findings.append(Finding("structural_absence", evidence, next_step))
+    return findings
+
+
+def _empty_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:
+    counts = model.level_counts
+    empty = np.flatnonzero(counts == 0).tolist()
+    if not empty:
+        return []
+    n_offered = {k: int(model.row_sizes[~absent].sum()) for k, absent in scale.not_offered.items()}
+    sentences = [f"No observation has the level{'s' * (len(empty) > 1)} {show_some([scale.levels[k] for k in empty])}."]
+    sentences += [
+        f"Among the {n_offered[k]:,} who were offered {show(scale.levels[k])}, that is a sampling zero."
+        for k in empty
+        if n_offered.get(k)
+    ]
+    if unbounded := thresholds_of_empty_levels(model):
+        cause = "Only the penalty gives a finite estimate" if model.penalty else "So there is no finite estimate"
+        sentences.append(f"{cause} for the threshold{'s' * (len(unbounded) > 1)} {show_some(unbounded)}.")
+    if inner := [scale.levels[k] for k in empty if counts[:k].any() and counts[k:].any()]:
+        if model.family == "cumulative":
+            sentences.append(f"The thresholds on either side of {show_some(inner)} coincide.")
+        elif model.family == "adjacent":
+            sentences.append(f"The slopes still count {show_some(inner)} as a step of the scale.")
+    next_step = "The scale is kept as declared; check the coding, and whether every level was on offer (not_offered=)."
+    if all(k in n_offered for k in empty):
+        next_step = "The scale is kept as declared."
+    return [Finding("empty_level", " ".join(sentences), next_step)]
