@@ -12,7 +12,8 @@ from rarefit._kernels.arrays cimport checked, doubles
 from rarefit._kernels.hypergeometric cimport Table, compare_precisely, excess, log_probability, lowered, swapped
 from rarefit._kernels.lanes cimport LANES, splat, store, vec, vlog, vmax, vmin, where_less
 from rarefit._kernels.sweeps cimport (
-    ORDERING, TOTAL, Sums, Tables, mirrored, sum_above, sweep, table_at, tables_at, where_below,
+    BATCH, ORDERING, TOTAL, Batch, Sums, Tables, mirrored, sort_batch, sum_above, sweep, table_at, tables_at,
+    where_below,
 )
 
 cnp.import_array()
@@ -92,23 +93,33 @@ cdef inline vec quick_pvalues(Tables t, Rule rule, double share) noexcept nogil:
     return where_less(mass, splat(1e190), usable * vmin(result / mass, one), zero)
 
 
-cdef void fill_pvalues(const uint32_t* counts, Py_ssize_t n, Rule rule, double share, double* pvalues,
-                       double* logs) noexcept nogil:
+cdef void fill_batch(const uint32_t* counts, int n, Rule rule, double share, double* pvalues,
+                     double* logs) noexcept nogil:
     cdef Py_ssize_t block, lane, i
+    cdef Batch batch
     cdef double quick[8]
     cdef double quick_logs[8]
     cdef vec result = splat(0)
+    sort_batch(counts, n, &batch)
     for block in range((n + LANES - 1) // LANES):
         if rule != BLAKER:
-            result = quick_pvalues(tables_at(counts, block * LANES, n), rule, share)
+            result = quick_pvalues(tables_at(batch.counts, block * LANES, n), rule, share)
         store(quick, result)
         store(quick_logs, vlog(result))
         for lane in range(min(<Py_ssize_t>LANES, n - block * LANES)):
-            i = block * LANES + lane
+            i = batch.origin[block * LANES + lane]
             pvalues[i], logs[i] = quick[lane], quick_logs[lane]
             if quick[lane] == 0:
                 logs[i] = log_pvalue(table_at(counts, i), rule, share)
                 pvalues[i] = exp(logs[i])
+
+
+cdef void fill_pvalues(const uint32_t* counts, Py_ssize_t n, Rule rule, double share, double* pvalues,
+                       double* logs) noexcept nogil:
+    cdef Py_ssize_t first = 0
+    while first < n:
+        fill_batch(counts + 4 * first, min(<Py_ssize_t>BATCH, n - first), rule, share, pvalues + first, logs + first)
+        first += BATCH
 
 
 def pvalues(cnp.ndarray counts, Rule rule, double share):

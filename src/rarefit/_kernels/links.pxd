@@ -79,7 +79,7 @@ cdef inline Terms cloglog_terms(Bounds b) noexcept nogil:
     t.up = passing * where_less(x, small, one, top) / mass
     cdef vec inner = t.up * b.odds * share
     t.down = -bottom - inner
-    t.up_up, t.up_down = t.up * (t.up + top - 1.0), -t.up * inner
+    t.up_up, t.up_down = t.up * (t.up + top - 1.0), t.up * t.down
     t.down_down = bottom + inner * (1.0 + bottom + inner)
     return t
 

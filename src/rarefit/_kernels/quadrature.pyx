@@ -173,7 +173,7 @@ cdef class Quadrature(Workspace):
         """
         cdef const double* z = self.z
         cdef const double* f = self.log_integrand
-        cdef double level = self.peak - depth, slope, span, reach
+        cdef double level = self.peak - depth - 1e-12 * fabs(self.peak), slope, span, reach
         cdef Py_ssize_t k = outer
         if f[k] > level:
             span = fabs(z[k + inward] - z[k])
@@ -264,7 +264,7 @@ cdef class Quadrature(Workspace):
             needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
             for _ in range(MOST_PASSES):
                 count = 1.03 * (plan.high - plan.low) * sqrt(1 / (plan.step * plan.step) + needed * needed) + 1
-                if not count < INFINITY:
+                if not 1 <= count < INFINITY:
                     break
                 if count > allowed and allowed < LONGEST_TRAPEZOID:
                     # Cheap passes narrow a rough support before a long rule is spent on it.
@@ -281,7 +281,7 @@ cdef class Quadrature(Workspace):
                     break
             else:
                 accepted = False
-            if not (count < INFINITY and accepted):
+            if not (1 <= count < INFINITY and accepted):
                 self.unresolved = True
                 forget(plan)
                 return 0

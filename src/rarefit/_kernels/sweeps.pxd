@@ -1,6 +1,7 @@
 # Sums over a tail of the hypergeometric distribution, for one table in each lane of a register.
 
 from libc.stdint cimport uint32_t
+from libc.string cimport memcpy, memset
 
 from rarefit._kernels.hypergeometric cimport Table
 from rarefit._kernels.lanes cimport LANES, largest, load, splat, total, vec, vmax, vmin, where_less
@@ -21,6 +22,37 @@ cdef enum Need:
     TOTAL
     ORDERING
     MOMENTS
+
+
+cdef enum:
+    BATCH = 512
+
+
+cdef struct Batch:
+    # Tables in order of their smallest cell, so that those in one register need about as many terms.
+    uint32_t counts[4 * BATCH]
+    int origin[BATCH]
+
+
+cdef inline void sort_batch(const uint32_t* counts, int n, Batch* batch) noexcept nogil:
+    cdef int starts[132]
+    cdef unsigned char keys[BATCH]
+    cdef int i, place
+    cdef uint32_t bits
+    cdef float size
+    memset(starts, 0, sizeof(starts))
+    for i in range(n):
+        size = 1 + <float>min(counts[4 * i], counts[4 * i + 1], counts[4 * i + 2], counts[4 * i + 3])
+        memcpy(&bits, &size, 4)
+        keys[i] = (bits >> 21) - 4 * 127  # Four steps to a doubling.
+        starts[keys[i] + 1] += 1
+    for i in range(1, 132):
+        starts[i] += starts[i - 1]
+    for i in range(n):
+        place = starts[keys[i]]
+        starts[keys[i]] += 1
+        batch.origin[place] = i
+        memcpy(batch.counts + 4 * place, counts + 4 * i, 16)
 
 
 cdef inline Table table_at(const uint32_t* counts, Py_ssize_t i) noexcept nogil:
