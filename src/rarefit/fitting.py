@@ -133,10 +133,11 @@ def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
 
 def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | None) -> Fit:
     if penalty is not None and not (isinstance(penalty, str) and penalty == "firth" and data.groups is None):
+        choices = "penalty=None" if data.groups else "penalty='firth', or None"
         raise ValueError(
             f"penalty={penalty!r} does not apply to an ordinal model {'with' if data.groups else 'without'} groups: "
             "'firth' is for models without groups, and 'soft' for logistic models with groups. Use "
-            f"{'' if data.groups else 'penalty=' + repr('firth') + ', or '}penalty=None for maximum likelihood."
+            f"{choices} for maximum likelihood."
         )
     assert data.scale is not None
     if data.scale.skips_codes and family == "adjacent":

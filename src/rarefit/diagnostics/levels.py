@@ -95,8 +95,8 @@ class LevelCounts(Reportable):
         notes = [str(finding) for finding in self.findings]
         for table in filter(None, [*self.by_predictor.values(), self.by_cluster]):
             for i, (label, values) in enumerate(zip(table.labels[:_MAX_SHOWN], table.information, strict=False)):
-                counts.append((f"{table.name}: {label}", *_cells(table, i)))
-                information.append((f"{table.name}: {label}", *map(number, values)))
+                counts.append((f"{table.name}: {_text(label)}", *_cells(table, i)))
+                information.append((f"{table.name}: {_text(label)}", *map(number, values)))
             if len(table.labels) > _MAX_SHOWN:
                 home = "by_cluster" if table is self.by_cluster else "by_predictor"
                 notes.append(f"Of {len(table.labels):,} rows for {table.name}, {_MAX_SHOWN} are shown; see .{home}.")
@@ -110,6 +110,10 @@ class LevelCounts(Reportable):
             Table(("", *self.splits), information, "Information n p (1 - p) at each split"),
         ]
         return Report(f"Levels of {self.overall.name}", (), tables, notes)
+
+
+def _text(label: Hashable) -> str:
+    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def _cells(table: CountTable, i: int) -> list[str]:
@@ -190,7 +194,9 @@ def _sampling_zeros(tables: Mapping[str, CountTable], levels: Sequence[Hashable]
     cells = [(table, i, k) for table in tables.values() for i, k in np.argwhere(table.sampling_zeros & seen).tolist()]
     if not cells:
         return []
-    listed = "; ".join(f"no {show(levels[k])} where {table.name} is {table.labels[i]}" for table, i, k in cells[:5])
+    listed = "; ".join(
+        f"no {show(levels[k])} where {table.name} is {_text(table.labels[i])}" for table, i, k in cells[:5]
+    )
     evidence = f"By predictor, {counted(len(cells), 'sampling zero')}: {listed}{'; ...' if len(cells) > 5 else '.'}"
     next_step = "Probabilities there rest on the common slopes; if a level was not on offer, declare not_offered=."
     return [Finding("sampling_zeros", evidence, next_step)]

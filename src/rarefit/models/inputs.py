@@ -14,7 +14,14 @@ from rarefit.models.labels import label_column, read_labels, warn_of_lookalikes
 from rarefit.models.observations import Factor, Observations, Scale
 from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
 from rarefit.models.predictors import read_predictors
-from rarefit.models.scales import check_not_offered, declared_categories, position_of, read_absence, read_scale
+from rarefit.models.scales import (
+    check_not_offered,
+    declared_categories,
+    position_of,
+    read_absence,
+    read_ordered,
+    read_scale,
+)
 
 _SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
 
@@ -87,8 +94,11 @@ def read_ordinal(
     absent = {f"not_offered[{level!r}]": rows for level, rows in check_not_offered(not_offered).items()}
     check_aligned({"y": y, "X": X, "groups": groups, "weights": weights, "offset": offset, **absent})
     what = "y" if outcome_name == "y" else repr(outcome_name)
-    column = read_outcome_column(y, what, "For counts of each level, give each level a row, and pass weights=.")
-    codes, scale = read_scale(column, levels, *(declared or declared_categories(y)), what)
+    found = read_ordered(y, what) if levels is None else None
+    if found is None:
+        column = read_outcome_column(y, what, "For counts of each level, give each level a row, and pass weights=.")
+        found = read_scale(column, levels, *(declared or declared_categories(y)), what)
+    codes, scale = found
     if absent:
         positions = [position_of(level, scale.levels, "not_offered") for level in not_offered]
         masks = [read_absence(rows, name, len(codes)) for name, rows in absent.items()]

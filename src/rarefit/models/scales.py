@@ -19,7 +19,8 @@ from rarefit.models.observations import Scale
 
 MAX_LEVELS = 200
 _SCORE_STEP = 5  # Evenly spaced codes this far apart, such as 0, 25, 50, are scores and skip nothing.
-_NAMES_PARTS = re.compile(r"(?:[^\[]* )?\[(.+\+.+)\]", re.DOTALL)
+# Such as "bad [moderate+severe]", but not the interval "[0,1e+03]".
+_NAMES_PARTS = re.compile(r"(?!.*\de\+\d)(?:[^\[]* )?\[(.+\+.+)\]", re.DOTALL)
 _NUMBER = re.compile(r"\s*[-+]?\d+(\.\d*)?\s*")
 
 
@@ -78,11 +79,24 @@ def declared_categories(y: Any) -> tuple[list[Any] | None, bool]:
     return (dtype.categories.to_list(), True) if type(dtype).__name__ == "Enum" else (None, False)
 
 
+def read_ordered(y: Any, what: str) -> tuple[Indices, Scale] | None:
+    """A short cut for a complete ordered categorical, whose own codes are the positions; None for anything else."""
+    categories, ordered = declared_categories(y)
+    if categories is None or not ordered or hasattr(y, "columns") or not len(y) or any(map(is_missing, categories)):
+        return None
+    codes = y.to_physical().to_numpy() if hasattr(y, "to_physical") else getattr(y, "array", y).codes
+    return (codes, _scale_of(_read_levels(categories, f"The categories of {what}"))) if codes.min() >= 0 else None
+
+
 def read_scale(
     column: NDArray[Any], levels: Any, categories: list[Any] | None, ordered: bool, what: str
 ) -> tuple[Indices, Scale]:
     """Each row's position, and the scale: ``levels``, else ordered ``categories``, else the numeric codes."""
+    if column.dtype == np.float64 and np.abs(column).max() < MAX_COUNT and (column == column.round()).all():
+        column = column.astype(np.int64)  # Counted, where floats would be sorted.
     found = read_labels(column, what, what)
+    if categories is not None:
+        categories = [category for category in categories if not is_missing(category)]
     labels = _plain(found.labels)
     skips_codes = False
     if levels is not None:
@@ -101,8 +115,14 @@ def read_scale(
         strays = {label: count for label, count, k in zip(labels, counts, positions, strict=True) if k < 0}
         raise _outside_error(strays, scale, what)
     codes = found.codes if positions == list(range(len(labels))) else np.array(positions)[found.codes]
-    merged = {level: parts for level in scale if isinstance(level, str) and len(parts := parts_of(level)) > 1}
-    return codes, Scale(scale, merged, skips_codes=skips_codes)
+    return codes, _scale_of(scale, skips_codes)
+
+
+def _scale_of(levels: tuple[Hashable, ...], skips_codes: bool = False) -> Scale:
+    merged: dict[Hashable, tuple[Hashable, ...]] = {
+        level: parts for level in levels if isinstance(level, str) and len(parts := parts_of(level)) > 1
+    }
+    return Scale(levels, merged, skips_codes=skips_codes)
 
 
 def _plain(labels: Any) -> list[Any]:
