@@ -274,3 +274,9 @@ def test_the_summary_gives_the_direction_of_a_slope(family, link, phrase, ratio)
     draws = fit.simulate(2000, rng=0).sum(axis=0)
     low, high = (counts / counts.sum() for counts in (draws[:3].sum(axis=0), draws[3:].sum(axis=0)))
     assert_allclose(ratio(high) / ratio(low), np.exp(fit.params[2]), rtol=0.08)
+
+
+@pytest.mark.parametrize("column", [list, pd.Series])
+def test_restating_the_levels_keeps_the_record_of_a_merge(column):
+    merged = rf.merge_levels(column(TEXT), LEVELS, {"bad": LEVELS[2:]})
+    assert "'severe' into 'bad'" in text_of(rf.ordinal(merged, levels=["bad", "mild", "none"]).summary())

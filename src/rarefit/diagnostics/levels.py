@@ -43,7 +43,7 @@ class CountTable:
         """n p (1 - p) at each split of the scale, where p is the subgroup's share at or below it."""
         cumulative = self.counts.cumsum(axis=1, dtype=np.float64)
         below, total = cumulative[:, :-1], cumulative[:, -1:]
-        return below * (total - below) / total
+        return np.asarray(below * (total - below) / total)
 
     @property
     def structural_zeros(self) -> NDArray[np.bool]:

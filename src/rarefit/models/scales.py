@@ -99,11 +99,14 @@ def read_scale(
         categories = [category for category in categories if not is_missing(category)]
     labels = _plain(found.labels)
     skips_codes = False
+    carrier = next((label for label in labels if isinstance(label, Level)), None)
     if levels is not None:
-        scale = _read_levels(levels, "levels")
+        known = carrier.levels if carrier else categories or labels
+        joined: dict[Hashable, Joined] = {label: label for label in known if isinstance(label, Joined)}
+        scale = tuple([joined.get(level, level) for level in _read_levels(levels, "levels")])
     elif ordered:
         scale = _read_levels(categories, f"The categories of {what}")
-    elif carrier := next((label for label in labels if isinstance(label, Level)), None):
+    elif carrier:
         scale = carrier.levels
     else:
         scale = _numeric_levels(labels if categories is None else _plain(categories), what)
@@ -129,7 +132,7 @@ def _plain(labels: Any) -> list[Any]:
     """Labels as Python's own values, with 2.0 as 2."""
     if isinstance(labels, np.ndarray) and labels.dtype.kind in "iub":
         return list(labels.tolist())
-    plain = []
+    plain: list[Any] = []
     for label in labels:
         if isinstance(label, float | np.floating):
             value = float(str(label))  # Through text, so that a single-precision 0.1 is 0.1.
