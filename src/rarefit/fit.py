@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.levels import LevelCounts
+    from rarefit.diagnostics.families import FamilyComparison
     from rarefit.inference.bootstrap import BootstrapTest
+    from rarefit.inference.common_slopes import CommonSlopeTest
     from rarefit.inference.parallel import Workers
     from rarefit.inference.seeds import Rng
     from rarefit.prediction.results import Prediction, RandomEffects
@@ -200,6 +202,8 @@ class Fit:
     ) -> Prediction:
         """Event probabilities with intervals: 0 or 1 where separation forces that, NaN where it leaves them open.
 
+        For an ordinal outcome the result's arrays have a column for each declared level.
+
         Parameters
         ----------
         new : array_like, data frame or dict, optional
@@ -209,9 +213,9 @@ class Fit:
         kind : {"typical", "cluster", "population"}
             At a random intercept of 0, averaged over the cluster's posterior, or averaged over all clusters.
         correction : {None, "flic", "flac"}
-            For ``penalty="firth"``: makes the mean prediction equal the observed event rate.
+            For a binary fit with ``penalty="firth"``: makes the mean prediction equal the observed event rate.
         prevalence : float, optional
-            For a case-control sample, the event rate in the population.
+            For a binary case-control sample, the event rate in the population.
         """
         from rarefit.prediction.predict import predict
 
@@ -228,6 +232,33 @@ class Fit:
         from rarefit.diagnostics.levels import level_counts
 
         return level_counts(self._estimate.model)
+
+    def common_slope_test(self, *, n_resamples: int = 999, rng: Rng = None, workers: Workers = 1) -> CommonSlopeTest:
+        """Test that an ordinal model's slopes are the same at every threshold, overall and by term.
+
+        The score statistic is calibrated by simulating from the maximum-likelihood fit, whatever the penalty.
+        The options are those of `bootstrap_test`.
+        """
+        from rarefit.inference.common_slopes import common_slope_test
+
+        return common_slope_test(self._estimate, n_resamples, rng, workers)
+
+    def compare_families(
+        self,
+        h: object = None,
+        *,
+        confidence_level: float = 0.95,
+        n_resamples: int | None = None,
+        rng: Rng = None,
+        workers: Workers = 1,
+    ) -> FamilyComparison:
+        """Fit the three ordinal families to the same rows, and show whether they agree on ``h``, or on each term.
+
+        With ``n_resamples``, the p-values come from `bootstrap_test` and not from chi-square.
+        """
+        from rarefit.diagnostics.families import compare_families
+
+        return compare_families(self._estimate, h, confidence_level, n_resamples, rng, workers)
 
     def _coefficients(self, confidence_level: float) -> Coefficients:
         from rarefit.reporting.summary import Coefficients

@@ -1,7 +1,7 @@
 """The posterior of each cluster's random intercept, given its outcomes and the estimates."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -12,7 +12,7 @@ from rarefit._types import Floats, Indices, frozen
 from rarefit.inference.chi_square import critical_value
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
-from rarefit.prediction.binary import latent_bounds, unit_of_cluster
+from rarefit.prediction import binary, contrasts
 from rarefit.prediction.results import RandomEffects
 
 _BLOCK = 32768  # Rows times nodes worked on at once, to stay in cache.
@@ -45,7 +45,8 @@ class Posteriors:
         weights.append(density / density.sum())
         self.gradient = np.array([*gradients, np.zeros(len(estimate.theta))])
         of_cell, of_label = _stored_clusters(model)
-        self.unit = np.append(unit_of_cluster(model, of_cell), len(gradients))[of_label]
+        unit = np.arange(len(gradients)) if model.n_thresholds else binary.unit_of_cluster(model, of_cell)
+        self.unit = np.append(unit, len(gradients))[of_label]
         self.mean, self.sd, self.low, self.high = np.empty((4, len(nodes)))
         self._lengths = np.fromiter(map(len, nodes), np.intp)
         self._place = np.empty(len(nodes), np.intp)
@@ -58,15 +59,21 @@ class Posteriors:
             self.sd[units] = np.sqrt((w * (b - mean[:, None]) ** 2).sum(axis=1))
             self.low[units], self.high[units] = _quantile(b, w, -z), _quantile(b[:, ::-1], w[:, ::-1], -z)
 
-    def average(self, function: Callable[[Floats], Floats], eta: Floats, units: Indices) -> Floats:
-        """The posterior mean of ``function(eta + b)`` for each row."""
-        result, lengths = np.empty(len(eta)), self._lengths[units]
+    def blocks(self, units: Indices) -> Iterator[tuple[Indices, Floats, Floats]]:
+        """Some positions in ``units`` at a time, with a row of nodes b and one of weights for each."""
+        lengths = self._lengths[units]
         for length, (b, w) in self._tables.items():
             chosen, step = np.flatnonzero(lengths == length), _BLOCK // length
             for start in range(0, len(chosen), step):
                 rows = chosen[start : start + step]
                 place = self._place[units[rows]]
-                result[rows] = np.einsum("ij,ij->i", w[place], function(eta[rows, None] + b[place]))
+                yield rows, b[place], w[place]
+
+    def average(self, function: Callable[[Floats], Floats], eta: Floats, units: Indices) -> Floats:
+        """The posterior mean of ``function(eta + b)`` for each row."""
+        result = np.empty(len(eta))
+        for rows, b, w in self.blocks(units):
+            result[rows] = np.einsum("ij,ij->i", w, function(eta[rows, None] + b))
         return result
 
 
@@ -83,14 +90,16 @@ def _quantile(b: Floats, w: Floats, z: float) -> Floats:
 def _latent_ranges(estimate: Estimate) -> tuple[Floats, Floats]:
     """At infinite tau, b / tau is a standard normal variable cut to a range for each label."""
     of_cell, of_label = _stored_clusters(estimate.model)
-    low, high = latent_bounds(estimate.model, of_cell, estimate.theta[:-1] / LARGEST_TAU)
+    if estimate.model.n_thresholds:
+        low, high = contrasts.latent_bounds(estimate, of_cell)
+    else:
+        low, high = binary.latent_bounds(estimate.model, of_cell, estimate.theta[:-1] / LARGEST_TAU)
     return np.append(low, -np.inf)[of_label], np.append(high, np.inf)[of_label]
 
 
-def limiting_probability(estimate: Estimate, x: Floats, clusters: Indices) -> Floats:
-    """At infinite tau, the posterior probability that b lies beyond each row's cliff."""
+def mass_above(estimate: Estimate, cliff: Floats, clusters: Indices) -> Floats:
+    """At infinite tau, the posterior probability that b / tau lies beyond each row's cliff."""
     low, high = (bound[clusters] for bound in _latent_ranges(estimate))
-    cliff = -x @ estimate.theta[:-1] / LARGEST_TAU
     cliff = np.where(cliff < low + _TIE * (high - low).clip(0, 1), low, cliff)
     cliff = np.where(cliff > high - _TIE * (high - low).clip(0, 1), high, cliff)
     side = np.where(low > 0, -1, 1)  # The tail in which nothing cancels.

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._types import Floats
+from rarefit.inference.chi_square import critical_value
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate
 from rarefit.models.separation import Cone
@@ -14,6 +15,13 @@ _ROWS_PER_PROFILE = 250  # What a profile of tiny data costs, in rows.
 
 class TooManyProfilesError(ValueError):
     """The intervals would take too long."""
+
+
+def margins(estimate: Estimate, gradients: Floats, level: float) -> Floats:
+    """Half the width of each Wald interval, from the gradients' leading entries."""
+    size = gradients.shape[1]
+    variance = np.einsum("ij,ij->i", gradients @ estimate.covariance[:size, :size], gradients)
+    return np.asarray(np.sqrt(critical_value(level) * np.maximum(variance, 0)))
 
 
 def linear_predictors(estimate: Estimate, x: Floats) -> Floats:
@@ -51,10 +59,11 @@ def profile_limits(estimate: Estimate, x: Floats, confidence_level: float) -> Fl
     distinct, inverse = np.unique(x, axis=0, return_inverse=True)
     most = max(MOST_PROFILE_WORK // (estimate.model.design.n_rows + _ROWS_PER_PROFILE), 100)
     if len(distinct) > most:
+        penalty = estimate.model.applicable_penalty
         raise TooManyProfilesError(
-            f"{len(distinct):,} distinct rows have an infinite estimate and need a profile interval each, and with "
-            f"these data at most {most:,} are computed at once. Predict fewer rows, or refit with "
-            f"penalty={estimate.model.applicable_penalty!r}."
+            f"{len(distinct):,} distinct predictions have an infinite estimate and need a profile interval each, and "
+            f"with these data at most {most:,} are computed at once. Predict fewer rows"
+            + (f", or refit with penalty={penalty!r}." if penalty else ".")
         )
     rows = np.zeros((len(distinct), len(estimate.theta)))
     rows[:, : x.shape[1]] = distinct

@@ -14,8 +14,8 @@ from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate
 from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.corrections import corrected, prevalence_shift
-from rarefit.prediction.limits import follow_cone, linear_predictors, profile_limits
-from rarefit.prediction.results import Prediction
+from rarefit.prediction.limits import follow_cone, linear_predictors, margins, profile_limits
+from rarefit.prediction.results import LevelPrediction, Prediction
 from rarefit.prediction.rows import NewRows, read_rows
 
 _KINDS = {
@@ -44,6 +44,9 @@ def predict(
         raise ValueError(f"kind must be 'typical', 'cluster' or 'population', not {show(kind)}.")
     if kind == "cluster" and not model.has_groups:
         raise ValueError('kind="cluster" needs a model with groups, and this one has none. Leave kind out.')
+    for option, value in (("correction", correction), ("prevalence", prevalence)):
+        if value is not None and model.n_thresholds:
+            raise ValueError(f"{option}={show(value)} is for binary outcomes, and this one is ordinal. Leave it out.")
     rows = read_rows(model, new, groups, offset, kind == "cluster")
     title = [f"Predicted probabilities {_KINDS[kind]}" if model.has_groups else "Predicted probabilities"]
     if correction is not None:
@@ -52,24 +55,21 @@ def predict(
     if prevalence is not None:
         rows = rows._replace(offset=rows.offset + prevalence_shift(model, prevalence))
         title.append(f"at a prevalence of {float(prevalence):g}")
-    if kind == "typical" or not estimate.tau or not estimate.converged:
-        method = _typical
-    else:
-        method = _by_cluster if kind == "cluster" else _population
+    if not estimate.tau or not estimate.converged:
+        kind = "typical"
+    index = new.index if hasattr(new, "iloc") and len(new) == len(rows.x) else None
+    if model.data.scale is not None:
+        from rarefit.prediction.ordinal import predict_levels
+
+        found, levels = predict_levels(estimate, rows, kind, confidence_level), model.data.scale.levels
+        return LevelPrediction(title[0], frozen(found.probability), confidence_level, found.limits, index, levels)
+    method = {"typical": _typical, "cluster": _by_cluster, "population": _population}[kind]
     probability, limits = method(estimate, rows, confidence_level)
-    index = new.index if hasattr(new, "iloc") and len(new) == len(probability) else None
     return Prediction(", ".join(title), frozen(probability), confidence_level, limits, index)
 
 
-def _margins(estimate: Estimate, gradients: Floats, level: float) -> Floats:
-    """Half the width of each Wald interval, from the gradients' leading entries."""
-    size = gradients.shape[1]
-    variance = np.einsum("ij,ij->i", gradients @ estimate.covariance[:size, :size], gradients)
-    return np.asarray(np.sqrt(critical_value(level) * np.maximum(variance, 0)))
-
-
 def _log_odds_limits(estimate: Estimate, rows: NewRows, eta: Floats, level: float) -> Floats:
-    limits = eta + np.outer([-1, 1], _margins(estimate, rows.x, level))
+    limits = eta + np.outer([-1, 1], margins(estimate, rows.x, level))
     if estimate.converged and (lost := ~np.isfinite(limits).all(axis=0)).any():
         limits[:, lost] = profile_limits(estimate, rows.x[lost], level) + rows.offset[lost]
     return limits
@@ -99,8 +99,8 @@ def _population(estimate: Estimate, rows: NewRows, level: float) -> Parts:
         finite = np.isfinite(eta)
         value, by_eta, by_tau = averaged_log_odds(eta[finite], estimate.tau)
         by_spread = by_tau * (estimate.theta[-1] + estimate.knee) / estimate.tau
-        margins = _margins(estimate, np.column_stack([by_eta[:, None] * rows.x[finite], by_spread]), level)
-        probability[finite], limits[:, finite] = inverse_link(value), inverse_link(value + np.outer([-1, 1], margins))
+        widths = margins(estimate, np.column_stack([by_eta[:, None] * rows.x[finite], by_spread]), level)
+        probability[finite], limits[:, finite] = inverse_link(value), inverse_link(value + np.outer([-1, 1], widths))
     return probability, partial(_population_limits, estimate, rows, limits, level)
 
 
@@ -122,7 +122,7 @@ def _population_limits(estimate: Estimate, rows: NewRows, wald: Floats, level: f
 
 
 def _by_cluster(estimate: Estimate, rows: NewRows, level: float) -> Parts:
-    from rarefit.prediction.clusters import Posteriors, limiting_probability
+    from rarefit.prediction.clusters import Posteriors, mass_above
 
     assert estimate.tau is not None
     assert rows.clusters is not None
@@ -131,7 +131,8 @@ def _by_cluster(estimate: Estimate, rows: NewRows, level: float) -> Parts:
     if not math.isfinite(estimate.tau):
         if estimate.diverged:
             free = np.isfinite(follow_cone(estimate.cone, rows.x, np.zeros(len(eta))))
-            probability[free] = limiting_probability(estimate, rows.x[free], rows.clusters[free])
+            cliffs = -rows.x[free] @ estimate.theta[:-1] / LARGEST_TAU
+            probability[free] = mass_above(estimate, cliffs, rows.clusters[free])
         return probability, partial(np.outer, [0.0, 1.0], np.ones(len(eta)))
     found = Posteriors(estimate, math.sqrt(critical_value(level)))
     units, finite = found.unit[rows.clusters], np.isfinite(eta)
@@ -140,7 +141,7 @@ def _by_cluster(estimate: Estimate, rows: NewRows, level: float) -> Parts:
     gradients = found.gradient[units]
     gradients[:, :-1] += rows.x
     mean, quantiles = found.mean[units], np.array([found.low, found.high])[:, units]
-    wald = eta + mean + np.array([[-1], [1]]) * np.hypot(quantiles - mean, _margins(estimate, gradients, level))
+    wald = eta + mean + np.array([[-1], [1]]) * np.hypot(quantiles - mean, margins(estimate, gradients, level))
     return probability, partial(_cluster_limits, estimate, rows, wald, quantiles, probability, level)
 
 

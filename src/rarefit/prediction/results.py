@@ -28,7 +28,7 @@ class Prediction(Reportable):
     title: str
     probability: Floats
     confidence_level: float
-    _find_limits: Callable[[], Floats]
+    _find_limits: Callable[..., Floats]
     _index: Any
 
     @cached_property
@@ -64,10 +64,54 @@ class Prediction(Reportable):
             columns = self._columns()
         except TooManyProfilesError as error:
             columns, notes = {"probability": self.probability}, [str(error)]
+        return self._report(_table("row", self._labels, columns), notes)
+
+    @property
+    def _labels(self) -> Any:
+        return range(len(self)) if self._index is None else self._index
+
+    def _report(self, table: Table, notes: list[str]) -> Report:
         if np.isnan(self.probability).any():
             notes.append("A dash marks a probability that the fit does not determine.")
-        table = _table("row", range(len(self)) if self._index is None else self._index, columns)
         return Report(self.title, [("Intervals", f"{100 * self.confidence_level:g}%")], [table], notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LevelPrediction(Prediction):
+    """For an ordinal outcome: the arrays have a column for each of ``levels``."""
+
+    levels: tuple[Hashable, ...]
+
+    @cached_property
+    def _limits(self) -> Floats:
+        return frozen(self._find_limits(np.arange(len(self))))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns probability, low and high, indexed by row and level. ``unstack()`` gives a column for each level."""
+        pandas = require("pandas", "formula")
+        columns = {name: values.ravel() for name, values in self._columns().items()}
+        rows = pandas.RangeIndex(len(self), name="row") if self._index is None else self._index
+        frame = pandas.DataFrame(columns, index=rows.repeat(len(self.levels)))
+        codes = np.tile(np.arange(len(self.levels)), len(self))
+        levels = pandas.Categorical.from_codes(codes, pandas.Index(self.levels, tupleize_cols=False), ordered=True)
+        return cast("pd.DataFrame", frame.set_index(pandas.CategoricalIndex(levels, name="level"), append=True))
+
+    def report(self) -> Report:
+        n, each_end = len(self), max(2 * _SHOWN // len(self.levels), 1)
+        shown, notes = _shown(n, each_end), []
+        columns = {"probability": self.probability[shown]}
+        try:
+            columns["low"], columns["high"] = self._find_limits(np.array(shown))
+        except TooManyProfilesError as error:
+            notes.append(str(error))
+        rows = [
+            ["" if k else str(self._labels[row]), str(level), *(number(values[i, k]) for values in columns.values())]
+            for i, row in enumerate(shown)
+            for k, level in enumerate(self.levels)
+        ]
+        if len(shown) < n:
+            rows.insert(each_end * len(self.levels), ["..."] * (len(columns) + 2))
+        return self._report(Table(["row", "level", *columns], rows), notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,10 +143,13 @@ class RandomEffects(Reportable):
         return Report("Random intercepts", facts, [_table(self.name, self.labels, self._columns())])
 
 
+def _shown(n: int, each_end: int) -> list[int]:
+    return list(range(n)) if n <= 2 * each_end else [*range(each_end), *range(n - each_end, n)]
+
+
 def _table(name: str, labels: Sequence[Hashable], columns: Mapping[str, Floats]) -> Table:
     n = len(labels)
-    shown = range(n) if n <= 2 * _SHOWN else [*range(_SHOWN), *range(n - _SHOWN, n)]
-    rows = [[str(labels[i]), *(number(column[i]) for column in columns.values())] for i in shown]
+    rows = [[str(labels[i]), *(number(column[i]) for column in columns.values())] for i in _shown(n, _SHOWN)]
     if len(rows) < n:
         rows.insert(_SHOWN, ["..."] * (len(columns) + 1))
     return Table([name, *columns], rows)

@@ -21,14 +21,18 @@ class NewRows(NamedTuple):
     offset: Floats
     clusters: Indices | None
 
+    def take(self, rows: Indices) -> "NewRows":
+        return NewRows(self.x[rows], self.offset[rows], None if self.clusters is None else self.clusters[rows])
+
 
 def internal_predictors(model: Model, X: Floats) -> Floats:
     """Measured from a stored row, so that a covariate's distant origin costs no digits."""
     design, data = model.design, model.data
     anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
-    rows: Floats = (X - data.X[anchor]) @ design.basis[int(data.intercept) :]
+    slopes = model.basis[len(model.names) - len(data.names) :, model.basis.shape[1] - len(design.columns) :]
+    rows: Floats = (X - data.X[anchor]) @ slopes
     rows += design.columns[:, design.n_rows - 1]
-    if not data.intercept:
+    if not (data.intercept or model.n_thresholds):
         rows[~X.any(axis=1)] = 0
     return rows
 

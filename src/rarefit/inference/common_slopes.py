@@ -1,0 +1,181 @@
+"""The test that an ordinal model's slopes are the same at every threshold, calibrated by simulation."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from rarefit._kernels.newton import Signal
+from rarefit._kernels.replicates import simulate_rows
+from rarefit._messages import show_some, warn
+from rarefit._optional import require
+from rarefit._types import Floats
+from rarefit.diagnostics.findings import Finding
+from rarefit.exceptions import ConvergenceWarning
+from rarefit.inference.bootstrap import count_extreme
+from rarefit.inference.chi_square import log_upper_tail
+from rarefit.inference.parallel import Workers, run_blocks
+from rarefit.inference.seeds import Rng, read_count, read_seed, stream_key
+from rarefit.inference.slope_scores import SlopeScores
+from rarefit.models.estimate import Estimate, estimate
+from rarefit.models.ordinal import OrdinalModel
+from rarefit.reporting.report import Report, Reportable, Table, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_RESAMPLES = 1_000_000
+MOST_COEFFICIENTS = 500  # Thresholds times slopes; each replicate decomposes a matrix of this order.
+_ALPHA = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class SlopeTest:
+    """One score test. ``pvalue`` is the bootstrap's, and ``df`` counts only what the data can tell apart."""
+
+    statistic: float
+    df: int
+    pvalue: float
+    mc_error: float
+    pvalue_chi_square: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CommonSlopeTest(Reportable, SlopeTest):
+    """The test of all slopes at once.
+
+    Attributes
+    ----------
+    terms : mapping
+        Each term's own `SlopeTest`, with the other slopes kept common.
+    n_failed, n_empty_level : int
+        Replicates that could not be refitted, and that lack a level which the data have. None is dropped.
+    seed : int
+        Pass it as ``rng`` to repeat the run.
+    """
+
+    title: str
+    terms: Mapping[str, SlopeTest]
+    n_resamples: int
+    n_failed: int
+    n_empty_level: int
+    seed: int
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        if not self.df:
+            evidence = "The data cannot tell the slopes apart: too few levels occur, or they are separated."
+            return (Finding("slopes_untestable", evidence, "The assumption must rest on what you know of the scale."),)
+        if self.pvalue > _ALPHA:
+            evidence = "A large p-value does not show that the slopes are common: sparse levels give little power."
+            return (Finding("inconclusive", evidence, "compare_families() shows whether the model's form matters."),)
+        suspects = [name for name, test in self.terms.items() if test.pvalue <= _ALPHA]
+        evidence = f"The slopes differ between thresholds{f', notably for {show_some(suspects)}' if suspects else ''}."
+        next_step = "Read a common slope as an average. Try another family or link, or fit each split with logistic()."
+        return (Finding("slopes_differ", evidence, next_step),)
+
+    def _rows(self) -> list[tuple[str, SlopeTest]]:
+        return [("(all terms)", self), *self.terms.items()]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for all terms together, and then one for each."""
+        pandas, (names, tests) = require("pandas", "formula"), zip(*self._rows(), strict=True)
+        columns = {field: [getattr(test, field) for test in tests] for field in SlopeTest.__annotations__}
+        return cast("pd.DataFrame", pandas.DataFrame(columns, index=pandas.Index(names, name="term")))
+
+    def report(self) -> Report:
+        replicates = f"{self.n_resamples:,} (seed {self.seed}), {self.n_failed:,} failed"
+        if self.n_empty_level:
+            replicates += f"; all were kept, including {self.n_empty_level:,} that lost a level"
+        facts = [
+            ("Calibrated p-value", f"{self.pvalue:.3g} (simulation error {self.mc_error:.2g})"),
+            ("Replicates", replicates),
+        ]
+        rows = [
+            (name, number(test.statistic), str(test.df), number(test.pvalue, 3), number(test.pvalue_chi_square, 3))
+            for name, test in self._rows()
+        ]
+        table = Table(("", "Score statistic", "df", "Bootstrap p-value", "Chi-square p-value"), rows)
+        notes = [*map(str, self.findings), "Report the bootstrap: chi-square is unreliable with sparse levels."]
+        return Report(self.title, facts, [table], notes)
+
+
+def _surprise(statistics: Floats) -> list[float]:
+    """Minus the log of each chi-square p-value, so that replicates with fewer degrees of freedom compare fairly."""
+    return [-log_upper_tail(value, int(df)) if df > 0 else value for value, df in statistics.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """For each replicate, the surprise of each test and then the number of levels that occur."""
+
+    null: Estimate
+    model: OrdinalModel
+    seed: int
+
+    def start(self, signal: Signal) -> Callable[[int, int], Floats]:
+        model, theta, key = self.model, self.null.theta, stream_key(self.seed)
+        scores, likelihood = SlopeScores(model, self.null.restart(), signal), model.likelihoods()[1]
+        likelihood.enable_simulation()
+        sizes = model.design.cell_totals(model.row_sizes)
+        cells = np.arange(len(sizes))
+
+        def run(first: int, count: int) -> Floats:
+            results = np.full((count, len(scores.tested) + 1), np.nan)
+            for i, result in enumerate(results):
+                if signal.stop:
+                    break
+                outcome = np.zeros((1, len(cells), len(model.kept_levels)))
+                simulate_rows(likelihood, theta, key, first + i, cells, sizes, sizes, outcome)
+                result[:] = *_surprise(scores.statistics(outcome.ravel())), outcome[0].any(axis=0).sum()
+            return results
+
+        return run
+
+
+def _check(model: object) -> OrdinalModel:
+    if not isinstance(model, OrdinalModel):
+        raise ValueError("common_slope_test is for ordinal outcomes, and this one is binary. Fit it with ordinal().")
+    if model.n_thresholds < 2:
+        raise ValueError("The outcome has 2 levels and so one threshold; common slopes are an assumption from 3 on.")
+    if not model.data.names:
+        raise ValueError("The model has no predictors, so it has no slopes to test.")
+    if (size := (len(model.kept_levels) - 1) * len(model.data.names)) > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"Separate slopes would number {size:,}, and at most {MOST_COEFFICIENTS} can be tested. Fit fewer "
+            "predictors, or join levels with merge_levels."
+        )
+    return model
+
+
+def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Workers) -> CommonSlopeTest:
+    model = _check(null.model)
+    n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
+    if model.penalty:
+        model = OrdinalModel(model.data, model.family, model.link, None)
+        null = estimate(model)
+    observed = SlopeScores(model, null.restart(), Signal()).statistics(model.outcome)
+    if not null.converged or np.isnan(observed).any():
+        raise ArithmeticError("The test needs the maximum-likelihood fit, which did not converge.")
+    replicates = np.empty((n, len(observed) + 1))
+    with closing(run_blocks(_Job(null, model, seed), 0, n, workers)) as blocks:
+        for first, count, block in blocks:
+            replicates[first : first + count] = block
+    tests = []
+    for (statistic, df), surprise, simulated in zip(observed.tolist(), _surprise(observed), replicates.T, strict=False):
+        p = (1 + count_extreme(simulated, surprise)) / (1 + n)
+        tests.append(SlopeTest(statistic, int(df), p, math.sqrt(p * (1 - p) / n), math.exp(-surprise)))
+    if n_failed := int(np.isnan(replicates[:, 0]).sum()):
+        warn(f"{n_failed:,} of {n:,} replicates could not be refitted; they raise the p-value.", ConvergenceWarning)
+    return CommonSlopeTest(
+        **vars(tests[0]),
+        title=f"Test of common slopes in the {model.title} of {model.data.outcome_name}",
+        terms=dict(zip(model.terms, tests[1:], strict=True)),
+        n_resamples=n,
+        n_failed=n_failed,
+        n_empty_level=int((replicates[:, -1] < np.count_nonzero(model.level_counts)).sum()),
+        seed=seed,
+    )
