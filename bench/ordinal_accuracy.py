@@ -32,6 +32,15 @@ def finite_point(fit):
     return params, np.nan_to_num(fit.tau or 0.0, posinf=LARGEST_TAU)
 
 
+def oracle_value(data, fit, params, tau):
+    """Return the oracle's log-likelihood. It nears its limit as 1 / tau, so the slope outwards gives what is left."""
+    value = oracles.loglik(data, params, tau)
+    if fit.tau != np.inf:
+        return value
+    near, far = (oracles.loglik(data, scale * params, scale * tau) for scale in (0.999, 1.001))
+    return value + (far - near) / 0.002
+
+
 def features(data, fit):
     present = {
         "an empty level": not data.counts.all(),
@@ -61,7 +70,7 @@ def main():
             print(f"{label}: raised {error!r}", flush=True)
             n_wrong += 1
             continue
-        error = fit.loglik - oracles.loglik(data, *point)
+        error = fit.loglik - oracle_value(data, fit, *point)
         gain = oracles.climb(data, *point, steps=CLIMBING_STEPS).loglik - fit.loglik
         if not (abs(error) <= TOLERANCE and gain <= TOLERANCE):
             print(f"{label}: tau {fit.tau}, error {error:.2g}, the oracle gains {gain:.2g}", flush=True)

@@ -32,7 +32,7 @@ cdef class Adjacent(Ordinal):
 
     def __init__(self, design, Py_ssize_t n_levels):
         self.bind_levels(design, n_levels)
-        self.strip = M_PI / (n_levels - 1)
+        self.steepest, self.strip = n_levels - 1, M_PI / (n_levels - 1)
         self.intercepts = self.zeros(n_levels)
         self.row_scores, self.residuals = self.zeros(self.stride), self.zeros(self.stride)
         self.means, self.crossed = self.zeros(MEANS + n_levels * BLOCK), self.zeros(n_levels * BLOCK)

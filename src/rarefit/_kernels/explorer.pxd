@@ -16,6 +16,7 @@ cdef class Explorer(Newton):
     cdef Effort effort
     cdef Py_ssize_t n_moves, most_moves
     cdef bint probing
+    cdef long long deadline
     cdef double loosest
     cdef double* covariance
     cdef double* variance

@@ -14,6 +14,7 @@ from rarefit._kernels.likelihood cimport Likelihood
 
 cdef double LOOSE = 2  # With smaller variances, the penalty cannot bend the likelihood the wrong way.
 cdef double VERY_LOOSE = 40
+cdef int LONGEST_PROBE = 80  # A longer climb is lost where the determinant is rounding error.
 cdef Effort[3] ROUNDS = [
     Effort(push=1.7, free=15, alike=0.6, homing=0.25),
     Effort(push=4.8, free=40, alike=0.02, homing=0.05),
@@ -119,10 +120,12 @@ cdef class Explorer(Newton):
         if length > 0.4:
             self.add_move(rows.score, 1, self.effort.free / sqrt(length), self.effort.free * self.effort.free)
 
-    cdef bint homing(self, const double* theta) noexcept nogil:
+    cdef bint homing(self, const double* theta, bint concave) noexcept nogil:
         cdef Py_ssize_t i, c, n = self.size
         cdef double distance
-        for i in range(self.n_modes if self.probing else 0):
+        if self.probing and self.evaluations > self.deadline:
+            return True
+        for i in range(self.n_modes if self.probing and concave else 0):
             for c in range(n):
                 self.work[c] = theta[c] + self.step[c] - self.modes[i * (n + 1) + c]
             distance = 0
@@ -152,6 +155,7 @@ cdef class Explorer(Newton):
                 for k in range(self.n_moves):
                     copy(self.base, n, self.probe)
                     add_scaled(1, self.moves + k * n, n, self.probe)
+                    self.deadline = self.evaluations + LONGEST_PROBE
                     found = self.climb(self.probe, self.accuracy)
                     if self.record(self.probe, found) and found > value:
                         value, self.ahead_decrement = found, INFINITY

@@ -120,7 +120,7 @@ cdef class Ladder(Explorer):
                 self.consider(self.rung)
                 rising = False
             if direction > 0 and not rising and tau > far_enough:
-                if value < self.best_value - drop or (tau > 6 and slope < -0.3):
+                if value < self.best_value - (0.3 * drop if tau > 6 and slope < -0.3 else drop):
                     break
         self.hopeless = -INFINITY
 

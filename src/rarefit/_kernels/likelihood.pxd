@@ -61,7 +61,7 @@ cdef class Family(Likelihood):
     cdef Py_ssize_t n_columns, n_rows, stride, n_patterns, n_clusters, n_cells
     cdef Unit* units
     cdef Py_ssize_t n_units
-    cdef double strip
+    cdef double strip, steepest
     cdef double* eta
     cdef double* cell_eta
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1

@@ -135,7 +135,8 @@ cdef class Family(Likelihood):
     """An outcome model on a design: the likelihood without groups, and the integrand of the one with them.
 
     Parameters are any thresholds, then the design's columns. ``strip`` is how far the
-    integrand stays analytic off the real axis, which limits the quadrature's step.
+    integrand stays analytic off the real axis, which limits the quadrature's step. ``steepest`` is how many
+    times sharper than a logistic curve its cliffs can be.
     """
 
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1:
@@ -151,7 +152,7 @@ cdef class Family(Likelihood):
             self.n_clusters += self.pattern_copies[pattern]
             self.n_cells += self.pattern_copies[pattern] * (self.pattern_start[pattern + 1]
                                                             - self.pattern_start[pattern])
-        self.exact, self.n_thresholds = True, n_thresholds
+        self.exact, self.n_thresholds, self.steepest = True, n_thresholds, 1
         self.allocate(n_thresholds + self.n_columns)
         copy(doubles(design.extent), self.n_columns, self.extent + n_thresholds)
         self.units = <Unit*>self.take(self.n_clusters, sizeof(Unit))

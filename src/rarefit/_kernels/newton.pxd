@@ -49,7 +49,7 @@ cdef class Newton(Workspace):
     cdef double release(self) noexcept nogil
     cdef void look_ahead(self) noexcept nogil
     cdef double extend(self, Newton narrower, double* theta) noexcept nogil
-    cdef bint homing(self, const double* theta) noexcept nogil
+    cdef bint homing(self, const double* theta, bint concave) noexcept nogil
     cdef bint unbounded(self, const double* theta) noexcept nogil
     cdef bint may_hide_maxima(self) noexcept nogil
     cdef void revisit(self, const double* theta) noexcept nogil

@@ -171,7 +171,7 @@ cdef class Newton(Workspace):
             concave = self.find_step(theta)
             if not fabs(self.decrement) < INFINITY:
                 return NAN
-            if concave and self.homing(theta):
+            if self.homing(theta, concave):
                 return -INFINITY
             self.likelihood.careful = iteration >= self.likelihood.patience
             length = min(1.0, trust / max(self.reach(self.step), 1e-300))
@@ -290,8 +290,8 @@ cdef class Newton(Workspace):
             self.last_decrement = narrower.ahead_decrement
         return self.maximize(theta)
 
-    cdef bint homing(self, const double* theta) noexcept nogil:
-        """Whether the step from theta leads to a known maximum, so that the climb can be given up."""
+    cdef bint homing(self, const double* theta, bint concave) noexcept nogil:
+        """Whether the step from theta leads to nothing new, so that the climb can be given up."""
         return False
 
     cdef bint unbounded(self, const double* theta) noexcept nogil:

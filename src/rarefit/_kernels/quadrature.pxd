@@ -1,7 +1,7 @@
 from rarefit._kernels.likelihood cimport Family, Unit, Workspace
 
 cdef enum:
-    MAX_NODES = 1280
+    MAX_NODES = 2560
 
 cdef struct Plan:
     # Where one unit's integrand lay at its last evaluation, on the standard normal scale.

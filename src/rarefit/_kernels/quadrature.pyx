@@ -219,13 +219,15 @@ cdef class Quadrature(Workspace):
         return self.ends_negligible() and step * step * (1 / (plan.step * plan.step) + needed * needed) <= 1
 
     cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil:
-        """Every cliff that matters is within ``depth`` of an end, since the log integrand falls by 1 per unit of b."""
+        """Past a cliff of steepness s, the log integrand falls by s per unit of b, so an end is within depth / s."""
         cdef Py_ssize_t k, n = 0
         cdef double low = plan.low, high = plan.high, half = (high - low) / 2, unit_b = 1 / self.tau
-        cdef double finest = max(16 * self.family.strip / self.depth, 0.9) * unit_b
+        cdef double steepest = self.family.steepest, slack = 7 * unit_b / steepest
+        cdef double finest = max(16 * self.family.strip * steepest / self.depth, 0.9) * unit_b
         cdef double zone = (self.depth + 12) * unit_b, at = 0, width
         while at < half and n < MAX_NODES // 2:
-            width = min(max(finest, min(0.7 * (at - zone), 1.2)), half - at)
+            width = finest * min(max((at - slack) * self.tau / self.depth, 1 / steepest), 1.0)
+            width = min(max(width, min(0.7 * (at - zone), 1.2)), half - at)
             for k in range(8):
                 self.b[n + k] = at + width * LEGENDRE_NODES[k]
                 self.weights[n + k] = width * LEGENDRE_WEIGHTS[k]
@@ -240,8 +242,8 @@ cdef class Quadrature(Workspace):
         if at < half or not self.ends_negligible():
             return False
         # An end may lie further out only if it falls gently, as the prior's tail does.
-        return ((plan.low - low < 7 * unit_b or self.log_integrand[0] > self.peak - self.depth - 9)
-                and (high - plan.high < 7 * unit_b or self.log_integrand[2 * n - 1] > self.peak - self.depth - 9))
+        return ((plan.low - low < slack or self.log_integrand[0] > self.peak - self.depth - 9)
+                and (high - plan.high < slack or self.log_integrand[2 * n - 1] > self.peak - self.depth - 9))
 
     cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil:
         """The log of the integral. The plan is the last evaluation's, and is updated."""

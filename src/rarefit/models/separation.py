@@ -63,10 +63,10 @@ class Cone:
         # By Farkas's lemma the sign is forced if the function is a positive combination of faces.
         if np.abs(self._distinct_faces - sign * target).max(axis=1).min() < 1e-9:
             return sign
-        from scipy.optimize import nnls
+        from scipy.optimize import lsq_linear  # nnls can report a residual of 0 for a wrong answer.
 
-        residual = nnls(self._distinct_faces.T, sign * target, maxiter=1000 + 30 * len(target))[1]
-        return sign if residual < max(100 * self.tolerance, 1e-9) else 0
+        nearest = lsq_linear(self._distinct_faces.T, sign * target, (0, np.inf), method="bvls", tol=1e-13)
+        return sign if np.linalg.norm(nearest.fun) < max(100 * self.tolerance, 1e-9) else 0
 
 
 def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding: float) -> Cone | None:
