@@ -182,8 +182,9 @@ class Fit:
     def simulate(self, n_simulations: int = 1, *, rng: Rng = None, null: object = None) -> NDArray[np.int64]:
         """New outcomes, of shape ``(n_simulations, rows)``, with new random intercepts.
 
-        A row with a weight gets its events out of trials times weight. With a hypothesis as ``null``, they
-        come from its restricted fit, and are the data of `bootstrap_test`'s replicates for the same ``rng``.
+        A binary row gets its events out of trials times weight. An ordinal row gets the position of its level or,
+        with weights, its count at each level on a third axis. With a hypothesis as ``null``, they come from its
+        restricted fit, and are the data of `bootstrap_test`'s replicates for the same ``rng``.
         """
         from rarefit.inference.replicates import simulate
 

@@ -10,11 +10,20 @@ from rarefit._kernels.algebra cimport add_products, cross, dot
 from rarefit._kernels.arrays cimport BLOCK, fill, padded
 from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax
 from rarefit._kernels.likelihood cimport Unit
-from rarefit._kernels.ordinal cimport Ordinal, tally_cross
+from rarefit._kernels.ordinal cimport CROSS, Ordinal, tally_of
 from rarefit._kernels.quadrature cimport MAX_NODES
 
 cdef enum:
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
+
+
+cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
+    """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
+    cdef double* tally = tally_of(family, threshold) + CROSS
+    cdef Py_ssize_t c
+    family.variance[row] += information
+    for c in range(family.n_columns):
+        tally[c] -= information * family.x[c * family.stride + row]
 
 
 @cython.final

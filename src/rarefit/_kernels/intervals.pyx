@@ -12,7 +12,7 @@ from rarefit._kernels.arrays cimport fill, padded
 from rarefit._kernels.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax
 from rarefit._kernels.likelihood cimport Unit
 from rarefit._kernels.links cimport CLOGLOG, LOGIT, Bounds, Link, Terms, interval_terms, logit_slopes
-from rarefit._kernels.ordinal cimport BELOW, DIAGONAL, SLOPE, Ordinal, tally_cross, tally_of
+from rarefit._kernels.ordinal cimport BELOW, CROSS, DIAGONAL, SLOPE, Ordinal, tally_of
 from rarefit._kernels.quadrature cimport MAX_NODES
 
 cdef enum:
@@ -21,6 +21,8 @@ cdef enum:
 
 cdef struct Kind:
     Py_ssize_t lower, upper  # Thresholds; -1 and n_thresholds are the open ends.
+    double* lower_tally
+    double* upper_tally
     double low, high, odds
     double rise, fall  # exp(low) and exp(-high), or 0 at an open end.
 
@@ -90,10 +92,12 @@ cdef class Intervals(Ordinal):
         for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
             self.kinds[k].lower = k - 1 if not sequential else k // 2 if k & 1 else -1
             self.kinds[k].upper = k if not sequential else m if k & 1 else k // 2
+            self.kinds[k].lower_tally = tally_of(self, self.kinds[k].lower)
+            self.kinds[k].upper_tally = tally_of(self, self.kinds[k].upper)
         for i in range(self.n_units):
             for row in range(self.units[i].first_row, self.units[i].end_row):
                 most += <Py_ssize_t>min(self.trials[row], <double>n_levels) + (m if sequential else 0)
-        self.items = <Item*>self.take(most, sizeof(Item))
+        self.items = <Item*>self.take(most + 1, sizeof(Item))
         self.first_item = <Py_ssize_t*>self.take(self.n_units + 1, sizeof(Py_ssize_t))
         self.residuals = self.zeros(self.stride)
         if self.n_clusters > 1:
@@ -110,12 +114,11 @@ cdef class Intervals(Ordinal):
                 left = self.trials[row]
                 for level in range(self.n_levels - self.sequential):
                     left -= outcome[level]
-                    if outcome[level] > 0:
-                        self.items[n] = Item(<int>row, <int>(level << self.sequential), outcome[level])
-                        n += 1
-                    if self.sequential and left > 0:
+                    self.items[n] = Item(<int>row, <int>(level << self.sequential), outcome[level])
+                    n += outcome[level] > 0
+                    if self.sequential:
                         self.items[n] = Item(<int>row, <int>(2 * level + 1), left)
-                        n += 1
+                        n += left > 0
                 outcome += self.n_levels
             self.first_item[i + 1] = n
         return varies
@@ -149,14 +152,20 @@ cdef class Intervals(Ordinal):
         store(self.chances + self.n_thresholds * LANES, left)
 
     cdef inline void tally(self, const Item* item, double up_up, double down_down, double up_down) noexcept nogil:
-        cdef const Kind* kind = self.kinds + item.kind
-        if kind.upper < self.n_thresholds:
-            tally_of(self, kind.upper)[DIAGONAL] += up_up
-            tally_of(self, kind.upper)[BELOW] += up_down
-            tally_cross(self, kind.upper, item.row, up_up + up_down)
-        if kind.lower >= 0:
-            tally_of(self, kind.lower)[DIAGONAL] += down_down
-            tally_cross(self, kind.lower, item.row, down_down + up_down)
+        """An open end adds nothing, and tallying that costs less than a branch."""
+        cdef double* upper = self.kinds[item.kind].upper_tally
+        cdef double* lower = self.kinds[item.kind].lower_tally
+        cdef const double* x = self.x + item.row
+        cdef double entry, above = up_up + up_down, below = down_down + up_down
+        cdef Py_ssize_t c
+        upper[DIAGONAL] += up_up
+        upper[BELOW] += up_down
+        lower[DIAGONAL] += down_down
+        self.variance[item.row] += above + below
+        for c in range(self.n_columns):
+            entry = x[c * self.stride]
+            upper[CROSS + c] -= above * entry
+            lower[CROSS + c] -= below * entry
 
     cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
         cdef Py_ssize_t i, n, start = 0, end = self.first_item[self.n_units]
@@ -180,8 +189,8 @@ cdef class Intervals(Ordinal):
                 kind = self.kinds + item.kind
                 partial += item.count * panel.value[i]
                 self.residuals[item.row] -= item.count * (panel.up[i] + panel.down[i])
-                tally_of(self, kind.upper)[SLOPE] += item.count * panel.up[i]
-                tally_of(self, kind.lower)[SLOPE] += item.count * panel.down[i]
+                kind.upper_tally[SLOPE] += item.count * panel.up[i]
+                kind.lower_tally[SLOPE] += item.count * panel.down[i]
                 self.tally(item, item.count * panel.up_up[i], item.count * panel.down_down[i],
                            item.count * panel.up_down[i])
             value, start = value + partial, start + n

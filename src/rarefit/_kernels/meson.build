@@ -9,6 +9,8 @@ avx2 = ['-mavx2', '-mfma']
 avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw']
 c_args = ['-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-DCYTHON_CLINE_IN_TRACEBACK=0']
 c_args += cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast')
+# The links' terms are long, but only when inlined do they lose the parts that a loop leaves unused.
+more_inlining = cc.get_supported_arguments('-finline-limit=4000')
 
 if cc.compiles('typedef double v __attribute__((vector_size(16), aligned(8), may_alias));', name: 'vector types')
   c_args += '-DRAREFIT_VECTORS'
@@ -48,7 +50,7 @@ foreach name : vector_modules + scalar_modules
     target = level == '' ? name : name + '_' + level
     py.extension_module(
       target, source,
-      c_args: c_args + flags + ['-DPyInit_@0@=PyInit_@1@'.format(name, target)],
+      c_args: [c_args, flags, name == 'intervals' ? more_inlining : [], f'-DPyInit_@name@=PyInit_@target@'],
       dependencies: [numpy, libm] + (name == 'streams' ? npyrandom : []),
       install: true,
       subdir: 'rarefit/_kernels',

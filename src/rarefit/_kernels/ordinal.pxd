@@ -25,12 +25,3 @@ cdef class Ordinal(Family):
 cdef inline double* tally_of(Ordinal family, Py_ssize_t threshold) noexcept nogil:
     """Thresholds -1 and n_thresholds are the open ends, whose tallies are ignored."""
     return family.tallies + (threshold + 1) * (CROSS + family.n_columns)
-
-
-cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
-    """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
-    cdef double* tally = tally_of(family, threshold) + CROSS
-    cdef Py_ssize_t c
-    family.variance[row] += information
-    for c in range(family.n_columns):
-        tally[c] -= information * family.x[c * family.stride + row]

@@ -4,15 +4,33 @@ The outcome is each cell's count at each level. Every cluster is its own unit.
 """
 
 cimport cython
+cimport numpy as cnp
 from libc.math cimport INFINITY
 
 from rarefit._kernels.algebra cimport add_gram, combine, mirror
-from rarefit._kernels.arrays cimport BLOCK, copy, fill, padded
+from rarefit._kernels.arrays cimport BLOCK, copy, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.lanes cimport LANES
 from rarefit._kernels.likelihood cimport Likelihood, Unit, Wrapper
 from rarefit._kernels.streams cimport Stream, binomial, uniform
 
+cnp.import_array()
+
 cdef double STIFFNESS = 1e6  # Holds tied thresholds together when a restriction pulls on one of them.
+
+
+def count_levels(cell_of_row, y, weights, cnp.ndarray rank, Py_ssize_t n_cells):
+    """Each cell's count at each level that is kept. ``rank`` numbers those for every declared level."""
+    cdef const Py_ssize_t* cells = indices(cell_of_row)
+    cdef const Py_ssize_t* kept = indices(rank)
+    cdef const double* level = doubles(y)
+    cdef const double* weight = doubles(weights)
+    cdef Py_ssize_t i, width = kept[rank.shape[0] - 1] + 1
+    result = new_doubles(n_cells * width)
+    cdef double* counts = doubles(result)
+    for i in range(len(y)):
+        if cells[i] >= 0:
+            counts[cells[i] * width + kept[<Py_ssize_t>level[i]]] += weight[i] if weight else 1
+    return result
 
 
 cdef class Ordinal(Family):
@@ -33,12 +51,13 @@ cdef class Ordinal(Family):
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef Py_ssize_t cell, level, seen = 0
-        fill(self.level_totals, self.n_levels, 0)
-        for cell in range(self.n_cells):
-            for level in range(self.n_levels):
-                self.level_totals[level] += outcome[cell * self.n_levels + level]
+        cdef double count
         for level in range(self.n_levels):
-            seen += self.level_totals[level] > 0
+            count = 0
+            for cell in range(self.n_cells):
+                count += outcome[cell * self.n_levels + level]
+            self.level_totals[level] = count
+            seen += count > 0
         return seen > 1
 
     cdef bint lacks_level(self) noexcept nogil:

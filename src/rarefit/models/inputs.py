@@ -105,26 +105,19 @@ def read_ordinal(
         scale = replace(scale, not_offered=dict(sorted(zip(positions, masks, strict=True))))
     outcome = codes.astype(np.float64)
     outcome.setflags(write=False)
-    try:
-        return observe(
-            outcome,
-            X,
-            groups=groups,
-            trials=None,
-            weights=weights,
-            offset=offset,
-            names=names,
-            intercept=True,
-            outcome_name=outcome_name,
-            groups_name=groups_name,
-            scale=scale,
-        )
-    except ValueError as error:
-        problem, advice, _ = str(error).partition("intercept=False")
-        if not advice:
-            raise
-        problem = problem.rpartition(". Remove")[0]
-        raise ValueError(f"{problem}. Remove it: the thresholds take the place of an intercept.") from None
+    return observe(
+        outcome,
+        X,
+        groups=groups,
+        trials=None,
+        weights=weights,
+        offset=offset,
+        names=names,
+        intercept=True,
+        outcome_name=outcome_name,
+        groups_name=groups_name,
+        scale=scale,
+    )
 
 
 def read_outcome_column(y: Any, what: str, for_counts: str = "") -> NDArray[Any]:

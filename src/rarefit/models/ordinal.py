@@ -5,6 +5,7 @@ interior level of a cumulative model: its two thresholds coincide, so they are s
 """
 
 import math
+from bisect import bisect
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,7 @@ from rarefit._kernels.adjacent import Adjacent
 from rarefit._kernels.intervals import Intervals
 from rarefit._kernels.likelihood import Family, Likelihood
 from rarefit._kernels.links import LINKS
-from rarefit._kernels.ordinal import Ordered, Ordinal
+from rarefit._kernels.ordinal import Ordered, Ordinal, count_levels
 from rarefit._kernels.ordinal_jeffreys import OrdinalJeffreys
 from rarefit._messages import check_choice, show
 from rarefit._types import Floats
@@ -45,24 +46,22 @@ class OrdinalModel(Model):
         self.names = (*(f"{low}|{high}" for low, high in pairwise(data.scale.levels)), *data.names)
         self.terms = {term: tuple([i + m for i in columns]) for term, columns in data.terms.items()}
 
-        codes = data.y.astype(np.intp)
-        self.level_counts = np.bincount(codes, data.weights, m + 1).astype(np.int64)
+        self.level_counts = np.bincount(data.y.astype(np.intp), data.weights, m + 1).astype(np.int64)
         counts = self.level_counts.tolist()
         self.kept_levels = [k for k in range(m + 1) if counts[k] or k in (0, m) or family != "cumulative"]
         self._kept_counts = [counts[k] for k in self.kept_levels]
         width = len(self.kept_levels)
-        rank = np.searchsorted(self.kept_levels, np.arange(m + 1), "right") - 1
+        rank = [bisect(self.kept_levels, k) - 1 for k in range(m + 1)]
 
         # The thresholds take the intercept's place, and absorb the centring.
         full = build_design(data, self.sizes, True)
         self.design = full._replace(columns=full.columns[1:], extent=full.extent[1:])
         self.basis = np.zeros((len(self.names), width - 1 + len(data.names)))
-        self.basis[np.arange(m), rank[:m]] = 1
+        for k in range(m):
+            self.basis[k, rank[k]] = 1
         self.basis[:m, width - 1 :] = -full.basis[0, 1:]
         self.basis[m:, width - 1 :] = full.basis[1:, 1:]
-        places = (full.cell_of_row + 1) * width + rank[codes]
-        size = (full.n_cells + 1) * width
-        self.outcome = np.bincount(places, data.weights, size)[width:].astype(np.float64, copy=False)
+        self.outcome = count_levels(full.cell_of_row, data.y, data.weights, np.array(rank, np.intp), full.n_cells)
         self.constant = -sum(map(math.log, full.basis.diagonal()[1:].tolist())) if penalty else 0.0
 
         shares = [(count + 0.5) / (self.n_trials + width / 2) for count in self._kept_counts]
@@ -100,7 +99,7 @@ class OrdinalModel(Model):
 
     def report_outcomes(self, counts: Floats) -> NDArray[np.int64]:
         if self.data.weights is None:
-            return np.array(self.kept_levels, np.int64)[counts.argmax(axis=-1)]
+            return np.asarray(np.array(self.kept_levels, np.int64)[counts.argmax(axis=-1)])
         declared = np.zeros((*counts.shape[:-1], self.n_thresholds + 1), np.int64)
         declared[..., self.kept_levels] = counts
         return declared

@@ -108,8 +108,8 @@ def _read_names(names: Iterable[str] | None, n_columns: int, intercept: bool) ->
         raise ValueError(f"Duplicate column names in X: {show_some(repeated)}. Give each column its own name.")
     if intercept and "Intercept" in found:
         raise ValueError(
-            "X has a column named 'Intercept', and the model adds its own. Remove or rename the column, or pass "
-            "intercept=False."
+            "X has a column named 'Intercept', and the model adds its own. Remove or rename the column, or in a "
+            "logistic model pass intercept=False."
         )
     return found
 
@@ -120,5 +120,6 @@ def _refuse_constant_column(X: Floats, names: tuple[str, ...]) -> None:
         if first == last and not np.count_nonzero(X[:1024, j] != first) and not np.count_nonzero(X[:, j] != first):
             raise ValueError(
                 f"The predictor {names[j]!r} is constant ({show(first)} in every row), so its effect cannot be "
-                "estimated. Remove it; if it is meant as the intercept, pass intercept=False (in a formula, '- 1')."
+                "estimated. Remove it; if it is meant as a logistic model's intercept, pass intercept=False (in a "
+                "formula, '- 1')."
             )

@@ -147,6 +147,8 @@ def _read_levels(levels: Any, what: str) -> tuple[Hashable, ...]:
         raise TypeError(f"{what} must be a list of the outcome's values from lowest to highest, not {show(levels)}.")
     listed: Any = levels if isinstance(levels, Sequence | np.ndarray) else list(levels)
     _check_size(len(listed), what)
+    if set(map(type, listed)) == {int} and len(set(listed)) == len(listed) > 1:
+        return tuple(listed)
     scale = tuple([level.label if isinstance(level, Level) else level for level in _plain(listed)])
     for level in scale:
         if not isinstance(level, Hashable) or is_missing(level):
