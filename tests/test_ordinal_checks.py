@@ -170,7 +170,13 @@ def test_separation_gives_zero_one_or_nan(family, link):
     fit = rf.ordinal([0, 0, 1, 1, 2, 2], [1, 2, 4, 5, 7, 8], family=family, link=link)
     found = fit.predict([1, 3, 4.5, 9])
     assert_array_equal(found.probability, [[1, 0, 0], [np.nan, np.nan, 0], [0, 1, 0], [0, 0, 1]])
-    assert ((found.high - found.low > 0.01) & (found.low >= 0) & (found.high <= 1)).all()
+    assert ((found.low >= 0) & (found.low < found.high) & (found.high <= 1)).all()
+    assert (found.low[1, 0], found.high[1, 0]) == (0, 1)
+    # With the origin at the first row, its first cut is a threshold.
+    centred = rf.ordinal([0, 0, 1, 1, 2, 2], [0, 1, 3, 4, 6, 7], family=family, link=link)
+    low = centred.confidence_interval().low
+    expected = special.softmax(np.r_[0, -low[:2].cumsum()])[0] if family == "adjacent" else LAWS[link].cdf(low[0])
+    assert found.low[0, 0] == pytest.approx(expected, rel=5e-3 if family == "adjacent" else 1e-4)
     assert "does not determine" in repr(found)
 
 

@@ -61,7 +61,8 @@ class Contrasts:
         if self.model.family != "adjacent":
             return chances(self.model.family, self.model.link, raising, lowering)
         higher, lower = np.exp(np.minimum(-raising, 700)), np.exp(np.minimum(lowering, 700))
-        return np.asarray(1 / (1 + np.tensordot(self.raises, higher, 1) + np.tensordot(self.lowers, lower, 1)))
+        odds_against = np.tensordot(self.raises, higher, 1) + np.tensordot(self.lowers, lower, 1)
+        return np.where(odds_against < 1e300, 1 / (1 + odds_against), 0)
 
     def latent_ranges(self, x: Floats) -> tuple[Floats, Floats]:
         """At infinite tau, the range of b / tau that gives each level; NaN where the fit leaves it open."""
