@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from rarefit.diagnostics.comparison import TestComparison
-    from rarefit.diagnostics.levels import LevelCounts
     from rarefit.diagnostics.families import FamilyComparison
+    from rarefit.diagnostics.levels import LevelCounts
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.common_slopes import CommonSlopeTest
     from rarefit.inference.parallel import Workers
