@@ -21,6 +21,7 @@ cdef struct Sums:
 cdef enum Need:
     TOTAL
     ORDERING
+    FALLING  # As ORDERING, once every term is known to be below 1.
     MOMENTS
 
 
@@ -80,31 +81,49 @@ cdef inline Tables where_below(vec x, vec y, Tables yes, Tables no) noexcept nog
 
 cdef inline void tally(Sums* sums, vec term, double k, Need need) noexcept nogil:
     sums.s0 = sums.s0 + term
-    if need == ORDERING:
+    if need == ORDERING or need == FALLING:  # Both round alike, so that no lane's bits depend on its neighbours.
         sums.small = sums.small + where_less(term, splat(1), term, splat(0))
+    if need == ORDERING:
         sums.closest = vmin(sums.closest, vmax(term - 1.0, 1.0 - term))
     elif need == MOMENTS:
         sums.s1, sums.s2, sums.s3 = sums.s1 + k * term, sums.s2 + (k * k) * term, sums.s3 + (k * k * k) * term
 
 
+cdef inline vec advance(Tables* t, vec term, vec odds_ratio, double k, Sums* sums, Need need) noexcept nogil:
+    """Tally the four terms after the k-th, which belongs to t, and return the last. Two terms share a division."""
+    cdef vec first, second, below, inverse
+    cdef int pair
+    for pair in range(2):
+        first = t.b * t.c * odds_ratio
+        t.b, t.c, t.a, t.d = t.b - 2.0, t.c - 2.0, t.a + 2.0, t.d + 2.0
+        second, below = (t.b * t.c + (t.b + t.c + 1.0)) * odds_ratio, t.a * t.d
+        inverse = first / ((below - (t.a + t.d - 1.0)) * below)
+        tally(sums, term * (inverse * below), k + 2 * pair + 1, need)
+        term = term * (inverse * second)
+        tally(sums, term, k + 2 * pair + 2, need)
+    return term
+
+
+cdef inline vec unless_negligible(vec term, vec mass, double k) noexcept nogil:
+    return where_less(term, splat(1e200), where_less(mass, term * (1e11 * k), term, splat(0)), splat(0))
+
+
 cdef inline Sums sweep(Tables t, vec odds_ratio, Need need) noexcept nogil:
     """Sum upwards by the ratio recurrence until the rest is negligible. A lane gives up once a term passes 1e200."""
-    cdef vec zero = splat(0), term = splat(1), first, second, below, inverse, enough
+    cdef vec zero = splat(0), term = splat(1)
     cdef Sums sums = Sums(zero, zero, zero, zero, zero, term)
     cdef double k = 0
-    while True:
-        for _ in range(2):  # Two terms share a division.
-            first, second = (t.b - k) * (t.c - k) * odds_ratio, (t.b - (k + 1)) * (t.c - (k + 1)) * odds_ratio
-            below = (t.a + (k + 2)) * (t.d + (k + 2))
-            inverse = first / ((t.a + (k + 1)) * (t.d + (k + 1)) * below)
-            tally(&sums, term * (inverse * below), k + 1, need)
-            term = term * (inverse * second)
-            tally(&sums, term, k + 2, need)
-            k += 2
-        enough = (sums.small + 1.0 if need == ORDERING else sums.s0) * (1e-12 / k)
-        term = where_less(term, splat(1e200), where_less(enough, term, term, zero), zero)
-        if total(term) == 0:
-            return sums
+    while need == ORDERING:
+        term = advance(&t, term, odds_ratio, k, &sums, ORDERING)
+        k += 4
+        term = unless_negligible(term, sums.small + 1.0, k)
+        if total(where_less(term, splat(1), zero, term)) == 0:
+            break
+    while total(term) != 0:
+        term = advance(&t, term, odds_ratio, k, &sums, FALLING if need == ORDERING else need)
+        k += 4
+        term = unless_negligible(term, sums.small + 1.0 if need == ORDERING else sums.s0, k)
+    return sums
 
 
 cdef inline double sum_above(Table t, double odds_ratio) noexcept nogil:
