@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import ArrayLike, NDArray
 
+    from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.families import FamilyComparison
+    from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.common_slopes import CommonSlopeTest
@@ -164,13 +166,50 @@ class Fit:
         return compare_tests(self._estimate, self._hypothesis(h), self.bootstrap_test(h, **bootstrap_options))
 
     def confidence_interval(
-        self, confidence_level: float = 0.95, *, method: str = "profile", names: str | Iterable[str] | None = None
+        self,
+        confidence_level: float = 0.95,
+        *,
+        method: str = "profile",
+        names: str | Iterable[str] | None = None,
+        **bootstrap_options: Any,
     ) -> intervals.Interval:
         """Arrays ``(low, high)`` for ``params``, or for ``names``, which may include ``"tau"``.
 
-        ``method`` is ``"profile"`` or ``"wald"``. A profile set with gaps is reported by its hull.
+        ``method`` is ``"profile"``, ``"wald"`` or ``"bootstrap"``. A profile set with gaps is reported by its hull.
+        The bootstrap interval holds the values that `bootstrap_test` does not reject. It takes that test's
+        ``n_resamples`` (here 1,999), ``double``, ``rng`` and ``workers``.
         """
-        return intervals.confidence_interval(self._estimate, confidence_level, method, names)
+        return intervals.confidence_interval(self._estimate, confidence_level, method, names, **bootstrap_options)
+
+    def calibration(
+        self,
+        h: object,
+        *,
+        alpha: float = 0.05,
+        n_simulations: int = 2000,
+        effect: ArrayLike | None = None,
+        n_resamples: int = 199,
+        double: bool = True,
+        rng: Rng = None,
+        workers: Workers = 1,
+    ) -> Calibration:
+        """How often the Wald, likelihood-ratio and bootstrap tests reject on this design, by simulation.
+
+        Parameters
+        ----------
+        alpha : float
+            The nominal level.
+        n_simulations : int
+            Data sets drawn from the null fit, for ``.size``, and as many again for ``.power``.
+        effect : float or array_like, optional
+            The true value of what is tested, such as a log odds ratio or tau; one for each restriction.
+        n_resamples, double
+            Of the bootstrap that each data set gets. With ``n_resamples=0`` it is left out, which is far quicker.
+        """
+        from rarefit.diagnostics.calibration import calibrate
+
+        hypothesis = self._hypothesis(h)
+        return calibrate(self._estimate, hypothesis, alpha, n_simulations, effect, n_resamples, double, rng, workers)
 
     def profile(self, name: str) -> profiles.Profile:
         """The profile log-likelihood of one coefficient, or of ``"tau"``, beside its Wald parabola."""
@@ -227,6 +266,25 @@ class Fit:
         from rarefit.prediction.clusters import random_effects
 
         return random_effects(self._estimate, confidence_level)
+
+    def influence(
+        self, h: object = None, *, clusters: Any = None, alpha: float = 0.05, workers: Workers = 1
+    ) -> ClusterInfluence:
+        """Refit without each cluster: the estimates, tau and, given ``h``, its likelihood-ratio test.
+
+        Parameters
+        ----------
+        clusters : label or list of labels, optional
+            The clusters to leave out, one at a time. The default is all of them.
+        alpha : float
+            The level at which a conclusion counts as changed.
+        workers : int or concurrent.futures.Executor
+            A number of threads, with -1 for every core.
+        """
+        from rarefit.diagnostics.influence import cluster_influence
+
+        hypothesis = None if h is None else self._hypothesis(h)
+        return cluster_influence(self._estimate, hypothesis, clusters=clusters, alpha=alpha, workers=workers)
 
     def level_counts(self) -> LevelCounts:
         """For an ordinal fit, each declared level's count and each split's information, also by subgroup."""

@@ -1,0 +1,240 @@
+"""How much the estimates and a test depend on single clusters."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._messages import counted, show, show_some
+from rarefit._optional import require
+from rarefit._types import Floats, Indices, frozen
+from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
+from rarefit.diagnostics.findings import Finding
+from rarefit.inference.asymptotic import lr_test
+from rarefit.inference.chi_square import ChiSquareTest, format_pvalue
+from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.inference.parallel import Workers, run_blocks
+from rarefit.models.estimate import Estimate
+from rarefit.models.observations import Factor
+from rarefit.reporting.report import Report, Reportable, Table, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ROWS = 10
+_MOST_FINDINGS = 5
+_CHECK = "Check its data, and report the results with and without it. Do not drop it for its influence alone."
+_STATUSES = {
+    "ok": "",
+    "tau_zero": "tau is 0",
+    "empty_level": "a level of the outcome is empty",
+    "tau_infinite": "tau is infinite",
+    "separation": "the data are separated",
+    "redundant": "a column is redundant",
+    "too_few_clusters": "too few clusters are left to estimate tau",
+    "not_converged": "the fit does not converge",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class ClusterInfluence(Reportable):
+    """The fit without each cluster in turn. Every array has a row for each of ``labels``.
+
+    Attributes
+    ----------
+    params : ndarray of shape (clusters, len(names))
+        Infinite or NaN as in a fit, and NaN for parameters that take part in a redundant column.
+    shifts : ndarray of shape (clusters, len(names))
+        ``params`` less ``full_params``, in standard errors of the full fit.
+    tau, statistics, pvalues : ndarray of shape (clusters,)
+        The last two are the likelihood-ratio test's, and NaN without a hypothesis.
+    status : tuple of str
+        "ok", "tau_zero", "empty_level", "tau_infinite", "separation", "redundant", "too_few_clusters"
+        or "not_converged".
+    test : ChiSquareTest or None
+        The likelihood-ratio test on all the data.
+    influential : tuple
+        The labels of the clusters that merit a finding, gravest first. ``findings`` describes the first five.
+    n_refits : int
+        Clusters with equal rows and outcomes share one.
+    """
+
+    group_name: str
+    labels: tuple[Hashable, ...]
+    names: tuple[str, ...]
+    params: Floats
+    shifts: Floats
+    tau: Floats
+    statistics: Floats
+    pvalues: Floats
+    status: tuple[str, ...]
+    full_params: Floats
+    full_tau: float
+    test: ChiSquareTest | None
+    n_refits: int
+    influential: tuple[Hashable, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    _watched: Indices
+
+    def _largest_shifts(self) -> tuple[Indices, Floats]:
+        """For each cluster, the slope that moves most and the size of its shift; losing an estimate is infinite."""
+        sizes = np.nan_to_num(np.abs(self.shifts), posinf=np.inf)
+        sizes[np.isfinite(self.full_params) & ~np.isfinite(self.params)] = np.inf
+        sizes = sizes[:, self._watched]
+        return self._watched[sizes.argmax(axis=1)], sizes.max(axis=1)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each cluster and parameter, with the cluster's tau, test and status repeated."""
+        pandas = require("pandas", "formula")
+        each = {"tau": self.tau, "status": np.array(self.status)}
+        if self.test is not None:
+            each |= {"lr_statistic": self.statistics, "lr_pvalue": self.pvalues}
+        columns = {"estimate": self.params.ravel(), "shift": self.shifts.ravel()}
+        columns |= {name: values.repeat(len(self.names)) for name, values in each.items()}
+        labels = pandas.Index(self.labels, tupleize_cols=False)
+        index = pandas.MultiIndex.from_product([labels, self.names], names=["cluster", "name"])
+        return cast("pd.DataFrame", pandas.DataFrame(columns, index=index))
+
+    def report(self) -> Report:
+        moved, sizes = self._largest_shifts()
+        flagged, tested, rows = set(self.influential), self.test is not None, []
+        for i in np.lexsort((-sizes, [label not in flagged for label in self.labels]))[:_MOST_ROWS]:
+            j = moved[i]
+            change = f"{number(self.full_params[j])} to {number(self.params[i, j])}", number(self.shifts[i, j], 2)
+            after = number(self.tau[i]), *[number(self.pvalues[i], 3)] * tested, _STATUSES[self.status[i]]
+            rows.append((str(self.labels[i]), self.names[j], *change, *after))
+        header = ("Without", "Moves most", "Estimate", "Shift in SEs", "tau", *["LR p-value"] * tested, "")
+        caption = f"The {_MOST_ROWS} most influential" if len(self.labels) > _MOST_ROWS else ""
+        facts = [
+            ("Refits", f"{self.n_refits:,} for {counted(len(self.labels), 'cluster')}"),
+            ("With all clusters", f"tau = {number(self.full_tau)}" + f"; {self.test}" * tested),
+        ]
+        notes = [*map(str, self.findings)] or ["No cluster stands out."]
+        return Report(f"Influence of each cluster in {self.group_name}", facts, [Table(header, rows, caption)], notes)
+
+
+def cluster_influence(
+    estimate: Estimate,
+    hypothesis: Hypothesis | None = None,
+    *,
+    clusters: Iterable[Hashable] | Hashable | None = None,
+    alpha: float = 0.05,
+    workers: Workers = 1,
+) -> ClusterInfluence:
+    """See `rarefit.Fit.influence`."""
+    model, groups = estimate.model, estimate.model.data.groups
+    if groups is None or estimate.tau is None:
+        raise ValueError("influence leaves out clusters, and this model has none. Fit it with groups= or (1 | group).")
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise ValueError(f"alpha must be a level between 0 and 1, such as 0.05, not {show(alpha)}.")
+    labels = list(groups.labels)
+    if isinstance(groups.labels, np.ndarray) and groups.labels.dtype.kind in "biuf":
+        labels = groups.labels.tolist()
+    distinct, set_of_code = distinct_clusters(model)
+    codes = _chosen_codes(groups, labels, set_of_code >= 0, clusters)
+    needed, owner = np.unique(set_of_code[codes], return_inverse=True)
+    job = DeletionJob(estimate, hypothesis, [distinct[i] for i in needed])
+    refits = _run(job, workers)
+    params, tau, statistics, status = (np.array(column)[owner] for column in zip(*refits, strict=True))
+    test = None if hypothesis is None else lr_test(estimate, hypothesis, job.statistic)
+    pvalues = np.array([math.nan if test is None else replace(test, statistic=r.statistic).pvalue for r in refits])
+    full_params = estimate.limits(model.basis)
+    with np.errstate(invalid="ignore"):
+        shifts = (params - full_params) / np.sqrt(estimate.covariance_of(model.basis).diagonal())
+    result = ClusterInfluence(
+        group_name=groups.name,
+        labels=tuple(labels[code] for code in codes),
+        names=model.names,
+        params=frozen(params),
+        shifts=frozen(shifts),
+        tau=frozen(tau),
+        statistics=frozen(statistics),
+        pvalues=frozen(pvalues[owner]),
+        status=tuple(status.tolist()),
+        full_params=frozen(full_params),
+        full_tau=estimate.tau,
+        test=test,
+        n_refits=len(refits),
+        _watched=np.arange(len(model.names))[-len(model.data.names) :],
+    )
+    return _with_findings(result, estimate, [job.clusters[i] for i in owner], alpha)
+
+
+def _chosen_codes(groups: Factor, labels: list[Hashable], observed: NDArray[np.bool], clusters: object) -> Indices:
+    if clusters is None:
+        return np.flatnonzero(observed)
+    code_of = {label: code for code, label in enumerate(labels) if observed[code]}
+    single = isinstance(clusters, str) or (isinstance(clusters, tuple) and clusters in code_of)
+    asked = list(dict.fromkeys(clusters)) if isinstance(clusters, Iterable) and not single else [clusters]
+    if (unknown := [label for label in asked if label not in code_of]) or not asked:
+        raise ValueError(
+            f"clusters names {show_some(unknown) or 'nothing'}, but the clusters with observations in "
+            f"{groups.name!r} are {show_some(code_of)}. Name some of those, or leave it out for all."
+        )
+    return np.array([code_of[label] for label in asked], np.intp)
+
+
+def _run(job: DeletionJob, workers: Workers) -> list[Refit]:
+    with closing(run_blocks(job, 0, len(job.clusters), workers)) as blocks:
+        done = {first: refits for first, _, refits in blocks}
+    return [refit for first in sorted(done) for refit in done[first]]
+
+
+def _retests(
+    result: ClusterInfluence, fit: Estimate, clusters: list[Cluster]
+) -> Iterator[tuple[int, ChiSquareTest, ChiSquareTest]]:
+    """A cluster's position, and a test with and without it. With no hypothesis, each term's chief suspect."""
+    if result.test is not None:
+        for i, statistic in enumerate(result.statistics.tolist()):
+            yield i, result.test, replace(result.test, statistic=statistic)
+        return
+    model = fit.model
+    for term, columns in model.terms.items():
+        shifts = np.nan_to_num(result.shifts[:, columns], nan=0, posinf=0, neginf=0)
+        towards_zero = -shifts * np.sign(result.full_params[list(columns)])
+        for i in {int(np.nan_to_num(sizes).max(axis=1).argmax()) for sizes in (towards_zero, -towards_zero)}:
+            if np.abs(shifts[i]).max() > 0.5:
+                hypothesis = parse_hypothesis(term, model.names, model.terms, has_groups=True)
+                job = DeletionJob(fit, hypothesis, [clusters[i]])
+                test = lr_test(fit, hypothesis, job.statistic)
+                yield i, test, replace(test, statistic=_run(job, 1)[0].statistic)
+
+
+def _with_findings(result: ClusterInfluence, fit: Estimate, clusters: list[Cluster], alpha: float) -> ClusterInfluence:
+    """Among K like clusters, one moves an estimate by about 1 / sqrt(K) standard errors, and any p-value near
+    alpha crosses it. Neither is a finding. The margins were set on simulated ordinary data.
+    """
+    chance = 1 / math.sqrt(fit.model.design.n_clusters)
+    found: dict[int, tuple[str, str]] = {}
+    for i, test, without in _retests(result, fit, clusters):
+        weak, strong = sorted((test, without), key=lambda each: each.statistic)
+        gap = math.sqrt(strong.statistic) - math.sqrt(weak.statistic)
+        if strong.pvalue <= alpha < weak.pvalue and gap > max(0.6, 3.5 * chance):
+            code = "cluster_carries_conclusion" if strong is test else "cluster_masks_conclusion"
+            change = f"from {format_pvalue(test.logpvalue)} to {format_pvalue(without.logpvalue)}"
+            found.setdefault(i, (code, f"the likelihood-ratio p-value of {test.hypothesis} goes {change}"))
+    (moved, sizes), own_status = result._largest_shifts(), status_of(fit)
+    for i in np.argsort(-sizes, kind="stable").tolist():
+        status, j = result.status[i], moved[i]
+        if status == "too_few_clusters":  # That says nothing of this one.
+            continue
+        if sizes[i] == math.inf or own_status != status == "separation":
+            lost = np.isfinite(result.full_params) & ~np.isfinite(result.params[i])
+            names = [name for name, gone in zip(result.names, lost, strict=True) if gone]
+            effect = _STATUSES[status] + f", and no finite estimate exists for {show_some(names)}" * bool(names)
+            code, earlier = found.get(i, ("cluster_carries_estimate", ""))
+            found[i] = code, "; ".join(filter(None, (earlier, effect)))
+        elif sizes[i] > max(1.0, 5 * chance):
+            change = f"from {number(result.full_params[j])} to {number(result.params[i, j])}"
+            effect = f"{result.names[j]!r} moves by {sizes[i]:.1f} standard errors, {change}"
+            found.setdefault(i, ("influential_cluster", effect))
+    findings = [
+        Finding(code, f"Without cluster {show(result.labels[i])} of {result.group_name}, {effect}.", _CHECK)
+        for i, (code, effect) in list(found.items())[:_MOST_FINDINGS]
+    ]
+    return replace(result, influential=tuple(result.labels[i] for i in found), findings=tuple(findings))
