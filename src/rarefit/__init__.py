@@ -7,7 +7,9 @@ from rarefit import formula
 from rarefit.exceptions import ConvergenceWarning, DataWarning, RarefitWarning, UndefinedTestWarning
 
 if TYPE_CHECKING:
+    from rarefit import plot
     from rarefit._kernels import simd_level
+    from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.findings import Finding
     from rarefit.diagnostics.levels import LevelCounts
@@ -30,6 +32,7 @@ __version__ = "0.1.0"
 # Each name is imported when first used, so that a program pays only for the features it calls.
 _HOMES = {
     "BootstrapTest": "inference.bootstrap",
+    "Calibration": "diagnostics.calibration",
     "ChiSquareTest": "inference.chi_square",
     "ContingencyTest": "exact.contingency",
     "Finding": "diagnostics.findings",
@@ -56,6 +59,7 @@ _HOMES = {
 
 __all__ = [
     "BootstrapTest",
+    "Calibration",
     "ChiSquareTest",
     "ContingencyTest",
     "ConvergenceWarning",
@@ -80,6 +84,7 @@ __all__ = [
     "merge_levels",
     "odds_ratio",
     "ordinal",
+    "plot",
     "simd_level",
     "stratified_exact",
     "wald_test",
@@ -88,6 +93,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "plot":
+            return import_module("rarefit.plot")
         if name not in _HOMES:
             raise AttributeError(f"module 'rarefit' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"rarefit.{_HOMES[name]}"), name)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rarefit.inference.parallel import Workers
     from rarefit.inference.seeds import Rng
     from rarefit.prediction.results import Prediction, RandomEffects
+    from rarefit.reporting.methods import Test
     from rarefit.reporting.report import Report
     from rarefit.reporting.summary import Coefficients
 
@@ -331,8 +332,24 @@ class Fit:
 
         return summarize(self._estimate, self._coefficients(confidence_level))
 
+    def _repr_html_(self) -> str:
+        from rarefit.reporting.summary import overview
+
+        return overview(self._estimate, self.params, self.se)._repr_html_()
+
+    def methods(
+        self, test: Test | Iterable[Test] | None = None, *, confidence_level: float = 0.95, interval: str = "profile"
+    ) -> str:
+        """A paragraph for a paper: the model, estimator, counts and intervals, and how each ``test`` was made.
+
+        ``test`` is a result of this fit's tests, or a list of them. ``interval`` is the method that you report.
+        """
+        from rarefit.reporting.methods import methods
+
+        return methods(self._estimate, test, confidence_level, interval)
+
     def to_frame(self, confidence_level: float = 0.95) -> pd.DataFrame:
-        """The summary's table as a pandas frame, indexed by name."""
-        from rarefit.reporting.summary import tidy_frame
+        """A pandas frame with a row for each of ``names``, and one for tau: estimates, intervals and tests."""
+        from rarefit.reporting.frame import tidy_frame
 
         return tidy_frame(self._estimate, self._coefficients(confidence_level))

@@ -15,6 +15,7 @@ cdef void add_row_forms(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssi
 cdef void mirror(double* matrix, Py_ssize_t p) noexcept nogil
 cdef double cholesky(double* matrix, Py_ssize_t p, double floor, Py_ssize_t guarded) noexcept nogil
 cdef void solve(const double* factor, Py_ssize_t stride, Py_ssize_t p, double* vector) noexcept nogil
+cdef void invert(double* matrix, Py_ssize_t p, double* inverse) noexcept nogil
 cdef void invert_lower(const double* factor, Py_ssize_t p, double* inverse) noexcept nogil
 
 

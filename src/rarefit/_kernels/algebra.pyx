@@ -262,17 +262,21 @@ cdef void invert_lower(const double* factor, Py_ssize_t p, double* inverse) noex
             add_scaled(-scale * factor[i * p + j], inverse + j * p, j + 1, inverse + i * p)
 
 
-def inverse_or_nan(cnp.ndarray matrix):
-    """The inverse of a symmetric matrix; all NaN unless it is positive definite."""
-    cdef Py_ssize_t i, p = matrix.shape[0]
-    factor_array, result = copy_of(doubles(matrix), p * p), new_doubles(p * p)
-    cdef double* factor = doubles(factor_array)
-    cdef double* inverse = doubles(result)
-    if cholesky(factor, p, 1e-300, 0) > 0:
-        for i in range(p):
-            inverse[i * p + i] = 1
-            solve(factor, p, p, inverse + i * p)
-        mirror(inverse, p)
-    else:
+cdef void invert(double* matrix, Py_ssize_t p, double* inverse) noexcept nogil:
+    """The inverse of a symmetric matrix, which is overwritten; all NaN unless it is positive definite."""
+    cdef Py_ssize_t i
+    if not cholesky(matrix, p, 1e-300, 0) > 0:
         fill(inverse, p * p, NAN)
+        return
+    fill(inverse, p * p, 0)
+    for i in range(p):
+        inverse[i * p + i] = 1
+        solve(matrix, p, p, inverse + i * p)
+    mirror(inverse, p)
+
+
+def inverse_or_nan(cnp.ndarray matrix):
+    cdef Py_ssize_t p = matrix.shape[0]
+    factor, result = copy_of(doubles(matrix), p * p), new_doubles(p * p)
+    invert(doubles(factor), p, doubles(result))
     return result.reshape(p, p)

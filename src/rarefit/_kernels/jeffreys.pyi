@@ -1,9 +1,7 @@
 from rarefit._kernels.binary import Binary
 from rarefit._kernels.likelihood import Likelihood, Wrapper
-from rarefit._types import Floats
 
 class Jeffreys(Wrapper):
     def __init__(self, family: Binary, inner: Likelihood, scale: float) -> None: ...
-    def augmented_information(self, theta: Floats) -> Floats: ...
 
 class Soft(Jeffreys): ...

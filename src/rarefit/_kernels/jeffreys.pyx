@@ -4,17 +4,14 @@ With z = L^-1 x for the Cholesky factor L of X'WX, a row's hat value is w z'z, s
 """
 
 cimport cython
-cimport numpy as cnp
 from libc.math cimport fabs, log, sqrt
 
 from rarefit._kernels.algebra cimport (
-    add_gram, add_products, add_scaled, cholesky, combine, dot, invert_lower, lower_times, mirror,
+    add_gram, add_products, add_scaled, cholesky, combine, dot, invert_lower, lower_times,
 )
-from rarefit._kernels.arrays cimport copy, copy_of, doubles, fill, padded
+from rarefit._kernels.arrays cimport copy, fill, padded
 from rarefit._kernels.lanes cimport LANES, largest, load, splat, store, vec, vexpit, vmax
 from rarefit._kernels.likelihood cimport Leverage, Likelihood
-
-cnp.import_array()
 
 cdef enum:
     PANEL = 128
@@ -170,23 +167,21 @@ cdef class Jeffreys(Wrapper):
                           self.family.variance, self.eta_variance, self.largest_variance, self.scale,
                           self.inner.gradient)
 
-    def augmented_information(self, cnp.ndarray theta):
+    cdef void inform(self, const double* theta) noexcept nogil:
         """X' diag((n + h) p (1 - p)) X. The last evaluation is reused if it was as good as there."""
         cdef Py_ssize_t i, p = self.family.size
-        combine(self.family.x, self.family.stride, p, padded(self.family.n_rows), doubles(theta), self.family.offset,
+        combine(self.family.x, self.family.stride, p, padded(self.family.n_rows), theta, self.family.offset,
                 self.scratch)
         for i in range(self.family.n_rows):
             if not fabs(self.scratch[i] - self.family.eta[i]) < 1e-7 or self.largest_hat == 0:
                 self.careful = False
-                self.evaluate(doubles(theta), 0)
+                self.evaluate(theta, 0)
                 break
         for i in range(self.family.n_rows):
             self.scratch[i] = self.family.variance[i] * (
                 1 + self.eta_variance[i] * self.family.variance[i] / self.family.totals[i])
-        fill(self.square, p * p, 0)
-        add_gram(self.family.x, self.family.stride, p, padded(self.family.n_rows), self.scratch, self.square, p)
-        mirror(self.square, p)
-        return copy_of(self.square, p * p).reshape(p, p)
+        fill(self.information, p * p, 0)
+        add_gram(self.family.x, self.family.stride, p, padded(self.family.n_rows), self.scratch, self.information, p)
 
 
 @cython.final
@@ -196,6 +191,14 @@ cdef class Soft(Jeffreys):
     def __init__(self, Binary family, Likelihood mixed, double scale):
         Jeffreys.__init__(self, family, mixed, scale)
         self.barrier = True
+
+    cdef void inform(self, const double* theta) noexcept nogil:
+        """The unpenalized information. Away from its own maximum that depends on the scale; this is for log tau."""
+        cdef Py_ssize_t n = self.size
+        cdef double root = theta[n - 1] + self.knee, variance = theta[n - 1] * (root + self.knee)
+        self.inner.inform(theta)
+        copy(self.inner.information, n * n, self.information)
+        self.information[n * n - 1] -= self.inner.gradient[n - 1] * (2 * root / variance - 1 / root)
 
     cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
         cdef Py_ssize_t last = self.size - 1

@@ -30,6 +30,7 @@ cdef class Likelihood(Workspace):
     cdef double* extent
     cdef int allocate(self, Py_ssize_t size) except -1
     cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil
+    cdef void inform(self, const double* theta) noexcept nogil
     cdef bint adopt(self, const double* outcome) noexcept nogil
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
     cdef void write_key(self, int* key) noexcept nogil

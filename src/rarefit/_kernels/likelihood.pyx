@@ -55,6 +55,10 @@ cdef class Likelihood(Workspace):
         """Return the value to within the tolerance; set the gradient and the information's lower triangle."""
         return NAN
 
+    cdef void inform(self, const double* theta) noexcept nogil:
+        """Set the information's lower triangle to what standard errors come from."""
+        self.evaluate(theta, 1e-9)
+
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         """Adopt an outcome, and say whether it varies."""
         return False
@@ -98,6 +102,16 @@ cdef class Likelihood(Workspace):
             mirror(self.information, self.size)
         information = copy_of(self.information, self.size * self.size).reshape(self.size, self.size)
         return value, copy_of(self.gradient, self.size), information
+
+    def reported_information(self, cnp.ndarray theta):
+        """What standard errors come from."""
+        if theta.shape[0] != self.size:
+            raise ValueError("The parameter does not match the likelihood.")
+        cdef const double* point = doubles(theta)
+        with nogil:
+            self.inform(point)
+            mirror(self.information, self.size)
+        return copy_of(self.information, self.size * self.size).reshape(self.size, self.size)
 
 
 cdef class Wrapper(Likelihood):

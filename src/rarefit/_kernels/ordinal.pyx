@@ -182,6 +182,11 @@ cdef class Ordered(Wrapper):
                 theta[k - 1], theta[k] = theta[k - 1] - move, theta[k] + move
         return True
 
+    cdef void inform(self, const double* theta) noexcept nogil:
+        """Only for an outcome with no tied thresholds."""
+        self.inner.inform(theta)
+        copy(self.inner.information, self.size * self.size, self.information)
+
     cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
         cdef Py_ssize_t i, k, size = self.size
         cdef double value, gap

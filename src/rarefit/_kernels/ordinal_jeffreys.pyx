@@ -1,15 +1,12 @@
 """Firth's penalty for ordinal models: half the log determinant of the expected information."""
 
 cimport cython
-cimport numpy as cnp
 from libc.math cimport fabs, log
 
 from rarefit._kernels.algebra cimport add_scaled, cholesky, dot, mirror, solve
-from rarefit._kernels.arrays cimport BLOCK, copy, copy_of, doubles, fill, padded
+from rarefit._kernels.arrays cimport BLOCK, copy, fill, padded
 from rarefit._kernels.likelihood cimport Leverage, Wrapper
 from rarefit._kernels.ordinal cimport Ordinal
-
-cnp.import_array()
 
 cdef enum:
     MOST_EXPLORED = 100000  # Rows times thresholds times parameters; in larger data the data outweigh the penalty.
@@ -180,10 +177,8 @@ cdef class OrdinalJeffreys(Wrapper):
             add_scaled(1, self.extra, n * n, self.information)
         return value
 
-    def augmented_information(self, cnp.ndarray theta):
+    cdef void inform(self, const double* theta) noexcept nogil:
         """The expected information of the data and of the observations that the penalty acts like."""
-        cdef Py_ssize_t n = self.size
-        self.penalty(doubles(theta), self.slopes)
-        add_scaled(1, self.expected, n * n, self.extra)
-        mirror(self.extra, n)
-        return copy_of(self.extra, n * n).reshape(n, n)
+        self.penalty(theta, self.slopes)
+        copy(self.extra, self.size * self.size, self.information)
+        add_scaled(1, self.expected, self.size * self.size, self.information)

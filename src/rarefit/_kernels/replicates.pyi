@@ -13,6 +13,7 @@ BOUNDARY: Final[int]
 EVENT_FREE: Final[int]
 DIVERGED: Final[int]
 EMPTY_LEVEL: Final[int]
+DOUBTFUL: Final[int]
 
 @final
 class Cache(Workspace):
@@ -31,7 +32,11 @@ class Replicator(Workspace):
         cache: Cache,
         seed: Sequence[int],
     ) -> None: ...
-    def run(self, first: int, count: int, twice: bool) -> tuple[Floats, Floats, NDArray[np.uint8]]: ...
+    @property
+    def likelihood(self) -> Likelihood: ...
+    def null_fit(self) -> Floats: ...
+    def run(self, source: Floats, first: int, count: int, twice: bool) -> tuple[Floats, Floats, NDArray[np.uint8]]: ...
+    def fit_rows(self, counts: Floats, cell_of_row: Indices) -> Floats: ...
 
 def simulate_rows(
     likelihood: Likelihood,

@@ -10,9 +10,10 @@ from libc.math cimport NAN, isnan
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from rarefit._kernels.arrays cimport checked, copy, doubles, fill, indices, new_doubles
+from rarefit._kernels.algebra cimport add_scaled, invert
+from rarefit._kernels.arrays cimport checked, copy, copy_of, doubles, fill, indices, new_doubles
 from rarefit._kernels.likelihood cimport Likelihood, Workspace
-from rarefit._kernels.newton cimport Newton
+from rarefit._kernels.newton cimport Accuracy, Newton
 from rarefit._kernels.streams cimport Stream, hypergeometric, open_stream
 
 cnp.import_array()
@@ -28,9 +29,10 @@ cdef enum:
     IS_EVENT_FREE = 4
     IS_DIVERGED = 8
     LACKS_LEVEL = 16
+    IS_DOUBTFUL = 32
 
 SEPARATED, BOUNDARY, EVENT_FREE, DIVERGED = IS_SEPARATED, IS_BOUNDARY, IS_EVENT_FREE, IS_DIVERGED
-EMPTY_LEVEL = LACKS_LEVEL
+EMPTY_LEVEL, DOUBTFUL = LACKS_LEVEL, IS_DOUBTFUL
 
 
 @cython.final
@@ -102,7 +104,7 @@ cdef class Replicator(Workspace):
     result depends on its outcome and on nothing that ran before it.
     """
 
-    cdef Likelihood likelihood
+    cdef readonly Likelihood likelihood
     cdef Newton null, full, plain
     cdef Cache cache
     cdef Py_ssize_t size
@@ -113,6 +115,7 @@ cdef class Replicator(Workspace):
     cdef double* start
     cdef double* plain_start
     cdef double* theta
+    cdef double* plain_theta
     cdef double* result  # The statistic, the flags, and the null fit.
 
     def __init__(self, Newton null, Newton full, Newton plain, cnp.ndarray start, cnp.ndarray plain_start,
@@ -124,19 +127,21 @@ cdef class Replicator(Workspace):
         null.scouting = True
         self.key = <int*>self.take(self.likelihood.key_size, sizeof(int))
         self.outcome = self.zeros(self.likelihood.outcome_size)
-        self.start = self.zeros(4 * n + 2)
-        self.plain_start, self.theta, self.result = self.start + n, self.start + 2 * n, self.start + 3 * n
+        self.start = self.zeros(5 * n + 2)
+        self.plain_start, self.theta, self.result = self.start + n, self.start + 2 * n, self.start + 4 * n
+        self.plain_theta = self.start + 3 * n
         copy(doubles(start), n, self.start)
         copy(doubles(plain_start), plain.size, self.plain_start)
 
-    cdef void refit(self) noexcept nogil:
+    cdef void refit(self, bint cached) noexcept nogil:
         cdef Py_ssize_t n = self.size
         cdef int flags = 0 if self.likelihood.adopt(self.outcome) else IS_EVENT_FREE
         cdef double* null_fit = self.result + 2
         cdef double restricted, gain = NAN
         if self.likelihood.lacks_level():
             flags |= LACKS_LEVEL
-        if self.cache.key_size:
+        cached = cached and self.cache.key_size > 0
+        if cached:
             self.likelihood.write_key(self.key)
             if self.cache.exchange(self.key, self.result, False):
                 return
@@ -158,29 +163,33 @@ cdef class Replicator(Workspace):
                 flags |= IS_DIVERGED
             # Newton's decrement falls only linearly under separation, but also along a flat tau.
             if self.always_check or self.null.drifted or self.full.drifted:
-                if self.likelihood.concave:  # A penalized fit is itself a good start.
-                    copy(self.plain_start, self.plain.size, self.theta)
-                self.plain.maximize(self.theta)
+                # A penalized fit is itself a good start.
+                copy(self.plain_start if self.likelihood.concave else self.theta, self.plain.size, self.plain_theta)
+                self.plain.maximize(self.plain_theta)
                 # Thresholds that run off alone mean only an empty level.
                 fill(self.plain.step, self.likelihood.n_thresholds, 0)
                 if self.plain.drifted and (not flags & LACKS_LEVEL or self.plain.reach(self.plain.step) > 0.02):
                     flags |= IS_SEPARATED
         self.result[0] = 0 if gain < 0 else 2 * gain
         self.result[1] = flags
-        if self.cache.key_size and not self.full.signal.stop:
+        if cached and not self.full.signal.stop:
             self.cache.exchange(self.key, self.result, True)
 
-    def run(self, Py_ssize_t first, Py_ssize_t count, bint twice):
-        """Statistics, second-level statistics (if ``twice``) and flags of consecutive replicates."""
+    def null_fit(self):
+        """That of the last refit."""
+        return copy_of(self.result + 2, self.size)
+
+    def run(self, cnp.ndarray source, Py_ssize_t first, Py_ssize_t count, bint twice):
+        """Statistics, second-level statistics (if ``twice``) and flags of consecutive draws at ``source``."""
         cdef cnp.npy_intp n = count
         statistics_array, second_array = new_doubles(count), new_doubles(count if twice else 0)
         flags_array = cnp.PyArray_ZEROS(1, &n, cnp.NPY_UINT8, 0)
-        self.replicate(first, count, doubles(statistics_array), doubles(second_array) if twice else NULL,
-                       <uint8_t*>checked(flags_array, cnp.NPY_UINT8))
+        self.replicate(doubles(source), first, count, doubles(statistics_array),
+                       doubles(second_array) if twice else NULL, <uint8_t*>checked(flags_array, cnp.NPY_UINT8))
         return statistics_array, second_array, flags_array
 
-    cdef void replicate(self, Py_ssize_t first, Py_ssize_t count, double* statistics, double* second,
-                        uint8_t* flags) noexcept:
+    cdef void replicate(self, const double* source, Py_ssize_t first, Py_ssize_t count, double* statistics,
+                        double* second, uint8_t* flags) noexcept:
         cdef Py_ssize_t i
         cdef Stream stream
         with nogil:
@@ -188,14 +197,52 @@ cdef class Replicator(Workspace):
                 if self.full.signal.stop:
                     break
                 open_stream(&stream, self.seed, first + i)
-                self.likelihood.simulate(self.start, &stream, self.outcome)
-                self.refit()
+                self.likelihood.simulate(source, &stream, self.outcome)
+                self.refit(True)
                 statistics[i], flags[i] = self.result[0], <uint8_t>self.result[1]
                 if second:
                     if not isnan(statistics[i]):
                         self.likelihood.simulate(self.result + 2, &stream, self.outcome)
-                        self.refit()
+                        self.refit(True)
                     second[i] = self.result[0]
+
+    def fit_rows(self, cnp.ndarray counts, cnp.ndarray cell_of_row):
+        """Refit ``counts[i, row, :]``. Row i of the result has the statistic, flags, maximum, theta and covariance."""
+        cdef Py_ssize_t i, row, n = self.size, n_rows = cell_of_row.shape[0], width = counts.shape[2]
+        cdef const double* given = doubles(counts)
+        cdef const Py_ssize_t* cells = indices(cell_of_row)
+        result = new_doubles(counts.shape[0] * (3 + n + n * n))
+        cdef double* out = doubles(result)
+        with nogil:
+            for i in range(counts.shape[0]):
+                fill(self.outcome, self.likelihood.outcome_size, 0)
+                for row in range(n_rows):
+                    if cells[row] >= 0:
+                        add_scaled(1, given + (i * n_rows + row) * width, width, self.outcome + cells[row] * width)
+                self.refit(False)
+                self.describe(out + i * (3 + n + n * n))
+        return result.reshape(-1, 3 + n + n * n)
+
+    cdef void describe(self, double* out) noexcept nogil:
+        """Finish the last full fit to the accuracy of a reported one. It is doubtful if it may be a limit."""
+        cdef Py_ssize_t n = self.size
+        cdef int flags = <int>self.result[1]
+        cdef int limits = IS_DIVERGED | (IS_SEPARATED | IS_EVENT_FREE) * self.likelihood.concave
+        cdef double* information = self.likelihood.information
+        out[0], out[1] = self.result[0], flags | IS_DOUBTFUL
+        if isnan(out[0]) or flags & (limits | LACKS_LEVEL):
+            return
+        self.full.lower, self.full.upper, self.full.drifted = 0, self.full.ceiling, False
+        out[2] = self.full.climb(self.theta, Accuracy(1e-9, 1e-11, 1e-7))
+        if isnan(out[2]) or (self.likelihood.concave and self.full.drifted):
+            return
+        out[1] = flags
+        copy(self.theta, n, out + 3)
+        self.likelihood.inform(self.theta)
+        if self.full.bounded and self.theta[n - 1] == 0:  # A tau of 0 counts as known.
+            fill(information + n * (n - 1), n, 0)
+            information[n * n - 1] = 1
+        invert(information, n, out + 3 + n)
 
 
 def simulate_rows(Likelihood likelihood, cnp.ndarray theta, seed, Py_ssize_t first, cnp.ndarray cell_of_row,

@@ -18,6 +18,7 @@ from rarefit.inference.parallel import Workers, run_blocks
 from rarefit.inference.replicates import ReplicateJob
 from rarefit.inference.seeds import Rng, read_count, read_seed
 from rarefit.models.estimate import Estimate
+from rarefit.models.model import Restriction
 
 MAX_RESAMPLES = 100_000_000
 # Discrete data tie exactly, but refits agree only to about 1e-6.
@@ -28,6 +29,14 @@ _ERROR_RESAMPLES = 200
 def count_extreme(statistics: Floats, observed: float) -> int:
     """Ties, exceedances and failed refits."""
     return len(statistics) - int(np.count_nonzero(statistics < observed - TIE_TOLERANCE * max(1.0, observed)))
+
+
+def check_resolution(n_resamples: int, alpha: float) -> None:
+    if (n_resamples + 1) * alpha < 1 - 1e-9:
+        raise ValueError(
+            f"With n_resamples={n_resamples}, a bootstrap can never reject at {alpha:.3g}. "
+            f"Use at least {math.ceil(10 / alpha - 1e-6) - 1:,}."
+        )
 
 
 def double_pvalue(observed: float, first: Floats, second: Floats) -> float:
@@ -82,6 +91,15 @@ class BootstrapTest:
         if self.second_level is None:
             return self.pvalue_single
         return double_pvalue(self.statistic, self.null_distribution, self.second_level)
+
+    def critical_value(self, alpha: float = 0.05) -> float:
+        """The statistic that must be exceeded, beyond a tie, for ``pvalue`` to be at most alpha."""
+        ranked = np.sort(np.nan_to_num(self.null_distribution, nan=np.inf))[::-1]
+        allowed = min(int(alpha * (self.n_resamples + 1) + 1e-9), self.n_resamples)
+        if allowed and self.second_level is not None:
+            bar = ranked[allowed - 1]
+            allowed = int(np.count_nonzero(self.second_level > bar + TIE_TOLERANCE * max(1.0, bar)))
+        return float(ranked[allowed - 1]) if allowed else math.inf
 
     @cached_property
     def mc_error(self) -> float:
@@ -164,7 +182,12 @@ def bootstrap_test(
     workers: Workers = 1,
 ) -> BootstrapTest:
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
-    restriction = restriction_of(estimate, hypothesis)
+    return test_restriction(estimate, restriction_of(estimate, hypothesis), hypothesis.label, n, double, seed, workers)
+
+
+def test_restriction(
+    estimate: Estimate, restriction: Restriction, label: str, n: int, double: bool, seed: int, workers: Workers
+) -> BootstrapTest:
     theta, null_value = estimate.refit(restriction)
     statistic = lr_statistic(estimate, null_value)
     if math.isnan(statistic):
@@ -176,9 +199,9 @@ def bootstrap_test(
             part = slice(first, first + count)
             first_level[part], second_level[part], flags[part] = block
     result = BootstrapTest(
-        hypothesis.label,
+        label,
         statistic,
-        max(len(hypothesis.R), 1),
+        max(len(restriction.rows), 1),
         frozen(first_level),
         frozen(second_level) if double else None,
         seed,

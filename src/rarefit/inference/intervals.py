@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rarefit._messages import suggestion, warn
+from rarefit._messages import check_choice, suggestion, warn
 from rarefit._types import Floats
 from rarefit.exceptions import UndefinedTestWarning
 from rarefit.inference.chi_square import critical_value
@@ -62,13 +62,18 @@ def wald_intervals(estimate: Estimate, chosen: dict[str, Floats | None], confide
 
 
 def confidence_interval(
-    estimate: Estimate, confidence_level: float, method: str, names: str | Iterable[str] | None
+    estimate: Estimate, confidence_level: float, method: str, names: str | Iterable[str] | None, **options: Any
 ) -> Interval:
+    check_choice(method, "method", ("profile", "wald", "bootstrap"))
+    if options and method != "bootstrap":
+        raise TypeError(f"method={method!r} takes no {next(iter(options))}=. Only method='bootstrap' has options.")
     chosen = select(estimate.model, names)
     if method == "profile":
         limits = profile_intervals(estimate, list(chosen.values()), confidence_level)
     elif method == "wald":
         limits = wald_intervals(estimate, chosen, confidence_level)
     else:
-        raise ValueError(f"method must be 'profile' or 'wald', not {method!r}.")
+        from rarefit.inference.inversion import bootstrap_intervals
+
+        limits = bootstrap_intervals(estimate, list(chosen.values()), confidence_level, **options)
     return Interval(*limits.T.copy())

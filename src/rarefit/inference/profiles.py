@@ -73,11 +73,11 @@ class Profiles:
         direction = row / length
         return Profiler(self.search, direction, self.restart), direction, length
 
-    def limits(self, row: Floats | None, drop: float) -> tuple[float, float]:
-        """The hull of the values whose profile is within ``drop`` of the maximum."""
+    def limits(self, row: Floats | None, drop: float, sides: tuple[int, ...] = (-1, 1)) -> list[float]:
+        """The ends of the hull of the values whose profile is within ``drop`` of the maximum."""
         estimate = self.estimate
         if not estimate.converged:
-            return math.nan, math.nan
+            return [math.nan] * len(sides)
         profiler, direction, length = self._profiler(row)
         path = estimate.covariance.dot(direction)
         variance = float(path.dot(direction))
@@ -87,19 +87,17 @@ class Profiles:
         if len(modes) > 1:
             modes = modes[np.argsort(modes[:, :-1] @ direction)]
         limits = []
-        for side, mode in ((-1, modes[0, :-1]), (1, modes[-1, :-1])):
+        for side in sides:
+            mode = modes[0 if side < 0 else -1, :-1]
             heading = self._heading(row, mode)
             if heading in (side, 0):
                 limits.append(side * math.inf)
             else:
                 start = mode if heading is None else None
                 limits.append(length * profiler.limit(start, path, scale, estimate.value, drop, side))
-        low, high = limits
-        if math.isnan(low) or math.isnan(high):
+        if any(map(math.isnan, limits)):
             warn("A profile limit could not be found, so it is NaN.", ConvergenceWarning)
-        if row is None:
-            return tau_of(max(low, 0), self.likelihood.knee), tau_of(high, self.likelihood.knee)
-        return low, high
+        return [tau_of(max(limit, 0), self.likelihood.knee) for limit in limits] if row is None else limits
 
     def _heading(self, row: Floats | None, mode: Floats) -> int | None:
         """The infinity at which the function lies at this mode: +1, -1, 0 for either, or None if it is finite."""

@@ -41,12 +41,16 @@ class ReplicateJob:
         return {name: value for name, value in vars(self).items() if name != "_cache"}
 
     def start(self, signal: Signal) -> Callable[[int, int], Block]:
+        replicator = self.replicator(signal)
+        return lambda first, count: replicator.run(self.theta, first, count, self.double)
+
+    def replicator(self, signal: Signal) -> Replicator:
         model = self.model
         plain, likelihood = model.likelihoods()
         likelihood.enable_simulation()
         full = model.search(likelihood, thorough=False)
         full.signal = signal
-        replicator = Replicator(
+        return Replicator(
             model.search(likelihood, self.restriction, thorough=False),
             full,
             Newton(plain, False),
@@ -56,23 +60,25 @@ class ReplicateJob:
             self._cache,
             stream_key(self.seed),
         )
-        return lambda first, count: replicator.run(first, count, self.double)
 
 
 def simulate(estimate: Estimate, null: Hypothesis | None, n_simulations: int, rng: Rng) -> NDArray[np.int64]:
     n_simulations, seed = read_count(n_simulations, "n_simulations", MAX_SIMULATED_VALUES), read_seed(rng)
     theta = estimate.theta if null is None else estimate.refit(restriction_of(estimate, null))[0]
     model = estimate.model
-    design, n = model.design, len(model.data.y)
-    width = len(model.outcome) // design.n_cells
-    if n_simulations * n * width > MAX_SIMULATED_VALUES:
+    n = len(model.data.y)
+    if n_simulations * n * model.n_categories > MAX_SIMULATED_VALUES:
         raise ValueError(
             f"{n_simulations:,} simulations of {n:,} rows are more than {MAX_SIMULATED_VALUES:,} values. "
             "Simulate in batches, with a different rng for each."
         )
-    likelihood = model.likelihoods()[1]
+    return model.report_outcomes(draw_counts(model, theta, seed, 0, n_simulations))
+
+
+def draw_counts(model: Model, theta: Floats, seed: int, first: int, count: int) -> Floats:
+    """The data of consecutive replicates, by row and category."""
+    likelihood, design, sizes = model.likelihoods()[1], model.design, model.row_sizes
     likelihood.enable_simulation()
-    sizes = model.row_sizes
-    out = np.zeros((n_simulations, n, width))
-    simulate_rows(likelihood, theta, stream_key(seed), 0, design.cell_of_row, sizes, design.cell_totals(sizes), out)
-    return model.report_outcomes(out)
+    out = np.zeros((count, len(sizes), model.n_categories))
+    simulate_rows(likelihood, theta, stream_key(seed), first, design.cell_of_row, sizes, design.cell_totals(sizes), out)
+    return out

@@ -157,7 +157,7 @@ def _penalized_estimate(model: Model) -> Estimate:
     if math.isnan(value):
         warn(_NOT_CONVERGED, ConvergenceWarning)
     tau = tau_of(theta[-1], likelihood.knee) if model.has_groups else None
-    information = model.penalized_information(likelihood, theta)
+    information = likelihood.reported_information(theta)
     return Estimate(model, theta, value, information, tau, likelihood.knee, search.local_maxima(), None)
 
 
@@ -184,6 +184,6 @@ def estimate(model: Model) -> Estimate:
         value = 0.0
     if math.isnan(value):
         warn(_NOT_CONVERGED, ConvergenceWarning)
-    information = likelihood.derivatives(theta[: likelihood.size])[2]
+    information = likelihood.reported_information(theta[: likelihood.size])
     modes = search.local_maxima() if search.likelihood.size == len(theta) else np.append(theta, value)[None]
     return Estimate(model, theta, value, information, tau, knee, modes, cone)

@@ -1,14 +1,13 @@
 """The logistic model for events out of trials."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from rarefit._kernels import binary
 from rarefit._kernels.jeffreys import Jeffreys, Soft
-from rarefit._kernels.ladder import tau_of
 from rarefit._kernels.likelihood import Family, Likelihood
-from rarefit._kernels.mixed import Mixed
 from rarefit._types import Floats
 from rarefit.models.design import build_design
 from rarefit.models.model import Model
@@ -46,23 +45,14 @@ class LogisticModel(Model):
         assert isinstance(family, binary.Binary)
         return (Soft if self.has_groups else Jeffreys)(family, likelihood, self.penalty_scale)
 
-    def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
-        if not self.has_groups:
-            assert isinstance(likelihood, Jeffreys)
-            return likelihood.augmented_information(theta)
-        mixed = Mixed(self.new_family(), self.unit_information)
-        mixed.set_outcome(self.outcome)
-        _, gradient, information = mixed.derivatives(theta)
-        # Away from its own maximum a Hessian depends on the scale; this makes it the one in log tau.
-        root = theta[-1] + mixed.knee
-        information[-1, -1] -= gradient[-1] * (2 * root / tau_of(theta[-1], mixed.knee) ** 2 - 1 / root)
-        return information
-
     def describe_constant_outcome(self) -> str | None:
         return {0: "has no events", self.n_trials: "has only events"}.get(int(self.outcome.sum()))
 
     def new_family(self) -> binary.Binary:
         return binary.Binary(self.design)
+
+    def with_counts(self, counts: Floats) -> "LogisticModel":
+        return LogisticModel(replace(self.data, y=counts[:, 0].copy(), trials=self.sizes, weights=None), self.penalty)
 
     def plain_start(self) -> Floats:
         design = self.design

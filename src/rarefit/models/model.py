@@ -23,11 +23,11 @@ _ESTIMATORS = {
 
 
 class Restriction(NamedTuple):
-    """``rows @ theta == values`` with orthonormal rows, and perhaps tau = 0."""
+    """``rows @ theta == values`` with orthonormal rows, and perhaps a value for the spread."""
 
     rows: Floats
     values: Floats
-    no_tau: bool = False
+    spread: float | None = None
 
 
 class Model(ABC):
@@ -68,6 +68,10 @@ class Model(ABC):
         """The kernel for the model without groups or penalty."""
 
     @abstractmethod
+    def with_counts(self, counts: Floats) -> "Model":
+        """The same model for another outcome: each row's count in each of the kernel's categories."""
+
+    @abstractmethod
     def plain_start(self) -> Floats:
         """A start for that kernel."""
 
@@ -98,10 +102,6 @@ class Model(ABC):
         """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
         return counts[..., 0].astype(np.int64)
 
-    def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
-        """What the standard errors of a penalized fit come from."""
-        return likelihood.derivatives(theta)[2]
-
     @property
     def has_groups(self) -> bool:
         return self.data.groups is not None
@@ -117,6 +117,11 @@ class Model(ABC):
     @property
     def n_trials(self) -> int:
         return len(self.data.y) if self.sizes is None else int(self.sizes.sum())
+
+    @property
+    def n_categories(self) -> int:
+        """How many counts the kernel keeps for a row."""
+        return len(self.outcome) // self.design.n_cells
 
     @property
     def row_sizes(self) -> Floats:
@@ -138,8 +143,8 @@ class Model(ABC):
         search = Ladder(likelihood, thorough) if self.has_groups else Explorer(likelihood, thorough)
         if restriction is not None:
             search.restrict(restriction.rows, restriction.values)
-            if restriction.no_tau:
-                search.pin(0.0)
+            if restriction.spread is not None:
+                search.pin(restriction.spread)
         return search
 
     def start(self, plain: Floats) -> Floats:
@@ -162,4 +167,5 @@ class Model(ABC):
         if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
             raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
         orthonormal, triangle = np.linalg.qr(rows.T / scale)
-        return Restriction(np.ascontiguousarray(orthonormal.T), np.linalg.solve(triangle.T, r / scale), no_tau)
+        values = np.linalg.solve(triangle.T, r / scale)
+        return Restriction(np.ascontiguousarray(orthonormal.T), values, 0.0 if no_tau else None)

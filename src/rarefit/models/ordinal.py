@@ -6,6 +6,7 @@ interior level of a cumulative model: its two thresholds coincide, so they are s
 
 import math
 from bisect import bisect
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -92,17 +93,24 @@ class OrdinalModel(Model):
         assert isinstance(family, Ordinal)
         return OrdinalJeffreys(family, self.family == "cumulative")
 
-    def penalized_information(self, likelihood: Likelihood, theta: Floats) -> Floats:
-        family = self.new_family()
-        family.set_outcome(self.outcome)
-        return self.penalize(family, family).augmented_information(theta)
-
     def report_outcomes(self, counts: Floats) -> NDArray[np.int64]:
         if self.data.weights is None:
             return np.asarray(np.array(self.kept_levels, np.int64)[counts.argmax(axis=-1)])
         declared = np.zeros((*counts.shape[:-1], self.n_thresholds + 1), np.int64)
         declared[..., self.kept_levels] = counts
         return declared
+
+    def with_counts(self, counts: Floats) -> "OrdinalModel":
+        data, (rows, levels) = self.data, np.nonzero(counts)
+        spread_out = replace(
+            data,
+            y=np.array(self.kept_levels, np.float64)[levels],
+            X=data.X[rows],
+            weights=counts[rows, levels],
+            offset=None if data.offset is None else data.offset[rows],
+            groups=None if data.groups is None else replace(data.groups, codes=data.groups.codes[rows]),
+        )
+        return OrdinalModel(spread_out, self.family, self.link, self.penalty)
 
     def plain_start(self) -> Floats:
         counts = [count + 0.5 for count in self._kept_counts]

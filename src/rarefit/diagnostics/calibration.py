@@ -1,0 +1,213 @@
+"""How often each test rejects on the user's own design, under the null and under a given effect."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rarefit._kernels.ladder import LARGEST_TAU, spread_of, tau_of
+from rarefit._kernels.newton import Signal
+from rarefit._kernels.replicates import Replicator
+from rarefit._messages import counted, show
+from rarefit._types import Floats
+from rarefit.diagnostics.findings import Finding
+from rarefit.inference.asymptotic import restriction_of
+from rarefit.inference.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
+from rarefit.inference.chi_square import ChiSquareTest
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.parallel import Workers, run_blocks
+from rarefit.inference.refits import refit
+from rarefit.inference.replicates import ReplicateJob, draw_counts
+from rarefit.inference.restrictions import describe, read_finite
+from rarefit.inference.seeds import Rng, read_count, read_seed
+from rarefit.models.estimate import Estimate
+from rarefit.models.model import Restriction
+from rarefit.reporting.report import Report, Reportable, Table, number
+
+MAX_SIMULATIONS = 10_000_000
+_TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "bootstrap": "Bootstrap"}
+_STREAMS_APART = 2**32  # Each simulation's bootstrap has its own range of streams.
+_VALUES_AT_ONCE = 2**18
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Calibration(Reportable):
+    """Rejection rates, by ``"wald"``, ``"lr"`` and ``"bootstrap"``. An undefined test counts as not rejecting.
+
+    Attributes
+    ----------
+    size, size_error : mapping
+        The rates when the null is true, and their standard errors.
+    power, power_error : mapping or None
+        The same when ``effect`` is true.
+    n_undefined : mapping
+        The null simulations in which each test did not exist, as Wald's does not under separation.
+    null_tau : float or None
+        The tau of the null fit, which the simulations take as true.
+    """
+
+    hypothesis: str
+    effect: str | None
+    alpha: float
+    n_simulations: int
+    n_resamples: int
+    double: bool
+    seed: int
+    null_tau: float | None
+    size: Mapping[str, float]
+    power: Mapping[str, float] | None
+    n_undefined: Mapping[str, int]
+
+    def _errors(self, rates: Mapping[str, float]) -> dict[str, float]:
+        return {test: math.sqrt(rate * (1 - rate) / self.n_simulations) for test, rate in rates.items()}
+
+    @property
+    def size_error(self) -> Mapping[str, float]:
+        return self._errors(self.size)
+
+    @property
+    def power_error(self) -> Mapping[str, float] | None:
+        return None if self.power is None else self._errors(self.power)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        found, margin = [], 3 * math.sqrt(self.alpha * (1 - self.alpha) / self.n_simulations)
+        for test, size in self.size.items():
+            evidence = f"The {_TESTS[test]} test rejects {size:.1%} of true nulls at a nominal {self.alpha:.3g}."
+            if size > self.alpha + margin:
+                found.append(Finding("liberal_test", evidence, "Its p-values are too small on this design."))
+            elif size < self.alpha - margin and self.n_undefined[test] < self.n_simulations:
+                found.append(Finding("conservative_test", evidence, "It loses power on this design."))
+        return tuple(found)
+
+    def report(self) -> Report:
+        header = ["Test", "Size", "Undefined", *["Power"] * (self.power is not None)]
+        rows = []
+        for test in self.size:
+            size, *power = (
+                f"{rates[test]:.1%} ± {100 * self._errors(rates)[test]:.1f}"
+                for rates in (self.size, self.power)
+                if rates
+            )
+            rows.append((_TESTS[test], size, f"{self.n_undefined[test]:,}", *power))
+        truth = "the null fit" + ("" if self.null_tau is None else f", with tau = {number(self.null_tau)}")
+        facts = [("Simulations", f"{self.n_simulations:,} from {truth} (seed {self.seed})")]
+        if self.n_resamples:
+            facts.append(("Bootstrap", f"{'double' if self.double else 'single'}, {self.n_resamples:,} replicates"))
+        if self.effect:
+            facts.append(("Power at", self.effect))
+        notes = [*map(str, self.findings), "Rates are given ± one standard error, and assume the fitted model."]
+        title = f"Rejection rates for {self.hypothesis}, at a nominal {self.alpha:.3g}"
+        return Report(title, facts, [Table(header, rows)], notes)
+
+
+@dataclass(frozen=True, eq=False)
+class _Simulations:
+    """Task i gives the three p-values of data set i, drawn at ``truth``."""
+
+    replicates: ReplicateJob
+    hypothesis: Hypothesis
+    truth: Floats
+    alpha: float
+    n_resamples: int
+
+    def start(self, signal: Signal) -> Callable[[int, int], Floats]:
+        job, hypothesis = self.replicates, self.hypothesis
+        replicator = job.replicator(signal)
+        batch = max(1, _VALUES_AT_ONCE // (len(job.model.data.y) * job.model.n_categories + len(job.theta) ** 2))
+
+        def pvalue(statistic: float) -> float:
+            return ChiSquareTest("", "", statistic, max(len(hypothesis.R), 1), boundary=hypothesis.tests_tau).pvalue
+
+        def run(first: int, count: int) -> Floats:
+            rows: list[tuple[float, float]] = []
+            while len(rows) < count and not signal.stop:
+                counts = draw_counts(job.model, self.truth, job.seed, first + len(rows), min(batch, count - len(rows)))
+                fits = refit(job, replicator, hypothesis, counts, estimates=False)
+                rows += zip(map(pvalue, fits.wald.tolist()), map(pvalue, fits.lr.tolist()), strict=True)
+            return np.array([(*row, self._bootstrap(replicator, first + i)) for i, row in enumerate(rows)])
+
+        return run
+
+    def _bootstrap(self, replicator: Replicator, index: int) -> float:
+        """The p-value, or 1 as soon as it is clearly far above alpha."""
+        n, double = self.n_resamples, self.replicates.double
+        observed = float(replicator.run(self.truth, index, 1, False)[0][0]) if n else math.nan
+        if math.isnan(observed):
+            return math.nan
+        null_fit, stream = replicator.null_fit(), (index + 1) * _STREAMS_APART
+        first, second, done = np.empty(n), np.empty(n), 0
+        while done < n:
+            part = slice(done, min(n, max(20, done * 3 // 2)))
+            first[part], following, _ = replicator.run(null_fit, stream + done, part.stop - done, double)
+            second[part] = following if double else 0
+            done = part.stop
+            if count_extreme(first[:done], observed) > 9 + (0.1 + 2 * self.alpha) * done:
+                return 1.0
+        return double_pvalue(observed, first, second) if double else (1 + count_extreme(first, observed)) / (1 + n)
+
+
+def calibrate(
+    estimate: Estimate,
+    hypothesis: Hypothesis,
+    alpha: float,
+    n_simulations: int,
+    effect: ArrayLike | None,
+    n_resamples: int,
+    double: bool,
+    rng: Rng,
+    workers: Workers,
+) -> Calibration:
+    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
+        raise ValueError(f"alpha must lie between 0 and 1 (0.05 for 5%), but is {show(alpha)}.")
+    n, seed = read_count(n_simulations, "n_simulations", MAX_SIMULATIONS), read_seed(rng)
+    if n_resamples != 0:
+        n_resamples = read_count(n_resamples, "n_resamples", MAX_RESAMPLES)
+        check_resolution(n_resamples, alpha)
+    null = restriction_of(estimate, hypothesis)
+    alternative, label = (None, None) if effect is None else _read_effect(estimate, hypothesis, null, effect)
+    theta = _truth(estimate, null)
+    expected = n * (1 + n_resamples)
+    job = ReplicateJob(estimate.model, null, theta, seed, bool(double), expected, estimate.cone is not None)
+    tests = list(_TESTS)[: 3 if n_resamples else 2]
+
+    def simulate(truth: Floats) -> tuple[dict[str, float], dict[str, int]]:
+        rejected, undefined = np.zeros(3, int), np.zeros(3, int)
+        with closing(run_blocks(_Simulations(job, hypothesis, truth, alpha, n_resamples), 0, n, workers)) as blocks:
+            for _, _, pvalues in blocks:
+                rejected += (pvalues <= alpha * (1 + 1e-12)).sum(axis=0)
+                undefined += np.isnan(pvalues).sum(axis=0)
+        return (
+            {test: int(rejected[j]) / n for j, test in enumerate(tests)},
+            {test: int(undefined[j]) for j, test in enumerate(tests)},
+        )
+
+    size, n_undefined = simulate(theta)
+    power = None if alternative is None else simulate(_truth(estimate, alternative))[0]
+    tau = tau_of(theta[-1], estimate.knee) if estimate.model.has_groups else None
+    return Calibration(hypothesis.label, label, alpha, n, n_resamples, job.double, seed, tau, size, power, n_undefined)
+
+
+def _truth(estimate: Estimate, restriction: Restriction) -> Floats:
+    theta, value = estimate.refit(restriction)
+    if math.isnan(value):
+        raise ArithmeticError("The simulations need a restricted fit, which did not converge.")
+    return theta
+
+
+def _read_effect(
+    estimate: Estimate, hypothesis: Hypothesis, null: Restriction, effect: ArrayLike
+) -> tuple[Restriction, str]:
+    """The restriction under which the other parameters are fitted, and its label."""
+    values, model = read_finite(effect, "effect").ravel(), estimate.model
+    if len(values) != (size := max(len(hypothesis.R), 1)):
+        raise ValueError(f"effect needs {counted(size, 'value')} for {hypothesis.label}, but has {len(values)}.")
+    if not hypothesis.tests_tau:
+        return model.restriction(hypothesis.R, values), describe(hypothesis.R, values, model.names)
+    if not 0 <= values[0] < LARGEST_TAU:
+        raise ValueError(f"effect is the true tau, which must be from 0 to {LARGEST_TAU:g}, not {values[0]:g}.")
+    return null._replace(spread=spread_of(values[0], estimate.knee)), f"tau = {values[0]:g}"

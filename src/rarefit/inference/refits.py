@@ -1,0 +1,67 @@
+"""Fit one model to many outcomes: in the replicate loop, and one at a time where an estimate may be a limit."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels import replicates
+from rarefit._kernels.ladder import tau_of
+from rarefit._types import Floats
+from rarefit.inference.asymptotic import lr_test, wald_test
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.replicates import ReplicateJob
+from rarefit.models.estimate import estimate
+
+
+class Refitted(NamedTuple):
+    """One entry or row for each outcome. ``value`` lacks the model's constant."""
+
+    params: Floats
+    se: Floats
+    tau: Floats
+    value: Floats
+    lr: Floats
+    wald: Floats
+    flags: NDArray[np.uint8]
+
+
+def refit(
+    job: ReplicateJob, replicator: replicates.Replicator, hypothesis: Hypothesis, counts: Floats, *, estimates: bool
+) -> Refitted:
+    """``counts`` are by outcome, row and category. Without ``estimates``, only the statistics are complete."""
+    model, n = job.model, len(job.theta)
+    table = replicator.fit_rows(counts, model.design.cell_of_row)
+    flags = table[:, 1].astype(np.uint8)
+    doubtful = flags & replicates.DOUBTFUL > 0
+    table[doubtful, 2:] = np.nan
+    theta, covariance = table[:, 3 : 3 + n], table[:, 3 + n :].reshape(-1, n, n)
+    basis, (rows, values, _) = model.internal_rows(np.eye(len(model.names))), job.restriction
+    gaps = theta @ rows.T - values
+    wald = np.vecdot(gaps, np.linalg.solve(rows @ covariance @ rows.T, gaps[..., None])[..., 0])
+    result = Refitted(
+        theta @ basis.T,
+        np.sqrt(np.vecdot(basis @ covariance, basis)),
+        np.array(
+            [
+                tau_of(spread, replicator.likelihood.knee) if model.has_groups else math.nan
+                for spread in theta[:, -1].tolist()
+            ]
+        ),
+        table[:, 2].copy(),
+        table[:, 0].copy(),
+        wald if len(rows) else np.full(len(table), np.nan),
+        flags,
+    )
+    for i in np.flatnonzero(doubtful):
+        single = estimate(model.with_counts(counts[i]))
+        if estimates:
+            result.params[i] = single.limits(single.model.basis)
+            result.se[i] = np.sqrt(single.covariance_of(single.model.basis).diagonal())
+        result.tau[i], result.value[i] = math.nan if single.tau is None else single.tau, single.value
+        if len(rows):
+            result.wald[i] = wald_test(single, hypothesis, quiet=True).statistic
+        if math.isnan(result.lr[i]):
+            result.lr[i] = lr_test(single, hypothesis).statistic
+    return result
