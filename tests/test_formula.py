@@ -241,7 +241,7 @@ def test_bad_new_data_are_named(new, message):
         ("y ~ np.where(age > 30, 'old', 'young')", r"Wrap it in C\(\)"),
         ("y ~ log(arm)", "Cannot evaluate"),
         ("y ~ age + I(age^2)", r"write \*\* in place of \^"),
-        ("y ~ factor(dose)", r"write C\(\)"),
+        ("y ~ factor(dose)", r"write C\(x\)"),
         ("y ~ C(arm, levels=['a', 'b'])", "leaves out 'c'"),
         ("y ~ C(arm, levels=['a', 'b', 'c', 'd'])", "no row has: 'd'"),
         ("y ~ smoker * I(n == 1)", "combination"),

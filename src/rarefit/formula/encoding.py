@@ -6,8 +6,8 @@ import math
 import pickle
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import date, timedelta
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -22,16 +22,24 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats
-from rarefit.formula.cleaning import clean_column, refuse_numbers_as_text
-from rarefit.formula.evaluation import evaluate, is_declared_factor, labels_of, unwrap, with_overrides
+from rarefit.formula.cleaning import clean_column, refuse_false_factor
+from rarefit.formula.evaluation import (
+    evaluate,
+    is_declared_factor,
+    labels_of,
+    looks_across_rows,
+    unwrap,
+    with_overrides,
+)
 from rarefit.formula.parsing import is_literal
 from rarefit.formula.table import Column, Table
 from rarefit.formula.variables import names_in, read_columns
-from rarefit.models.columns import as_column, find_missing, read_numbers, refuse_rows
-from rarefit.models.labels import read_labels, warn_of_lookalikes
+from rarefit.models.columns import as_column, is_number, read_numbers, refuse_rows
+from rarefit.models.labels import find_lookalikes, warn_of_lookalikes
 from rarefit.models.observations import Factor
 from rarefit.models.predictors import check_width
 
+_ACROSS_ROWS = "across rows"  # Kept with the transforms' state: the expressions that new data cannot repeat.
 Spellings = Mapping[str, dict[bool, str] | None]
 
 
@@ -42,9 +50,15 @@ def expressions_of(terms: Iterable[Term]) -> list[Expression]:
 
 def make_frame(columns: Mapping[str, Column], expressions: Iterable[Expression], spellings: Spellings) -> pd.DataFrame:
     """The cleaned columns that ``expressions`` use."""
-    used = {name for expression in expressions for name, role in names_in(expression) if role != "function"}
-    cleaned = {name: clean_column(columns[name], name, spellings.get(name)) for name in columns if name in used}
-    return pd.DataFrame(cleaned, index=pd.RangeIndex(len(next(iter(columns.values())).values)), copy=False)
+    roles = [(name, role, expression) for expression in expressions for name, role in names_in(expression)]
+    used = {name for name, role, _ in roles if role != "function"}
+    inside = {name for name, _, expression in roles if name != expression.expr}
+    cleaned = {
+        name: clean_column(column, name, spellings.get(name), name not in inside)
+        for name, column in columns.items()
+        if name in used
+    }
+    return pd.DataFrame(cleaned, index=pd.RangeIndex(len(next(iter(columns.values())))), copy=False)
 
 
 def read_values(expression: Expression, columns: Mapping[str, Column], context: Mapping[str, Any]) -> NDArray[Any]:
@@ -69,9 +83,10 @@ def expand_terms(
     terms: tuple[Term, ...], frame: pd.DataFrame, context: Mapping[str, Any]
 ) -> tuple[Floats, ModelSpec, dict[str, Factor]]:
     """The columns without the intercept, the recipe for them, and the categorical variables behind them."""
-    coded = {}
+    coded, evaluated = {}, {}
     for expression in expressions_of(terms):
         name, values = expression.expr, evaluate(expression, frame, context)
+        evaluated[expression] = values
         labels = labels_of(values, name, len(frame))
         if labels is not None:
             if not (is_declared_factor(values) or isinstance(values, pd.Series)):
@@ -81,17 +96,35 @@ def expand_terms(
     if terms:
         widest = terms[sizes.index(max(sizes))]
         check_width(sum(sizes) - ("1" in map(str, terms)), f"The formula, whose widest term is {str(widest)!r},")
-    X, spec = _materialize(ModelSpec(SimpleFormula(terms), na_action="ignore", output="numpy"), frame, context)
+    plain = all(found.eval_method is Expression.EvalMethod.LOOKUP and found.expr in frame for found in evaluated)
+    if plain and evaluated and not coded and all(len(term.factors) == 1 for term in terms):
+        spec = _spec_of_numbers(terms)
+        X = np.stack([values.to_numpy() for values in evaluated.values()], axis=1, dtype=np.float64)
+        return _finite(X, spec), spec, {}
+    X, spec = _materialize(_new_spec(terms), frame, context)
+    spec.transform_state[_ACROSS_ROWS] = [
+        found.expr for found, values in evaluated.items() if looks_across_rows(found, values, frame, context, spec)
+    ]
     return X, spec, {name: _in_level_order(factor, _levels(spec, name) or []) for name, factor in coded.items()}
 
 
-def _read_factor(labels: NDArray[Any], name: str, declared: bool) -> Factor:
-    _refuse_undefined(find_missing(labels), labels, name)
-    factor = read_labels(labels, name, repr(name))
+def _new_spec(terms: tuple[Term, ...]) -> ModelSpec:
+    return ModelSpec(SimpleFormula(terms), na_action="ignore", output="numpy")
+
+
+@lru_cache(maxsize=128)
+def _spec_of_numbers(terms: tuple[Term, ...]) -> ModelSpec:
+    """The recipe for a sum of numeric columns does not depend on the data, and costs several small fits."""
+    frame = pd.DataFrame({expression.expr: [0.0] for expression in expressions_of(terms)})
+    return _materialize(_new_spec(terms), frame, {})[1]
+
+
+def _read_factor(labels: Column, name: str, declared: bool) -> Factor:
+    if (gaps := labels.find_missing()).any():
+        _refuse_undefined(gaps, labels.values, name)
+    factor = labels.to_factor(name)
     if not declared:
-        if isinstance(factor.labels[0], date | timedelta):
-            raise TypeError(f"{name!r} holds dates or times. Convert it to numbers, or wrap it in C() for a factor.")
-        refuse_numbers_as_text(factor.labels, name)
+        refuse_false_factor(factor.labels, name)
     if len(factor.labels) == 1:
         raise ValueError(
             f"{name!r} is {show(factor.labels[0])} in every row used, so its effect cannot be estimated. Remove it."
@@ -111,10 +144,11 @@ def _levels(spec: ModelSpec, name: str) -> list[Any] | None:
 
 
 def _in_level_order(factor: Factor, levels: list[Any]) -> Factor:
-    rank = pd.Index(levels, tupleize_cols=False).get_indexer(pd.Index(list(factor.labels), tupleize_cols=False))
+    position = {level: k for k, level in enumerate(levels)}
+    rank = np.array([position.get(label, -1) for label in pd.Index(list(factor.labels), tupleize_cols=False)])
     if rank.min() < 0:
         raise ValueError(f"{factor.name!r} does not have one level for each of its values. Use C() to make a factor.")
-    if unused := [levels[j] for j in np.setdiff1d(np.arange(len(levels)), rank)]:
+    if unused := [levels[j] for j in sorted(set(range(len(levels))).difference(rank.tolist()))]:
         raise ValueError(f"{factor.name!r} declares levels that no row has: {show_some(unused)}. Leave them out.")
     codes = rank[factor.codes]
     codes.setflags(write=False)
@@ -127,12 +161,15 @@ def _materialize(spec: ModelSpec, frame: pd.DataFrame, context: Mapping[str, Any
             matrix: Any = spec.get_model_matrix(frame, context=with_overrides(context))
     except FormulaicError as error:
         raise ValueError(f"Cannot build the formula's columns: {error}") from error
-    first = int(has_intercept(matrix.model_spec))
-    X = np.asarray(matrix, np.float64)[:, first:]
+    spec = matrix.model_spec
+    return _finite(np.asarray(matrix, np.float64)[:, has_intercept(spec) :], spec), spec
+
+
+def _finite(X: Floats, spec: ModelSpec) -> Floats:
     if not np.isfinite(X).all():
-        for name, column in zip(matrix.model_spec.column_names[first:], X.T, strict=True):
+        for name, column in zip(spec.column_names[has_intercept(spec) :], X.T, strict=True):
             _refuse_undefined(~np.isfinite(column), column, name)
-    return X, matrix.model_spec
+    return X
 
 
 def has_intercept(spec: ModelSpec) -> bool:
@@ -189,8 +226,14 @@ class FormulaEncoder:
         if not expressions:
             table = Table(data)
             return np.empty((len(table[table.names[0]]) if isinstance(data, Mapping) and data else len(data), 0))
+        if across := self.spec.transform_state.get(_ACROSS_ROWS):
+            raise ValueError(
+                f"{across[0]!r} depends on all the fitted rows, and would mean something else in new data. Fit with "
+                "center(), scale() or fixed numbers in its place, or make it a column of the data."
+            )
         context = self.context.load()
-        frame = make_frame(self._read(data, expressions), expressions, self.spellings)
+        columns = {name: self._as_fitted(name, column) for name, column in self._read(data, expressions).items()}
+        frame = make_frame(columns, expressions, self.spellings)
         for expression in expressions:
             values = evaluate(expression, frame, context, self.spec)
             self._check_levels(expression.expr, labels_of(values, expression.expr, len(frame)))
@@ -216,23 +259,36 @@ class FormulaEncoder:
         if not columns:
             raise ValueError("The formula's terms use no column of data, so new data cannot be encoded.")
         for name, column in columns.items():
-            if not len(column.values):
+            if not len(column):
                 raise ValueError("The new data have no rows.")
-            _refuse_undefined(find_missing(column.values), column.values, name)
+            if (gaps := column.find_missing()).any():
+                refuse_rows(gaps, column.values, f"{name!r} must be defined", "Fill in or remove such rows.")
         return columns
 
-    def _check_levels(self, name: str, labels: NDArray[Any] | None) -> None:
+    def _as_fitted(self, name: str, column: Column) -> Column:
+        """A term's column is a factor if the fitted one was, whatever its own dtype."""
+        if name not in self.spec.encoder_state:
+            return column
         levels = _levels(self.spec, name)
-        if levels is None and labels is not None:
-            raise ValueError(f"{name!r} was numeric in the fitted data, but now holds the label {show(labels[0])}.")
-        if levels is not None and labels is None:
+        return replace(column, categories=None if levels is None else column.categories or levels)
+
+    def _check_levels(self, name: str, column: Column | None) -> None:
+        levels = _levels(self.spec, name)
+        if column is None:
+            if levels is not None:
+                raise ValueError(f"{name!r} had the levels {show_some(levels)} in the fitted data, but is now numeric.")
+            return
+        if (gaps := column.find_missing()).any():
+            _refuse_undefined(gaps, column.values, name)
+        labels = pd.Index(list(column.to_factor(name).labels), tupleize_cols=False)
+        if levels is None:
             raise ValueError(
-                f"{name!r} was a factor in the fitted data, but is now numeric. Give it as a categorical column of "
-                f"the levels {show_some(levels)}."
+                f"{name!r} was numeric in the fitted data, but now holds {show(min(labels, key=is_number))}."
             )
-        if levels is not None and labels is not None and (unseen := set(labels.tolist()).difference(levels)):
-            ordered = sorted(unseen, key=str)
+        if unseen := sorted(set(labels).difference(levels), key=str):
+            twins = find_lookalikes([unseen[0], *levels])
+            hint = f" {twins}." if twins else suggestion(str(unseen[0]), map(str, levels))
             raise ValueError(
-                f"{name!r} has levels that the fitted data did not: {show_some(ordered)}."
-                f"{suggestion(str(ordered[0]), map(str, levels))} Its levels are {show_some(levels)}."
+                f"{name!r} has levels that the fitted data did not: {show_some(unseen)}.{hint} Its levels are "
+                f"{show_some(levels)}."
             )

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show_some
 from rarefit.formula.cleaning import refuse_numbers_as_text
+from rarefit.formula.table import Column, read_column
 from rarefit.formula.variables import names_in
 from rarefit.models.columns import MAX_COUNT
 
@@ -53,7 +54,39 @@ def evaluate(factor: Factor, frame: pd.DataFrame, context: Mapping[str, Any], sp
         cause = f"{type(error).__name__}: {error}"
         if isinstance(error, TypeError) and " ^ " in factor.expr:
             cause += ". For a power, write ** in place of ^."
+        elif "truth value" in cause:
+            cause += " Put each comparison in parentheses and join them with & or |, as in I((a > 1) & (b == 0))."
         raise ValueError(f"Cannot evaluate {factor.expr!r} in the formula: {cause}") from error
+
+
+def looks_across_rows(
+    factor: Factor, values: Any, frame: pd.DataFrame, context: Mapping[str, Any], spec: ModelSpec
+) -> bool:
+    """Whether a row's value depends on the other rows, as in ``x - x.mean()``, in a way that ``spec`` cannot repeat.
+
+    Such a factor gives another value for its lowest or highest row when that row stands alone.
+    """
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return False
+    called = [name for name, role in names_in(factor) if role == "function"]
+    if "." not in factor.expr and all(name in TRANSFORMS and name not in context for name in called):
+        return False
+    expected = _as_matrix(values)
+    numeric = expected.dtype.kind in "biuf"
+    keys = expected[:, 0] if numeric else pd.factorize(expected[:, 0], sort=True)[0]
+    for row in (int(keys.argmin()), int(keys.argmax())):
+        try:
+            alone = _as_matrix(evaluate(factor, frame.take([row, row]).reset_index(drop=True), context, spec))[0]
+            if not (np.allclose(alone, expected[row], 1e-9, 1e-12) if numeric else (alone == expected[row]).all()):
+                return True
+        except ValueError:
+            return True
+    return False
+
+
+def _as_matrix(values: Any) -> NDArray[Any]:
+    plain = unwrap(values)
+    return np.column_stack(list(plain.values()) if isinstance(plain, dict) else [np.asarray(plain)])
 
 
 def unwrap(values: Any) -> Any:
@@ -68,16 +101,17 @@ def is_declared_factor(values: Any) -> bool:
     return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
 
 
-def labels_of(values: Any, name: str, n_rows: int) -> NDArray[Any] | None:
+def labels_of(values: Any, name: str, n_rows: int) -> Column | None:
     """Each row's label if ``values`` are categorical; None if they are numbers."""
     plain = unwrap(values)
     if isinstance(plain, dict):  # The columns of a spline.
         return None
-    array = np.asarray(plain)
-    if array.shape[:1] != (n_rows,):
-        raise ValueError(f"{name!r} must have one value for each of the {n_rows:,} rows used, not shape {array.shape}.")
-    if is_declared_factor(values):
-        return array
-    if array.dtype.kind in "mMc" or isinstance(getattr(plain, "dtype", None), pd.DatetimeTZDtype):
-        raise TypeError(f"{name!r} has dtype {plain.dtype}. Convert it to numbers, or wrap it in C() for a factor.")
-    return array if array.dtype.kind in "OUT" else None
+    if (shape := np.shape(plain))[:1] != (n_rows,):
+        raise ValueError(f"{name!r} must have one value for each of the {n_rows:,} rows used, not shape {shape}.")
+    if not is_declared_factor(values):
+        dtype = plain.dtype if isinstance(plain, pd.Series) else np.asarray(plain).dtype
+        if dtype.kind in "mMc":
+            raise TypeError(f"{name!r} has dtype {dtype}. Convert it to numbers, or wrap it in C() for a factor.")
+        if dtype.kind not in "OUT":
+            return None
+    return read_column(plain, repr(name))

@@ -3,18 +3,25 @@
 # mypy: disable-error-code="import-untyped"
 
 import math
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.types import Factor, Operator, OrderedSet, Term
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from rarefit._messages import show
+from rarefit.formula.habits import syntax_advice
+from rarefit.formula.table import Table
+from rarefit.models.columns import tidy
 from rarefit.models.predictors import MAX_COLUMNS
 
 _MAX_PRODUCTS = 50_000  # Parsing forms every product of terms before it merges the equal ones.
+_ONE_OUTCOME = "it needs one outcome before '~'; for counts, put the events there and pass trials="
 _ONE_INTERCEPT = "only one random intercept is supported, added as + (1 | group) or + (1 | a:b)"
 
 
@@ -27,36 +34,58 @@ class ParsedFormula:
     grouping: tuple[Factor, ...]
 
 
-def parse_formula(formula: str, columns: Collection[str]) -> ParsedFormula:
-    """Parse ``formula``, in which "." stands for those of ``columns`` that are not the outcome or grouping."""
+def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> ParsedFormula:
+    """Parse ``formula``, in which "." stands for the columns that are not the outcome, grouping or ``reserved``."""
     try:
-        parsed = _parse(formula, columns)
-        if parsed.grouping and "." in formula:
-            grouping = {factor.expr for factor in parsed.grouping}
-            parsed = _parse(formula, [name for name in columns if name not in grouping])
+        tokens = list(tokenize(formula)) if "." in formula or "-" in formula else []
+        parsed = _parse_dot(formula, tokens, table, reserved) if "." in tokens else _parse(formula, ())
     except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
+        cause = str(error).partition("\n")[0].partition(" (tip:")[0].partition(" (<unknown>")[0].rstrip(".")
         if cause.startswith("Operator `|`"):
-            cause = _ONE_INTERCEPT
-        advice = " Names with spaces or symbols go in backticks." if cause.startswith("Missing operator") else ""
-        raise ValueError(f"Cannot use the formula {show(formula)}: {cause}.{advice}") from None
+            cause = _ONE_OUTCOME if "|" in formula.partition("~")[0] else _ONE_INTERCEPT
+        elif isinstance(error, FormulaicError | SyntaxError):
+            cause += f". {syntax_advice(formula).removesuffix('.')}"
+        raise ValueError(f"Cannot use the formula {show(formula)}: {cause}.") from None
+    # A misspelt name after a minus sign would remove nothing, and nothing else would notice.
+    kept = {factor.expr for term in parsed.terms for factor in term.factors}
+    kept |= {factor.expr for factor in (parsed.outcome, *parsed.grouping)}
+    for token in tokens:
+        if token.kind is Token.Kind.NAME and token.token not in {".", *kept} and token.token not in table:
+            raise table.unknown(token.token)
     return parsed
 
 
-def _parse(formula: str, columns: Collection[str]) -> ParsedFormula:
+def _parse_dot(formula: str, tokens: list[Token], table: Table, reserved: Collection[str]) -> ParsedFormula:
+    """Columns take the formula's spelling, or a padded header would make the outcome its own predictor."""
+    written = [str(name) for token in tokens for name in token.required_variables]
+    spelling = {tidy(name): name for name in (*written, *reserved) if name not in table.names}
+    names = [spelling.get(tidy(name), name) for name in table.names]
+    parsed = _parse(formula, tuple(name for name in names if name not in reserved))
+    grouping = {str(name) for factor in parsed.grouping for name in (factor.expr, *factor.required_variables)}
+    return _parse(formula, tuple(name for name in names if name not in reserved and name not in grouping))
+
+
+@lru_cache(maxsize=128)  # Parsing costs several small fits.
+def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
     parser = DefaultFormulaParser(operator_resolver=_Resolver())
     sides: Any = parser.get_terms(formula, context={"__formulaic_variables_available__": list(columns)})
     if not hasattr(sides, "lhs"):
         raise ValueError("it has no outcome; write it as 'outcome ~ predictors'")
     outcome = [factor for term in sides.lhs for factor in term.factors]
-    if len(outcome) != 1 or outcome[0].expr.startswith("cbind(") or _is_random(outcome[0]) or is_literal(outcome[0]):
-        raise ValueError("it needs one outcome before '~'; for counts, put the events there and pass trials=")
+    if len(outcome) != 1 or _is_random(outcome[0]) or is_literal(outcome[0]):
+        raise ValueError(_ONE_OUTCOME)
+    if outcome[0].expr.startswith("cbind("):
+        raise ValueError("for cbind(events, others), write 'events ~ ...' and pass their sum as trials=")
+    if any(outcome[0] in term.factors for term in sides.rhs):
+        raise ValueError(f"the outcome {outcome[0].expr!r} is also a predictor; remove it after '~'")
     random = [term for term in sides.rhs if any(map(_is_random, term.factors))]
     if len(random) > 1 or any(len(term.factors) > 1 for term in random):
         raise ValueError(_ONE_INTERCEPT)
     terms = tuple(term for term in sides.rhs if term not in random)
-    if any(factor.expr.startswith("offset(") for term in terms for factor in term.factors):
-        raise ValueError("an offset is not a term; pass offset= with a column's name or its values")
+    for factor in (factor for term in terms for factor in term.factors):
+        if offset := re.fullmatch(r"offset\((?:(?:np\.)?log\((\w+)\)|(\w+)|.*)\)", factor.expr):
+            values = f"np.log(data[{offset[1]!r}])" if offset[1] else repr(offset[2]) if offset[2] else "its values"
+            raise ValueError(f"an offset is not a term; remove {factor.expr} and pass offset={values}")
     return ParsedFormula(outcome[0], terms, tuple(random[0].factors[0].metadata["grouping"]) if random else ())
 
 
@@ -86,6 +115,11 @@ def _bounded(operator: Operator) -> Callable[..., Any]:
     def to_terms(left: Collection[Term], right: Collection[Term]) -> Any:
         if operator.symbol in ("**", "^"):
             power = next((int(str(term)) for term in right if str(term).isdecimal()), 1)
+            if len(left) == 1 and power > 1:
+                raise ValueError(
+                    f"'{operator.symbol}' crosses terms, and leaves a single one as it is; for a power, write "
+                    f"I({next(iter(left))} ** {power})"
+                )
             too_many = power * math.log(max(len(left), 2)) > math.log(_MAX_PRODUCTS)
         else:
             too_many = len(left) * len(right) > 2 * MAX_COLUMNS

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from rarefit.formula.cleaning import yes_no_spellings
 from rarefit.formula.encoding import (
     Context,
@@ -24,6 +22,7 @@ from rarefit.formula.variables import keep_complete_rows, read_columns, resolve
 from rarefit.models.columns import is_number
 from rarefit.models.inputs import read_binary
 from rarefit.models.observations import Observations
+from rarefit.models.predictors import refuse_constant_column
 
 
 def read_binary_formula(
@@ -36,10 +35,12 @@ def read_binary_formula(
     weights: Any = None,
     offset: Any = None,
     event: Hashable | None = None,
+    estimable: bool = True,
 ) -> Observations:
     """Validate the arguments of `rarefit.formula.logistic`. ``scope`` holds the caller's variables."""
     per_row = {"trials": trials, "weights": weights, "offset": offset}
-    return read_formula(formula, data, scope, missing, per_row, partial(read_binary, event=event))
+    observations = read_formula(formula, data, scope, missing, per_row, partial(read_binary, event=event))
+    return refuse_unestimable(observations) if estimable else observations
 
 
 def read_formula(
@@ -51,7 +52,10 @@ def read_formula(
     read_arrays: Callable[..., Observations],
     read_outcome: Callable[..., Any] = read_values,
 ) -> Observations:
-    """Turn a formula into arrays for ``read_arrays``. The arguments in ``per_row`` may name columns."""
+    """Turn a formula into arrays for ``read_arrays``. The arguments in ``per_row`` may name columns.
+
+    Columns without an estimable effect are let through; see `refuse_unestimable`.
+    """
     if not isinstance(formula, str):
         raise TypeError(f"formula must be text such as 'y ~ x', not a {type(formula).__name__}. The data come second.")
     table = Table(data)
@@ -61,7 +65,7 @@ def read_formula(
         for argument, value in per_row.items()
         if value is not None and not is_number(value)
     }
-    parsed = parse_formula(formula, [name for name in table.names if name not in keys.values()])
+    parsed = parse_formula(formula, table, keys.values())
     expressions = expressions_of(parsed.terms)
     given, context = resolve([parsed.outcome, *expressions, *parsed.grouping], table, scope)
     given |= {key: table[key] if isinstance(per_row[name], str) else per_row[name] for name, key in keys.items()}
@@ -76,7 +80,6 @@ def read_formula(
         for term, indices in spec.term_indices.items()
         if indices and str(term) != "1"
     }
-    _refuse_empty_cells(X.any(axis=0), names, terms)
     observations = read_arrays(
         read_outcome(parsed.outcome, columns, context),
         X,
@@ -85,6 +88,7 @@ def read_formula(
         intercept=intercept,
         outcome_name=parsed.outcome.expr,
         groups_name=":".join(factor.expr for factor in parsed.grouping),
+        estimable=False,
         **{**per_row, **{argument: columns[key].values for argument, key in keys.items()}},
     )
     offset_column = keys["offset"] if isinstance(per_row.get("offset"), str) else None
@@ -100,11 +104,14 @@ def read_formula(
     )
 
 
-def _refuse_empty_cells(used: Any, names: tuple[str, ...], terms: Mapping[str, tuple[int, ...]]) -> None:
-    for term, indices in terms.items():
-        if ":" in term and not np.all(used[list(indices)]):
-            empty = next(names[j] for j in indices if not used[j])
+def refuse_unestimable(data: Observations) -> Observations:
+    """The same data, unless they have an empty interaction cell or a constant column."""
+    for term, indices in data.terms.items():
+        if ":" in term and (empty := [data.names[j] for j in indices if not data.X[:, j].any()]):
             raise ValueError(
-                f"{empty!r} is 0 in every row: the data do not have that combination, so its effect cannot be "
+                f"{empty[0]!r} is 0 in every row: the data do not have that combination, so its effect cannot be "
                 f"estimated. Remove the term {term!r}, or merge levels."
             )
+    if data.intercept:
+        refuse_constant_column(data.X, data.names, data.scale is not None)
+    return data

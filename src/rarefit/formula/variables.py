@@ -14,9 +14,10 @@ from formulaic.utils.code import sanitize_variable_names
 
 from rarefit._messages import counted, show
 from rarefit._types import Indices
+from rarefit.formula.habits import constant_advice, function_advice
 from rarefit.formula.parsing import is_literal
 from rarefit.formula.table import Column, Table, read_column
-from rarefit.models.columns import check_aligned, find_missing
+from rarefit.models.columns import check_aligned
 
 
 def names_in(factor: Factor) -> list[tuple[str, str]]:
@@ -37,6 +38,8 @@ def names_in(factor: Factor) -> list[tuple[str, str]]:
         match node:
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
                 found.append((name, "term"))
+            case ast.BinOp(op=ast.BitXor(), right=ast.Constant(value=int() | float()) | ast.UnaryOp(op=ast.USub())):
+                raise ValueError(f"In {factor.expr!r}, ^ means 'exclusive or'. For a power, write ** in place of ^.")
             case ast.Name(id=name) if name not in bound:
                 found.append((aliases.get(name, name), roles.get(node, "value")))
     return found
@@ -56,8 +59,9 @@ def resolve(factors: Iterable[Factor], table: Table, scope: Mapping[str, Any]) -
                 outside.append((name, role))
             elif role == "term" or not (name in TRANSFORMS or hasattr(builtins, name)):
                 if role == "function":
-                    way_out = "For a factor, write C()." if name == "factor" else "Import or define it first."
-                    raise ValueError(f"The formula calls {name!r}, which is not defined. {way_out}")
+                    raise ValueError(f"The formula calls {name!r}, which is not defined. {function_advice(name)}")
+                if advice := constant_advice(name):
+                    raise ValueError(advice)
                 raise table.unknown(name)
     if clashes := sorted(called.intersection(columns)):
         raise ValueError(f"The formula uses {clashes[0]!r} both as a column and as a function. Rename the column.")
@@ -82,9 +86,9 @@ def read_columns(given: Mapping[str, Any], table: Table) -> dict[str, Column]:
     columns = {name: read_column(values, repr(name)) for name, values in given.items()}
     first = next(iter(columns), "")
     for name, column in columns.items():
-        if len(column.values) != len(columns[first].values):
+        if len(column) != len(columns[first]):
             raise ValueError(
-                f"{name!r} has {counted(len(column.values), 'row')} but {first!r} has {len(columns[first].values):,}. "
+                f"{name!r} has {counted(len(column), 'row')} but {first!r} has {len(columns[first]):,}. "
                 "Give one value for each row of data."
             )
     return columns
@@ -98,7 +102,7 @@ def keep_complete_rows(
         raise ValueError(f'missing must be "raise" or "drop", not {show(missing)}.')
     if not columns:
         raise ValueError("The formula uses no column of data. Name the outcome and predictors as data does.")
-    gaps = np.array([find_missing(column.values) for column in columns.values()])
+    gaps = np.array([column.find_missing() for column in columns.values()])
     incomplete = np.asarray(gaps.any(axis=0))
     if not incomplete.size:
         raise ValueError("data has no rows, so there is nothing to fit.")

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Set
 from numbers import Complex, Number, Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from rarefit._types import Floats
 
 MAX_COUNT = 2**53  # Doubles count exactly below this.
 _TRUTH_WORDS = {"no": False, "yes": True, "false": False, "true": True}
+_INVISIBLE = dict.fromkeys([*range(9), 0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])  # Such as a byte-order mark.
 
 
 def as_array(values: Any, what: str) -> NDArray[Any]:
@@ -96,10 +98,17 @@ def refuse_rows(bad: NDArray[np.bool], values: NDArray[Any], rule: str, advice: 
         raise ValueError(f"{rule}, but is not at position {row} (the value is {show(values[row])}){others}. {advice}")
 
 
+def tidy(text: str) -> str:
+    """``text`` as it reads: one encoding of each character, nothing invisible, and no stray spaces."""
+    if not (text.isascii() and text.isprintable()):
+        text = normalize("NFKC", text.translate(_INVISIBLE))
+    return " ".join(text.split())
+
+
 def truth_value(value: object) -> bool | None:
     """The meaning of a boolean, or of yes/no or true/false however typed; None for anything else."""
     if isinstance(value, str):
-        return _TRUTH_WORDS.get(value.strip().casefold())
+        return _TRUTH_WORDS.get(tidy(value).casefold())
     return bool(value) if isinstance(value, bool | np.bool) else None
 
 
@@ -114,14 +123,31 @@ def read_numbers(array: NDArray[Any], what: str, advice: str = "Convert it to nu
     if kind in "biuf":
         numbers = array.astype(np.float64)
     elif kind in "OUT":
-        refuse_missing(array, what)
-        numbers = np.array([_as_number(value, what, advice) for value in array.tolist()], np.float64)
+        numbers = _read_objects(array, what, advice)
     else:
         raise TypeError(f"{what} must hold real numbers, but has dtype {array.dtype}. Convert it to numbers first.")
     if kind not in "biu":
         refuse_nonfinite(numbers, what)
     numbers.setflags(write=False)
     return numbers
+
+
+def _read_objects(array: NDArray[Any], what: str, advice: str) -> Floats:
+    rows = array.tolist()
+    if set(map(type, rows)) == {str}:
+        distinct = dict.fromkeys(rows)
+        if any(map(is_missing, distinct)):
+            refuse_missing(array, what)
+        # The value that kept the column from being read as numbers is the one to quote.
+        numbers = {text: _as_number(text, what, advice) for text in sorted(distinct, key=is_numeral)}
+        return np.fromiter(map(numbers.__getitem__, rows), np.float64, len(rows))
+    refuse_missing(array, what)
+    return np.array([_as_number(value, what, advice) for value in rows], np.float64)
+
+
+def is_numeral(text: str) -> bool:
+    """Whether ``text`` is a plain decimal number."""
+    return text.isascii() and text.strip().removeprefix("-").replace(".", "", 1).isdecimal()
 
 
 def _as_number(value: Any, what: str, advice: str) -> float:

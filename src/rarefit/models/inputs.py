@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from rarefit._messages import show
 from rarefit._types import Floats
 from rarefit.models.columns import MAX_COUNT, as_array, as_column, check_aligned, is_number, read_counts, read_numbers
-from rarefit.models.labels import label_column, read_labels, warn_of_lookalikes
+from rarefit.models.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
 from rarefit.models.observations import Factor, Observations, Scale
 from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
-from rarefit.models.predictors import read_predictors
+from rarefit.models.predictors import read_predictors, refuse_constant_column
 from rarefit.models.scales import (
     check_not_offered,
     declared_categories,
@@ -24,6 +24,10 @@ from rarefit.models.scales import (
 )
 
 _SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
+
+
+class ManyValuedOutcomeError(ValueError):
+    """An outcome that was read as binary has more than two values."""
 
 
 def read_binary(
@@ -39,10 +43,12 @@ def read_binary(
     event: Hashable | None = None,
     outcome_name: str = "y",
     groups_name: str = "groups",
+    estimable: bool = True,
 ) -> Observations:
     """Validate and copy the arguments of `rarefit.logistic`.
 
     ``outcome_name`` and ``groups_name`` are the user's names for those columns, for errors and reports.
+    Unless ``estimable``, constant columns are let through, for diagnostics to describe.
     """
     check_aligned({"y": y, "X": X, "groups": groups, "trials": trials, "weights": weights, "offset": offset})
     what = "y" if outcome_name == "y" else repr(outcome_name)
@@ -51,8 +57,10 @@ def read_binary(
         try:
             events = read_indicator(outcome, event, what)
         except ValueError as error:
-            if outcome_name == "y" and _could_be_outcome(X):
+            if outcome_name == "y" and _could_be_outcome(X) and estimable:
                 raise ValueError(f"{error}{_SWAPPED}") from None
+            if len(set(map(str, outcome.tolist()))) > 2:
+                raise ManyValuedOutcomeError(str(error)) from None
             raise
     elif event is None:
         trials = read_counts(_per_row(trials, "trials", len(outcome)), "trials", "It counts the trials in each row.")
@@ -70,6 +78,7 @@ def read_binary(
         intercept=intercept,
         outcome_name=outcome_name,
         groups_name=groups_name,
+        estimable=estimable,
     )
 
 
@@ -86,6 +95,7 @@ def read_ordinal(
     declared: tuple[list[Any] | None, bool] | None = None,
     outcome_name: str = "y",
     groups_name: str = "groups",
+    estimable: bool = True,
 ) -> Observations:
     """Validate and copy the arguments of `rarefit.ordinal`.
 
@@ -116,6 +126,7 @@ def read_ordinal(
         intercept=True,
         outcome_name=outcome_name,
         groups_name=groups_name,
+        estimable=estimable,
         scale=scale,
     )
 
@@ -144,6 +155,7 @@ def observe(
     intercept: bool,
     outcome_name: str,
     groups_name: str,
+    estimable: bool,
     scale: Scale | None = None,
 ) -> Observations:
     """Read what all models share, given an outcome (and its trials) that has already been read."""
@@ -151,6 +163,8 @@ def observe(
         raise TypeError(f"intercept must be True or False, not {show(intercept)}.")
     n_rows = len(y)
     matrix, found = read_predictors(X, names, n_rows, intercept)
+    if intercept and estimable:
+        refuse_constant_column(matrix, found, scale is not None)
     if not found and not intercept:
         raise ValueError("The model has no coefficients. Add a predictor or keep the intercept.")
     if weights is not None:
@@ -222,5 +236,6 @@ def _read_groups(groups: Any, name: str, n_rows: int, sizes: Floats | None) -> F
             f"Every cluster in {what} has a single trial, so the cluster variation tau cannot be identified. Check "
             "that it labels clusters and not rows, or fit the model without a random intercept."
         )
+    refuse_missing_codes(clusters.labels, subject)
     warn_of_lookalikes(clusters.labels, what)
     return clusters

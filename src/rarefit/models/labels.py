@@ -1,16 +1,21 @@
 """Columns of labels: clusters, factor levels and outcome categories."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._messages import show, warn
+from rarefit._messages import show, show_some, warn
 from rarefit._types import Indices
 from rarefit.exceptions import DataWarning
-from rarefit.models.columns import as_column, is_missing, refuse_missing, refuse_nonfinite
+from rarefit.models.columns import as_column, is_missing, refuse_missing, refuse_nonfinite, tidy
 from rarefit.models.observations import Factor
+
+# "Na" is sodium, and "none" and "unknown" are answers.
+_MISSING_CODES = frozenset(
+    (".", "..", "?", "-", "--", "NA", "na", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null")
+) | {"#N/A", "#DIV/0!", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 
 
 def label_column(values: Any, what: str, n_rows: int | None = None) -> NDArray[Any]:
@@ -79,10 +84,25 @@ def find_lookalikes(labels: Sequence[Hashable] | NDArray[Any]) -> str | None:
         return None
     seen: dict[str, Hashable] = {}
     for label in labels:
-        twin = seen.setdefault("".join(str(label).casefold().split()), label)
+        twin = seen.setdefault(tidy(str(label)).casefold().replace(" ", ""), label)
         if twin is not label:
+            if "".join(str(twin).casefold().split()) != "".join(str(label).casefold().split()):
+                return f"{twin!a} and {label!a} differ only in how their characters are encoded"
             return f"{show(twin)} and {show(label)} differ only in case, spacing or type"
     return None
+
+
+def refuse_missing_codes(labels: Collection[Hashable], what: str, advice: str = "rename it") -> None:
+    """Raise if a label is another program's mark for a missing value, which would become a level of its own."""
+    if isinstance(labels, np.ndarray):
+        return
+    texts = {label.strip() for label in labels if isinstance(label, str)}
+    signs = {"-", "--"} if "+" in texts or "++" in texts else set()
+    if codes := sorted(texts.intersection(_MISSING_CODES) - signs):
+        raise ValueError(
+            f"{what} holds {show_some(codes)}, which usually marks a missing value. If so, make it None or NaN "
+            f"(pandas.read_csv takes na_values={codes}); if it is a real label, {advice}."
+        )
 
 
 def warn_of_lookalikes(labels: Sequence[Hashable] | NDArray[Any], what: str) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
 from rarefit.models.columns import is_number, read_counts, refuse_rows, truth_value
-from rarefit.models.labels import find_lookalikes, read_labels
+from rarefit.models.labels import find_lookalikes, read_labels, refuse_missing_codes
 
 
 def is_zero_one(array: NDArray[Any]) -> bool:
@@ -58,6 +58,7 @@ def _mark_events(labels: list[Any], event: Hashable | None, what: str) -> list[b
         if wanted is not None:
             return [meaning == wanted for meaning in meanings]
     elif len(labels) > 2:
+        refuse_missing_codes(labels, what, "recode the outcome to two values")
         # The unrecognized values come first, since they are the ones to fix.
         ordered = sorted(labels, key=lambda label: _meaning(label) is not None)
         if all(map(is_number, labels)):

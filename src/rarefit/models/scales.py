@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Indices
-from rarefit.models.columns import MAX_COUNT, as_column, is_missing, is_number, read_numbers, refuse_rows
+from rarefit.models.columns import MAX_COUNT, as_column, is_missing, is_number, read_numbers, refuse_rows, tidy
 from rarefit.models.labels import read_labels, warn_of_lookalikes
 from rarefit.models.observations import Scale
 
@@ -113,12 +113,21 @@ def read_scale(
         skips_codes = _skips_codes(scale)
     rank = {level: k for k, level in enumerate(scale)}
     positions = [rank.get(label, -1) for label in labels]
+    if 0 < positions.count(-1) <= MAX_LEVELS:
+        positions = [_tidy_position(label, scale) if k < 0 else k for label, k in zip(labels, positions, strict=True)]
     if -1 in positions:
         counts = np.bincount(found.codes).tolist()
         strays = {label: count for label, count, k in zip(labels, counts, positions, strict=True) if k < 0}
         raise _outside_error(strays, scale, what)
     codes = found.codes if positions == list(range(len(labels))) else np.array(positions)[found.codes]
     return codes, _scale_of(scale, skips_codes)
+
+
+def _tidy_position(label: Any, scale: Sequence[Hashable]) -> int:
+    """The one level that reads as ``label`` does, stray spaces and encodings aside; -1 if there is none."""
+    text = tidy(label) if isinstance(label, str) else None
+    matches = [k for k, level in enumerate(scale) if isinstance(level, str) and tidy(level) == text]
+    return matches[0] if len(matches) == 1 else -1
 
 
 def _scale_of(levels: tuple[Hashable, ...], skips_codes: bool = False) -> Scale:

@@ -1,0 +1,53 @@
+"""What to write in place of R's idioms."""
+
+import re
+
+import numpy as np
+
+_FACTOR = "For a factor, write C(x) or C(x, levels=['a', 'b']). An outcome or grouping needs only its name."
+_REFERENCE = "To choose the reference level, write C(x, contr.treatment('level'))."
+_NUMBERS = "Convert the column in the data, or write I(x.astype(float))."
+_SPLINE = "For a natural spline, write cr(x, df=3, constraints='center')."
+_RANDOM = "For a random intercept, write + (1 | group)."
+_FUNCTIONS = {
+    **dict.fromkeys(("factor", "as.factor", "as_factor", "ordered", "as.ordered", "as.character"), _FACTOR),
+    **dict.fromkeys(("relevel", "fct_relevel"), _REFERENCE),
+    **dict.fromkeys(("as.numeric", "as.integer", "as.double"), _NUMBERS),
+    **dict.fromkeys(("ns", "rcs", "s"), _SPLINE),
+    **dict.fromkeys(("cluster", "frailty", "Error"), _RANDOM),
+    "c": "Write a list in brackets, as in [1, 2].",
+    "cut": "Write pd.cut(x, [0, 10, 20]), after importing pandas as pd.",
+    "ifelse": "Write np.where(condition, a, b).",
+    "interaction": "Write a:b.",
+    "is.na": 'Make that column in the data: rows with missing values are refused, or dropped by missing="drop".',
+    "mean": "To centre a column, write center(x); to standardize it, scale(x).",
+}
+_CONSTANTS = {"TRUE": "True", "FALSE": "False", "NULL": "None"}
+_SYNTAX = (
+    (r"\$", "Name each column alone, without data$."),
+    (r"\([^()]*%in%", "Inside a function, write x.isin(['a', 'b']) for %in%."),
+    (r"!(?!=)", "For 'not', write I(x == 0)."),
+    (r"&&|\|\|", "Join conditions as in I((a > 1) & (b == 0))."),
+    (r"\(\s*`?(?:class|lambda|yield|global|return|in|from)\b", "A Python keyword goes in Q(), as in C(Q('class'))."),
+    (r"^[^~]*$", "Write it as 'outcome ~ predictors'."),
+    (r"[<>=]|[*/]\s*\d|\d\s*\*", "Arithmetic and comparisons go inside I(), as in I(x / 10) or I(x > 3)."),
+)
+
+
+def function_advice(name: str) -> str:
+    """What to do about a function that is not defined."""
+    return _FUNCTIONS.get(name) or (f"Write np.{name}()." if name in np.__all__ else "Import or define it first.")
+
+
+def constant_advice(name: str) -> str | None:
+    """Python's spelling of one of R's constants."""
+    return f"The formula uses R's {name}. Write {_CONSTANTS[name]}." if name in _CONSTANTS else None
+
+
+def syntax_advice(formula: str) -> str:
+    """The likely way out for a formula that does not parse."""
+    for name in re.findall(r"([\w.]+)\(", formula):
+        if "." in name and name in _FUNCTIONS:
+            return f"{name}() belongs to R. {_FUNCTIONS[name]}"
+    found = (advice for pattern, advice in _SYNTAX if re.search(pattern, formula))
+    return next(found, "Names with spaces or symbols go in backticks.")
