@@ -9,8 +9,10 @@ from rarefit.exceptions import ConvergenceWarning, DataWarning, RarefitWarning, 
 if TYPE_CHECKING:
     from rarefit import plot
     from rarefit._kernels import simd_level
+    from rarefit.checking import diagnose
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
+    from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.diagnostics.findings import Finding
     from rarefit.diagnostics.levels import LevelCounts
     from rarefit.exact.contingency import ContingencyTest
@@ -35,6 +37,7 @@ _HOMES = {
     "Calibration": "diagnostics.calibration",
     "ChiSquareTest": "inference.chi_square",
     "ContingencyTest": "exact.contingency",
+    "Diagnosis": "diagnostics.diagnosis",
     "Finding": "diagnostics.findings",
     "FisherTest": "exact.fisher",
     "Fit": "fit",
@@ -46,6 +49,7 @@ _HOMES = {
     "RandomEffects": "prediction.results",
     "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",
+    "diagnose": "checking",
     "fisher_exact": "exact.fisher",
     "logistic": "fitting",
     "lr_test": "inference.published",
@@ -64,6 +68,7 @@ __all__ = [
     "ContingencyTest",
     "ConvergenceWarning",
     "DataWarning",
+    "Diagnosis",
     "Finding",
     "FisherTest",
     "Fit",
@@ -77,6 +82,7 @@ __all__ = [
     "StratifiedTest",
     "TestComparison",
     "UndefinedTestWarning",
+    "diagnose",
     "fisher_exact",
     "formula",
     "logistic",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
+    from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.diagnostics.families import FamilyComparison
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
@@ -287,6 +288,20 @@ class Fit:
         hypothesis = None if h is None else self._hypothesis(h)
         return cluster_influence(self._estimate, hypothesis, clusters=clusters, alpha=alpha, workers=workers)
 
+    def diagnose(self, *, influence: bool | None = None, min_count: int = 5) -> Diagnosis:
+        """Check the events, cells, separation, collinearity and the fit itself. A healthy fit has no findings.
+
+        Parameters
+        ----------
+        influence : bool, optional
+            Whether to refit without each cluster in turn. By default that is done if the data are small.
+        min_count : int
+            A cell with fewer observations is low.
+        """
+        from rarefit.diagnostics.diagnosis import diagnose_fit
+
+        return diagnose_fit(self._estimate, influence, min_count)
+
     def level_counts(self) -> LevelCounts:
         """For an ordinal fit, each declared level's count and each split's information, also by subgroup."""
         from rarefit.diagnostics.levels import level_counts
@@ -338,15 +353,21 @@ class Fit:
         return overview(self._estimate, self.params, self.se)._repr_html_()
 
     def methods(
-        self, test: Test | Iterable[Test] | None = None, *, confidence_level: float = 0.95, interval: str = "profile"
+        self,
+        test: Test | list[Test] | None = None,
+        *,
+        confidence_level: float = 0.95,
+        interval: str = "profile",
+        **bootstrap_options: Any,
     ) -> str:
         """A paragraph for a paper: the model, estimator, counts and intervals, and how each ``test`` was made.
 
-        ``test`` is a result of this fit's tests, or a list of them. ``interval`` is the method that you report.
+        ``test`` is a result of this fit's tests, or a list of them. ``interval`` is the method of the intervals
+        that you report; for ``"bootstrap"``, repeat the options given to `confidence_interval`.
         """
         from rarefit.reporting.methods import methods
 
-        return methods(self._estimate, test, confidence_level, interval)
+        return methods(self._estimate, test, confidence_level, interval, bootstrap_options)
 
     def to_frame(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """A pandas frame with a row for each of ``names``, and one for tau: estimates, intervals and tests."""

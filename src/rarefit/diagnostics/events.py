@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from rarefit._messages import counted
+from rarefit.diagnostics.counts import CountTable, tabulate, tabulate_all
 from rarefit.models.model import Model
-from rarefit.models.ordinal import OrdinalModel
+from rarefit.models.observations import Observations
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,22 +47,15 @@ class LevelPattern:
         return f"{overall}; {self.n_clusters_that_vary:,} of {self.n_clusters:,} clusters have more than one level"
 
 
-def _level_pattern(model: OrdinalModel) -> LevelPattern:
-    data = model.data
-    assert data.scale is not None
-    counts = dict(zip(data.scale.levels, model.level_counts.tolist(), strict=True))
-    if data.groups is None:
-        return LevelPattern(counts, None, None)
-    cells = np.unique((data.groups.codes * len(counts) + data.y.astype(np.intp))[model.row_sizes > 0])
-    return LevelPattern(counts, model.design.n_clusters, int(np.count_nonzero(np.bincount(cells // len(counts)) > 1)))
+def pattern_of(data: Observations, overall: CountTable, clusters: CountTable | None) -> EventPattern | LevelPattern:
+    counts, n_clusters = overall.counts[0].tolist(), None if clusters is None else len(clusters.labels)
+    if data.scale is None:
+        with_events = None if clusters is None else int(np.count_nonzero(clusters.counts[:, 1]))
+        return EventPattern(counts[1], sum(counts), n_clusters, with_events)
+    that_vary = None if clusters is None else int(np.count_nonzero(np.count_nonzero(clusters.counts, axis=1) > 1))
+    return LevelPattern(dict(zip(data.scale.levels, counts, strict=True)), n_clusters, that_vary)
 
 
 def event_pattern(model: Model) -> EventPattern | LevelPattern:
-    if isinstance(model, OrdinalModel):
-        return _level_pattern(model)
     data = model.data
-    events = data.y if data.weights is None else data.y * data.weights
-    if data.groups is None:
-        return EventPattern(int(events.sum()), model.n_trials, None, None)
-    with_events = int(np.count_nonzero(np.bincount(data.groups.codes, events)))
-    return EventPattern(int(events.sum()), model.n_trials, model.design.n_clusters, with_events)
+    return pattern_of(data, tabulate_all(data), None if data.groups is None else tabulate(data, data.groups))

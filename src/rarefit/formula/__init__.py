@@ -3,14 +3,16 @@
 import sys
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from rarefit._optional import require
 
 if TYPE_CHECKING:
+    from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.fit import Fit
 
-__all__ = ["logistic", "ordinal"]
+__all__ = ["diagnose", "logistic", "ordinal"]
 
 
 def logistic(
@@ -91,10 +93,55 @@ def ordinal(
     require("formulaic", "formula")
     from rarefit.fitting import fit_ordinal
     from rarefit.formula.ordinal_reading import read_ordinal_formula
+    from rarefit.formula.reading import refuse_unestimable
 
     caller = sys._getframe(1)
     scope = ChainMap(caller.f_locals, caller.f_globals)
     observations = read_ordinal_formula(
         formula, data, scope, missing=missing, levels=levels, weights=weights, offset=offset, not_offered=not_offered
     )
-    return fit_ordinal(observations, family=family, link=link, penalty=penalty)
+    return fit_ordinal(refuse_unestimable(observations), family=family, link=link, penalty=penalty)
+
+
+def diagnose(
+    formula: str,
+    data: Any,
+    *,
+    missing: Literal["raise", "drop"] = "raise",
+    trials: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    event: Hashable | None = None,
+    levels: Iterable[Hashable] | None = None,
+    family: str | None = None,
+    not_offered: Mapping[Any, Any] | None = None,
+    min_count: int = 5,
+) -> "Diagnosis":
+    """Check the data of a binary or ordinal model before fitting it. The design may be rank-deficient.
+
+    Parameters
+    ----------
+    formula, data, missing, trials, weights, offset, event
+        See `rarefit.formula.logistic`.
+    levels, family, not_offered, min_count : optional
+        See `rarefit.diagnose` and `rarefit.formula.ordinal`.
+
+    Returns
+    -------
+    Diagnosis
+    """
+    require("formulaic", "formula")
+    from rarefit.checking import read_and_diagnose
+    from rarefit.formula.ordinal_reading import read_ordinal_formula
+    from rarefit.formula.reading import read_binary_formula
+
+    caller = sys._getframe(1)
+    scope = ChainMap(caller.f_locals, caller.f_globals)
+    shared: dict[str, Any] = {"missing": missing, "weights": weights, "offset": offset}
+    return read_and_diagnose(
+        partial(read_binary_formula, formula, data, scope, trials=trials, event=event, estimable=False, **shared),
+        partial(read_ordinal_formula, formula, data, scope, levels=levels, not_offered=not_offered, **shared),
+        {"trials": trials, "event": event},
+        {"levels": levels, "family": family, "not_offered": not_offered},
+        min_count,
+    )

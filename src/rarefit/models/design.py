@@ -1,10 +1,12 @@
 """The design as kernels read it: equal rows merged, equal clusters stored once, columns orthonormal."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from rarefit._kernels import layout
+from rarefit._messages import show_some
 from rarefit._types import Floats, Indices
 from rarefit.models.observations import Observations
 
@@ -67,7 +69,11 @@ class Design(NamedTuple):
 
 
 class RedundantColumnError(ValueError):
-    """Some columns of the design are combinations of others."""
+    """``partners`` has, for each redundant column, the earlier columns of which it is a combination."""
+
+    def __init__(self, message: str, partners: dict[str, tuple[str, ...]] | None = None) -> None:
+        super().__init__(message)
+        self.partners = partners or {}
 
 
 def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> Design:
@@ -93,7 +99,17 @@ def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Flo
     triangle = np.linalg.qr(columns.T, mode="r") / np.sqrt(n)
     dependencies = find_dependencies(triangle)
     if dependencies:
-        raise RedundantColumnError(_describe(dependencies, names, standardizer, intercept, n < p))
+        partners = {}
+        for j, coefficients in dependencies.items():
+            if intercept:  # Undo the centring, to see whether the intercept takes part.
+                coefficients[0] = coefficients @ standardizer[:, 0] - standardizer[j, 0]
+            partners[names[j]] = tuple(names[i] for i in np.flatnonzero(np.abs(coefficients) > 1e-7))
+        reason = " The data have fewer distinct rows than the model has coefficients." if n < p else ""
+        raise RedundantColumnError(
+            f"The design has redundant columns: {describe_redundancy(partners)}.{reason} Drop or recode the columns "
+            "named first.",
+            partners,
+        )
     triangle *= np.sign(triangle.diagonal())[:, None]
     return np.ascontiguousarray(np.tril(np.linalg.inv(triangle).T))
 
@@ -120,17 +136,11 @@ def find_dependencies(triangle: Floats) -> dict[int, Floats]:
     return found
 
 
-def _describe(
-    dependencies: dict[int, Floats], names: tuple[str, ...], standardizer: Floats, intercept: bool, too_few: bool
-) -> str:
-    clauses = []
-    for j, coefficients in list(dependencies.items())[:5]:
-        if intercept:  # Undo the centring, to see whether the intercept takes part.
-            coefficients[0] = coefficients @ standardizer[:, 0] - standardizer[j, 0]
-        partners = [repr(names[i]) for i in np.flatnonzero(np.abs(coefficients) > 1e-7)]
-        listed = ", ".join(partners[:8]) + (f" and {len(partners) - 8} more" if len(partners) > 8 else "")
-        clauses.append(f"{names[j]!r} is " + (f"a linear combination of {listed}" if partners else "0 in every row"))
-    if len(dependencies) > 5:
-        clauses.append(f"and {len(dependencies) - 5} more columns are redundant")
-    reason = " The data have fewer distinct rows than the model has coefficients." if too_few else ""
-    return f"The design has redundant columns: {'; '.join(clauses)}.{reason} Drop or recode the columns named first."
+def describe_redundancy(partners: Mapping[str, tuple[str, ...]]) -> str:
+    clauses = [
+        f"{name!r} is " + (f"a linear combination of {show_some(others)}" if others else "0 in every row")
+        for name, others in list(partners.items())[:5]
+    ]
+    if len(partners) > 5:
+        clauses.append(f"and {len(partners) - 5} more columns are redundant")
+    return "; ".join(clauses)

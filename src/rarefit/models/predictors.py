@@ -33,8 +33,6 @@ def read_predictors(
         matrix, found = _read_frame({getattr(X, "name", None) or "x0": X}, names, n_rows, intercept)
     else:
         matrix, found = _read_matrix(X, names, n_rows, intercept)
-    if intercept:
-        _refuse_constant_column(matrix, found)
     matrix.setflags(write=False)
     return matrix, found
 
@@ -114,12 +112,16 @@ def _read_names(names: Iterable[str] | None, n_columns: int, intercept: bool) ->
     return found
 
 
-def _refuse_constant_column(X: Floats, names: tuple[str, ...]) -> None:
+def refuse_constant_column(X: Floats, names: tuple[str, ...], ordinal: bool) -> None:
     for j, (first, last) in enumerate(zip(X[0].tolist(), X[-1].tolist(), strict=True)):
         # Most columns are cleared by their ends or their first rows, which spares a strided pass.
         if first == last and not np.count_nonzero(X[:1024, j] != first) and not np.count_nonzero(X[:, j] != first):
+            advice = (
+                ": the thresholds take the place of an intercept."
+                if ordinal
+                else "; if it is meant as the intercept, pass intercept=False (in a formula, '- 1')."
+            )
             raise ValueError(
                 f"The predictor {names[j]!r} is constant ({show(first)} in every row), so its effect cannot be "
-                "estimated. Remove it; if it is meant as a logistic model's intercept, pass intercept=False (in a "
-                "formula, '- 1')."
+                f"estimated. Remove it{advice}"
             )

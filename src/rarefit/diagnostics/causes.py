@@ -1,0 +1,138 @@
+"""The terms and rows behind a separation."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.newton import Newton
+from rarefit._messages import counted, show_some
+from rarefit._types import Indices, frozen
+from rarefit.diagnostics.limits import infinite_parameters
+from rarefit.models.estimate import Estimate, find_separation
+from rarefit.models.logistic import LogisticModel
+from rarefit.models.model import Model
+from rarefit.models.observations import Observations
+from rarefit.models.ordinal import OrdinalModel
+from rarefit.models.separation import Cone
+
+_MAX_ELIMINATIONS = 30
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Separation:
+    """What the predictors determine perfectly, whatever the penalty.
+
+    Attributes
+    ----------
+    kind : {"none", "quasi", "complete"}
+    infinite : mapping
+        Each parameter without a finite maximum-likelihood estimate: +1, -1, or 0 if either sign serves.
+        It includes the thresholds of empty ordinal levels, which alone leave ``kind`` at "none".
+    terms : tuple of str
+        Terms that suffice to separate all of ``rows``.
+    rows : ndarray
+        Positions in the data of the rows predicted with certainty; if ordinal, at one split of the scale at least.
+    """
+
+    kind: str
+    infinite: Mapping[str, int]
+    terms: tuple[str, ...]
+    rows: Indices
+
+    def describe(self) -> str:
+        """A sentence on the terms and rows."""
+        n = len(self.terms)
+        cause = (
+            f"{show_some(self.terms)} {'alone predicts' if n == 1 else 'together predict'}" if n else "That predicts"
+        )
+        if self.kind == "complete":
+            return f"{cause} every row with certainty."
+        positions = f"position{'s' * (len(self.rows) > 1)} {show_some(self.rows)}"
+        return f"{cause} {counted(len(self.rows), 'row')} with certainty, at {positions}."
+
+
+def plain_model(data: Observations, columns: Collection[int], family: str, link: str = "logit") -> Model:
+    """The model for some of the columns, without groups, offset or penalty, none of which bears on separation."""
+    place = {j: i for i, j in enumerate(sorted(columns))}
+    terms = {term: tuple(place[j] for j in own if j in place) for term, own in data.terms.items()}
+    reduced = replace(
+        data,
+        X=data.X if len(place) == len(data.names) else data.X.take(list(place), axis=1),
+        names=tuple(data.names[j] for j in place),
+        terms={term: own for term, own in terms.items() if own},
+        groups=None,
+        offset=None,
+    )
+    return LogisticModel(reduced, None) if data.scale is None else OrdinalModel(reduced, family, link, None)
+
+
+def explain_separation(estimate: Estimate) -> Separation:
+    model, cone = estimate.model, estimate.separation
+    infinite = infinite_parameters(estimate)
+    n_thresholds = model.basis.shape[1] - len(model.data.names) if model.n_thresholds else 0
+    if cone is None or (cone.only_thresholds(n_thresholds) and not cone.complete):
+        return Separation("none", infinite, (), frozen(np.empty(0, np.intp)))
+    certain = _certain(model, cone)
+    rows = np.flatnonzero(certain)
+    if model.data.source_rows is not None:
+        rows = model.data.source_rows[rows]
+    return Separation(
+        "complete" if cone.complete else "quasi", infinite, _terms(model, infinite, certain), frozen(rows)
+    )
+
+
+def _certain(model: Model, cone: Cone) -> NDArray[np.intp]:
+    """For each row of the data, at how many splits of the outcome the cone settles it."""
+    design = model.design
+    stored = design.row_of_cell()[design.cell_of_row]
+    used = design.cell_of_row >= 0
+    if cone.complete and (not isinstance(model, OrdinalModel) or model.describe_constant_outcome()):
+        return used.astype(np.intp)
+    if not isinstance(model, OrdinalModel):
+        return np.asarray(cone.separated[stored] & used, np.intp)
+    direction, m = cone.span @ cone.interior, len(model.kept_levels) - 1
+    eta = (direction[m:] @ design.columns)[stored]
+    tolerance = max(10 * cone.tolerance, 1e-10) * np.linalg.norm(direction)
+    certain = np.zeros(len(eta), np.intp)
+    for low, high in pairwise(np.flatnonzero(model.level_counts).tolist()):
+        k = model.kept_levels.index(low)
+        threshold = direction[k : k + (high - low if model.family == "adjacent" else 1)].mean()
+        bounded = used & (model.family == "adjacent" or model.data.y >= low)
+        if model.family == "cumulative":
+            bounded &= model.data.y <= high
+        certain += bounded & (np.abs(threshold - eta) > tolerance)
+    return certain
+
+
+def _terms(model: Model, infinite: Mapping[str, int], certain: NDArray[np.intp]) -> tuple[str, ...]:
+    """A term with a forced sign is needed. Others are left out if the same rows stay separated without them."""
+    data = model.data
+    signs = {
+        term: [infinite[data.names[j]] for j in own if data.names[j] in infinite] for term, own in data.terms.items()
+    }
+    kept = [term for term in signs if signs[term]]
+    optional = [term for term in kept if not any(signs[term])]
+    family = model.family if isinstance(model, OrdinalModel) else ""
+
+    def suffice(terms: list[str]) -> bool:
+        if not terms and not data.intercept:
+            return False
+        smaller = plain_model(data, [j for term in terms for j in data.terms[term]], family)
+        theta, value = Newton(smaller.likelihoods()[0], True).search(smaller.plain_start())
+        cone = find_separation(smaller, theta, not np.isnan(value))
+        return cone is not None and np.array_equal(_certain(smaller, cone), certain)
+
+    # Blocks are halved only where they hold a needed term, so a few refits clear many bystanders.
+    blocks = [optional] if optional else []
+    for _ in range(_MAX_ELIMINATIONS):
+        if not blocks:
+            break
+        block = blocks.pop()
+        if suffice(rest := [term for term in kept if term not in block]):
+            kept = rest
+        elif half := len(block) // 2:
+            blocks += [block[:half], block[half:]]
+    return tuple(kept)

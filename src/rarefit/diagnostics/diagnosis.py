@@ -1,0 +1,200 @@
+"""Every check of the data and the fit, as one result."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rarefit._messages import counted, show, show_some
+from rarefit.diagnostics.causes import Separation, explain_separation, plain_model
+from rarefit.diagnostics.cells import Cell, Cells
+from rarefit.diagnostics.collinearity import Collinearity, measure_collinearity
+from rarefit.diagnostics.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
+from rarefit.diagnostics.events import EventPattern, LevelPattern, pattern_of
+from rarefit.diagnostics.findings import Finding
+from rarefit.diagnostics.limits import limit_findings
+from rarefit.diagnostics.numerics import Numerics, check_numerics
+from rarefit.diagnostics.sparsity import Concentration, cluster_findings, concentration, count_findings
+from rarefit.models.design import RedundantColumnError, describe_redundancy
+from rarefit.models.estimate import Estimate, estimate
+from rarefit.models.labels import find_lookalikes
+from rarefit.models.observations import Observations
+from rarefit.reporting.report import Report, Reportable, Table, number
+
+_MAX_SHOWN = 12
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class Diagnosis(Reportable):
+    """What the data, and the fit if there is one, can support. A healthy fit has no ``findings``.
+
+    Attributes
+    ----------
+    events : EventPattern or LevelPattern
+        The overall counts.
+    by_predictor : mapping of CountTable
+        By factor, by interaction of categorical variables, and by the values or quartiles of each other column.
+    by_cluster, concentration
+        None without groups.
+    zero_cells, low_cells : tuple of Cell
+        For the terms made of factors and two-valued columns: cells with no observation, and with under ``min_count``.
+    numerics : Numerics or None
+        None before a fit.
+    influence : optional
+        The result of ``fit.influence()``; None if it was not run.
+    """
+
+    outcome_name: str
+    events: EventPattern | LevelPattern
+    by_predictor: Mapping[str, CountTable]
+    by_cluster: CountTable | None
+    concentration: Concentration | None
+    zero_cells: tuple[Cell, ...]
+    low_cells: tuple[Cell, ...]
+    separation: Separation
+    collinearity: Collinearity
+    findings: tuple[Finding, ...]
+    numerics: Numerics | None = None
+    influence: Any = None
+
+    @property
+    def vif(self) -> Mapping[str, float]:
+        """Each term's variance inflation factor, generalized if it has several columns."""
+        return self.collinearity.vif
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """The distinct codes of the findings."""
+        return tuple(dict.fromkeys(finding.code for finding in self.findings))
+
+    def report(self) -> Report:
+        facts = [(self.events.label, str(self.events))]
+        if spread := self.concentration:
+            most = f"the most, {spread.largest_share:.1%}, in {show(spread.largest)}"
+            facts.append(("Spread", f"{spread.outcome} as if in {spread.effective_clusters:,.1f} clusters; {most}"))
+        facts.append(("Separation", self.separation.kind))
+        if self.numerics is not None:
+            facts += self._fit_facts(self.numerics)
+        facts.append(("Findings", f"{len(self.findings)}, listed below" if self.findings else "none"))
+        tables = [table for table in (self._count_table(), self._vif_table()) if table.rows]
+        notes = [f"[{finding.code}] {finding}" for finding in self.findings]
+        title = f"Diagnosis of the {'data' if self.numerics is None else 'fit'} for {self.outcome_name}"
+        return Report(title, facts, tables, notes)
+
+    def _fit_facts(self, numerics: Numerics) -> list[tuple[str, str]]:
+        measures = {"condition number": numerics.condition_number, "gain from other starts": numerics.restart_gain}
+        if self.by_cluster is not None:
+            measures["quadrature error"] = numerics.quadrature_error
+        known = [f"{name} {value:.2g}" for name, value in measures.items() if not math.isnan(value)]
+        facts = [("Fit", "; ".join(["converged" if numerics.converged else "did not converge", *known]))]
+        if gaps := {name: gap for name, gap in numerics.parabola_gap.items() if not math.isnan(gap)}:
+            worst = max(gaps, key=gaps.__getitem__)
+            facts.append(("Profiles", f"{len(gaps)} checked; at most {gaps[worst]:.0%} off the parabola ({worst})"))
+        if self.by_cluster is not None:
+            done = f"each of {len(self.by_cluster.labels):,} clusters left out in turn; see .influence"
+            facts.append(("Influence", "not run; see fit.influence()" if self.influence is None else done))
+        return facts
+
+    def _count_table(self) -> Table:
+        ordinal = isinstance(self.events, LevelPattern)
+        header = map(str, self.events.counts) if isinstance(self.events, LevelPattern) else ("Non-events", "Events")
+        rows = []
+        for table in list(self.by_predictor.values())[:_MAX_SHOWN]:
+            for label, counts in zip(table.labels[:_MAX_SHOWN], table.counts, strict=False):
+                rate = [] if ordinal else [f"{counts[1] / counts.sum():.1%}"]
+                rows.append((f"{table.name}: {label_text(label)}", *(f"{count:,}" for count in counts), *rate))
+        hidden = sum(len(table.labels) for table in self.by_predictor.values()) - len(rows)
+        caption = f"By predictor ({counted(hidden, 'more row')} in .by_predictor)" if hidden else "By predictor"
+        return Table(("", *header, *["Rate"] * (not ordinal)), rows, caption)
+
+    def _vif_table(self) -> Table:
+        scaled, df = self.collinearity.scaled_vif, self.collinearity.df
+        shown = set(sorted(scaled, key=scaled.__getitem__, reverse=True)[:_MAX_SHOWN] if len(scaled) > 1 else ())
+        rows = [(term, number(self.vif[term]), str(df[term]), number(scaled[term])) for term in df if term in shown]
+        caption = "Variance inflation" + f" (the largest {len(rows)} of {len(df):,} in .vif)" * (len(rows) < len(df))
+        if all(n == 1 for n in df.values()):
+            return Table(("", "VIF"), [row[:2] for row in rows], caption)
+        return Table(("", "GVIF", "df", "GVIF^(1/df)"), rows, caption)
+
+
+def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Diagnosis:
+    _check_min_count(min_count)
+    found, numerics = _diagnose(fitted.model.data, fitted, {}, min_count), check_numerics(fitted)
+    return replace(found, numerics=numerics, findings=found.findings + numerics.findings)
+
+
+def diagnose_data(data: Observations, family: str, min_count: int) -> Diagnosis:
+    """Separation and inflation are judged without the redundant columns, which add nothing to the design's span."""
+    _check_min_count(min_count)
+    redundant: dict[str, tuple[str, ...]] = {}
+    while True:
+        columns = [j for j, name in enumerate(data.names) if name not in redundant]
+        try:
+            model = plain_model(data, columns, family)
+        except RedundantColumnError as error:
+            if len(error.partners) == len(columns) and not data.intercept:
+                raise
+            redundant |= error.partners
+        else:
+            return _diagnose(data, estimate(model), redundant, min_count)
+
+
+def _check_min_count(min_count: object) -> None:
+    if isinstance(min_count, bool) or not isinstance(min_count, int | np.integer) or min_count < 1:
+        raise ValueError(f"min_count must be a whole number, 1 or more, not {show(min_count)}.")
+
+
+def _diagnose(
+    data: Observations, fitted: Estimate, redundant: Mapping[str, tuple[str, ...]], min_count: int
+) -> Diagnosis:
+    overall, by_predictor = tabulate_all(data), tabulate_predictors(data)
+    by_cluster = None if data.groups is None else tabulate(data, data.groups)
+    spread = None if by_cluster is None else concentration(data, by_cluster)
+    cells, separation = Cells(data, by_predictor, overall), explain_separation(fitted)
+    collinearity = measure_collinearity(data, fitted.model.data, redundant)
+
+    findings = [*_label_findings(data), *_rank_findings(data, cells, redundant)]
+    for finding in limit_findings(fitted):
+        explained = finding.code == "separation"
+        findings.append(
+            replace(finding, evidence=f"{finding.evidence} {separation.describe()}") if explained else finding
+        )
+    findings += cells.findings(min_count) + count_findings(data, overall, min_count)
+    if by_cluster is not None:
+        findings += cluster_findings(by_cluster, spread)
+    return Diagnosis(
+        outcome_name=data.outcome_name,
+        events=pattern_of(data, overall, by_cluster),
+        by_predictor=by_predictor,
+        by_cluster=by_cluster,
+        concentration=spread,
+        zero_cells=cells.between(0, 1),
+        low_cells=cells.between(1, min_count),
+        separation=separation,
+        collinearity=collinearity,
+        findings=(*findings, *collinearity.findings),
+    )
+
+
+def _label_findings(data: Observations) -> list[Finding]:
+    return [
+        Finding("similar_labels", f"In {factor.name!r}, {twins}.", "If they mean the same, spell them alike.")
+        for factor in filter(None, [*data.factors.values(), data.groups])
+        if (twins := find_lookalikes(factor.labels))
+    ]
+
+
+def _rank_findings(data: Observations, cells: Cells, redundant: Mapping[str, tuple[str, ...]]) -> list[Finding]:
+    owner = {data.names[j]: term for term, own in data.terms.items() for j in own}
+    empty = cells.empty_findings({owner[name] for name in redundant})
+    findings = list(empty.values())
+    rest = {name: partners for name, partners in redundant.items() if owner[name] not in empty}
+    if constant := [name for name, partners in rest.items() if partners in ((), ("Intercept",))]:
+        evidence = f"No effect can be estimated for a column that is the same in every row: {show_some(constant)}."
+        findings.append(Finding("constant_column", evidence, f"Drop {show_some(constant)}."))
+    if rest := {name: partners for name, partners in rest.items() if name not in constant}:
+        evidence = f"The design is rank-deficient: {describe_redundancy(rest)}."
+        findings.append(Finding("redundant_column", evidence, f"Drop {show_some(rest)}, which loses nothing."))
+    return findings
