@@ -97,12 +97,11 @@ def _read_polars_text(values: Any) -> Column:
     import polars as pl
 
     if isinstance(values.dtype, pl.Enum):
-        labels = categories = values.dtype.categories.to_list()
+        labels = values.dtype.categories.to_list()
     else:
         labels = sorted(values.drop_nulls().unique().to_list())
-        categories = labels if values.dtype == pl.Categorical else None
     codes = values.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-    return _coded(codes, labels, categories, isinstance(values.dtype, pl.Enum))
+    return _coded(codes, labels, None if values.dtype == pl.String else labels, isinstance(values.dtype, pl.Enum))
 
 
 class Table:
