@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rarefit.diagnostics.families import FamilyComparison
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
+    from rarefit.diagnostics.remedies import Remedies
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.common_slopes import CommonSlopeTest
     from rarefit.inference.parallel import Workers
@@ -301,6 +302,33 @@ class Fit:
         from rarefit.diagnostics.diagnosis import diagnose_fit
 
         return diagnose_fit(self._estimate, influence, min_count)
+
+    def remedies(
+        self,
+        term: str | Iterable[str],
+        *,
+        collapse: Any = None,
+        drop: Any = None,
+        scores: Any = None,
+        confidence_level: float = 0.95,
+    ) -> Remedies[Fit]:
+        """The ways round a zero cell, side by side, each with its own `Fit`. This fit stays as it is.
+
+        Parameters
+        ----------
+        term : str or list of str
+            A factor, a 0/1 column, an interaction of those, or a list of the 0/1 columns that code one factor.
+        collapse : list or mapping, optional
+            The levels to merge, or for each new label its levels.
+        drop : level or list of levels, optional
+            For an interaction, tuples of levels. The default is the zero cells.
+        scores : list or mapping, optional
+            Every level from lowest to highest, scored 1, 2, ..., or each level's score. Numeric levels are their
+            own default; no other order is assumed.
+        """
+        from rarefit.diagnostics.remedies import compare_remedies
+
+        return compare_remedies(self._estimate, Fit, term, collapse, drop, scores, confidence_level)
 
     def level_counts(self) -> LevelCounts:
         """For an ordinal fit, each declared level's count and each split's information, also by subgroup."""

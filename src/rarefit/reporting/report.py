@@ -18,7 +18,7 @@ class Table:
     caption: str = ""
 
     def text(self) -> str:
-        lines = [[_one_line(cell) for cell in line] for line in (self.header, *self.rows)]
+        lines = [[one_line(cell) for cell in line] for line in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         aligned = (
             "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() for line in lines
@@ -44,7 +44,7 @@ class Report:
         width = max((len(label) for label, _ in self.facts), default=0) + 2
         facts = [_wrap(value, f"{label}:".ljust(width)) for label, value in self.facts]
         notes = "\n".join(_wrap(note, "* ") for note in self.notes)
-        parts = ["\n".join([_one_line(self.title), *facts]), *(table.text() for table in self.tables), notes]
+        parts = ["\n".join([one_line(self.title), *facts]), *(table.text() for table in self.tables), notes]
         return "\n\n".join(filter(None, parts))
 
     def __contains__(self, text: str) -> bool:
@@ -76,13 +76,13 @@ class Reportable:
         return self.report()._repr_html_()
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _wrap(text: str, lead: str) -> str:
     return textwrap.fill(
-        _one_line(text),
+        one_line(text),
         _WIDTH,
         initial_indent=lead,
         subsequent_indent=" " * len(lead),

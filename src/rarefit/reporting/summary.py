@@ -1,13 +1,9 @@
-"""The coefficient table of a fit, as a report and as a frame."""
+"""The coefficient table of a fit, as a report."""
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from rarefit._messages import counted, show, show_some
-from rarefit._optional import require
 from rarefit._types import Floats
 from rarefit.diagnostics.events import event_pattern
 from rarefit.diagnostics.limits import limit_findings
@@ -18,9 +14,6 @@ from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
 from rarefit.models.ordinal import OrdinalModel
 from rarefit.reporting.report import Report, Table, number, ratio
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ODDS_OF = {
     "cumulative": "lying above any split of the scale",
@@ -42,9 +35,13 @@ class Coefficients:
         return [log_upper_tail(statistic, 1) for statistic in self.statistics]
 
 
-def summarize(estimate: Estimate, table: Coefficients) -> Report:
-    model, level = estimate.model, f"{100 * table.confidence_level:g}%"
-    data = model.data
+def _title(model: Model) -> str:
+    title = f"{'Mixed ' * model.has_groups}{model.title} of {model.data.outcome_name}, by {model.estimator}"
+    return title[0].upper() + title[1:]
+
+
+def _facts(estimate: Estimate) -> list[tuple[str, str]]:
+    model, data = estimate.model, estimate.model.data
     facts = [("Formula", data.formula)] if data.formula else []
     dropped = f" ({counted(data.n_dropped, 'incomplete row')} dropped)" if data.n_dropped else ""
     pattern = event_pattern(model)
@@ -52,33 +49,52 @@ def summarize(estimate: Estimate, table: Coefficients) -> Report:
     if data.scale is not None and data.scale.merged:
         merges = [f"{show_some(parts, len(parts))} into {show(label)}" for label, parts in data.scale.merged.items()]
         facts.append(("Merged", "; ".join(merges)))
-    penalized = "penalized " if model.penalty else ""
-    facts.append((f"{penalized}log-likelihood".capitalize(), f"{estimate.value + model.constant:.4f}"))
+    likelihood = "Penalized log-likelihood" if model.penalty else "Log-likelihood"
+    facts.append((likelihood, f"{estimate.value + model.constant:.4f}"))
+    return facts
+
+
+def _tau(estimate: Estimate) -> str:
+    assert estimate.tau is not None
+    return "not identified" if math.isnan(estimate.tau) else number(estimate.tau)
+
+
+def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
+    """What can be shown without another fit, so that displaying a Fit in a notebook is quick."""
+    model, facts = estimate.model, _facts(estimate)
+    if model.data.groups is not None:
+        facts.append((f"tau ({model.data.groups.name})", _tau(estimate)))
+    rows = [(name, number(value), number(error)) for name, value, error in zip(model.names, params, se, strict=True)]
+    notes = [*map(str, limit_findings(estimate)), "summary() adds intervals and p-values."]
+    return Report(_title(model), facts, [Table(("", "Estimate", "SE"), rows)], notes)
+
+
+def summarize(estimate: Estimate, table: Coefficients) -> Report:
+    model, level, facts = estimate.model, f"{100 * table.confidence_level:g}%", _facts(estimate)
+    data, penalized = model.data, "penalized " if model.penalty else ""
     if overall := overall_test(estimate):
         statistic = f"{penalized}LR statistic {number(overall.statistic)} on {overall.df} df"
         facts.append(("Overall test", f"{statistic}, p-value {format_pvalue(overall.logpvalue)}"))
     if data.groups is not None:
-        assert estimate.tau is not None
         (low,), (high,) = confidence_interval(estimate, table.confidence_level, "profile", "sd(groups)")
-        tau = "not identified" if math.isnan(estimate.tau) else number(estimate.tau)
-        facts.append((f"tau ({data.groups.name})", f"{tau}; {level} profile interval {number(low)} to {number(high)}"))
+        limits = f"{level} profile interval {number(low)} to {number(high)}"
+        facts.append((f"tau ({data.groups.name})", f"{_tau(estimate)}; {limits}"))
     notes = [str(finding) for finding in limit_findings(estimate)]
     sparse = "rare levels" if model.n_thresholds else "few events"
     notes.append(
         f"{_meaning(model)} They and the {penalized}likelihood-ratio (LR) p-values use the chi-square approximation; "
-        f"with {sparse}, fit.test() gives a calibrated p-value."
+        f"with {sparse}, fit.test() gives a calibrated p-value. A large p-value does not show that an effect is 0."
     )
-    title = f"{'Mixed ' * model.has_groups}{model.title} of {data.outcome_name}, by {model.estimator}"
-    return Report(title[0].upper() + title[1:], facts, _tables(model, table, f"{level} profile interval"), notes)
+    return Report(_title(model), facts, _tables(model, table, f"{level} profile interval"), notes)
 
 
-def _has_odds_ratios(model: Model) -> bool:
+def has_odds_ratios(model: Model) -> bool:
     return not isinstance(model, OrdinalModel) or model.link == "logit"
 
 
 def _tables(model: Model, table: Coefficients, interval: str) -> list[Table]:
     """The coefficients, and apart from them any thresholds, for which neither a ratio nor a test of 0 means much."""
-    odds, slopes, thresholds = _has_odds_ratios(model), [], []
+    odds, slopes, thresholds = has_odds_ratios(model), [], []
     entries = zip(model.names, table.params, table.se, *table.interval, table.logpvalues, strict=True)
     for j, (name, value, se, low, high, logp) in enumerate(entries):
         start, limits = (name, number(value), number(se)), f"{number(low)} to {number(high)}"
@@ -109,17 +125,3 @@ def _meaning(model: Model) -> str:
     else:
         meaning = "exp(-slope) is the hazard ratio for stopping at a level once it is reached"
     return f"{lead}: {meaning}. Intervals are for the estimates."
-
-
-def tidy_frame(estimate: Estimate, table: Coefficients) -> "pd.DataFrame":
-    low, high = table.interval
-    columns = {"estimate": table.params, "se": table.se, "profile_low": low, "profile_high": high}
-    with np.errstate(over="ignore", under="ignore"):
-        if _has_odds_ratios(estimate.model):
-            ratios = np.exp([table.params, low, high])
-            ratios[:, : estimate.model.n_thresholds] = np.nan
-            columns |= dict(zip(("odds_ratio", "odds_ratio_low", "odds_ratio_high"), ratios, strict=True))
-        columns |= {"lr_statistic": table.statistics, "lr_pvalue": np.exp(table.logpvalues)}
-    pandas = require("pandas", "formula")
-    frame: pd.DataFrame = pandas.DataFrame(columns, index=pandas.Index(estimate.model.names, name="name"))
-    return frame

@@ -1,0 +1,11 @@
+"""Plots of fits, tests and predictions. They need the ``plot`` extra.
+
+Each function draws on ``ax``, or on a new figure, and returns the axes. None shows a figure or changes a setting.
+"""
+
+from rarefit.plot.coefficients import forest
+from rarefit.plot.likelihood import bootstrap, profile
+from rarefit.plot.observed import events, proportions
+from rarefit.plot.predicted import probabilities
+
+__all__ = ["bootstrap", "events", "forest", "probabilities", "profile", "proportions"]

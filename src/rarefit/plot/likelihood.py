@@ -1,0 +1,91 @@
+"""Two large-sample approximations beside the truth: Wald's parabola, and chi-square."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rarefit.diagnostics.comparison import TestComparison
+from rarefit.fit import Fit
+from rarefit.inference.bootstrap import TIE_TOLERANCE, BootstrapTest, count_extreme
+from rarefit.inference.chi_square import ChiSquareTest, critical_value
+from rarefit.plot import canvas
+from rarefit.reporting.report import number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GRID = 600
+
+
+def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """The profile log-likelihood of a coefficient or of ``"tau"``, against the parabola that Wald's test assumes.
+
+    The profile interval is where the profile lies above the dotted line.
+    """
+    canvas.check_call(fit, "fit", Fit, "a Fit", ax)
+    drop = critical_value(confidence_level) / 2
+    found = fit.profile(name)
+    ax = canvas.axes(ax)
+    curves = {"Profile": ax.plot(found.values, found.loglik - found.maximum, color="C0")[0]}
+    if np.isfinite(found.parabola).any():
+        curves["Wald parabola"] = ax.plot(found.values, found.parabola - found.maximum, "--", color="C1")[0]
+    else:
+        estimate = number(found.estimate) if not math.isnan(found.estimate) else "not determined"
+        canvas.remark(ax, f"The estimate is {estimate}; there is no Wald parabola".replace("inf", "infinity"))
+    curves[f"{100 * confidence_level:g}% cut-off"] = ax.axhline(-drop, linestyle=":", color="0.3", linewidth=1)
+    if math.isfinite(found.estimate):
+        ax.plot(found.estimate, 0, "o", color="C0")
+    depth = max(critical_value(0.99) / 2, drop)
+    ax.set_ylim(-1.1 * depth, 0.08 * depth)
+    likelihood = "Penalized log-likelihood" if fit._estimate.model.penalty else "Log-likelihood"
+    canvas.label_axes(ax, found.name, f"{likelihood} - maximum")
+    canvas.legend(ax, list(curves.values()), list(curves), inside=True)
+    return ax
+
+
+def _tests_tau(test: BootstrapTest) -> bool:
+    """A predictor may be called tau, but only the test of the spread gives 0 whenever the spread is 0."""
+    zeros = int(np.count_nonzero(test.null_distribution < TIE_TOLERANCE))
+    return test.hypothesis == "sd(groups) = 0" or (test.hypothesis == "tau = 0" and zeros >= test.n_boundary > 0)
+
+
+def bootstrap(test: BootstrapTest | TestComparison, *, ax: Axes | None = None) -> Axes:
+    """The bootstrap's null distribution against chi-square, as tail probabilities on a logarithmic axis.
+
+    Where the observed statistic crosses the two curves are the single bootstrap's p-value and the usual one.
+    """
+    expected = "the result of fit.test(...) or fit.bootstrap_test(...)"
+    canvas.check_call(test, "test", (BootstrapTest, TestComparison), expected, ax)
+    boundary = test.lr.boundary if isinstance(test, TestComparison) else _tests_tau(test)
+    run = test.bootstrap if isinstance(test, TestComparison) else test
+    n, null = run.n_resamples, run.null_distribution
+    largest = max(np.nanmax(null, initial=0), run.df + 3.0)
+    # A statistic far beyond every replicate would squeeze the curves against the axis.
+    in_view = run.statistic <= 3 * largest
+    grid = np.linspace(0, 1.05 * max(largest, run.statistic * in_view), _GRID)
+    grid = np.union1d(grid, [run.statistic * in_view])
+    tail = np.array([(1 + count_extreme(null, x)) / (1 + n) for x in grid])
+    reference = [ChiSquareTest("", "", x, run.df, boundary=boundary).pvalue for x in grid]
+    reached = grid <= np.nanmax(null, initial=0) + grid[1]
+
+    ax = canvas.axes(ax)
+    ax.set_yscale("log")
+    failed = f", {run.n_failed:,} failed" if run.n_failed else ""
+    law = "Equal mixture of 0 and chi-square" if boundary else "Chi-square"
+    curves = {
+        f"Bootstrap ({n:,} replicates{failed})": ax.step(grid[reached], tail[reached], color="C0")[0],
+        f"{law}, {run.df} df": ax.plot(grid, reference, "--", color="C1")[0],
+    }
+    if in_view:
+        curves[f"Observed, {number(run.statistic, 3)}"] = ax.axvline(run.statistic, color="0.3", linestyle=":")
+    else:
+        canvas.remark(ax, f"The observed statistic, {number(run.statistic, 3)}, is far to the right")
+    ax.set(xlim=(-0.01 * grid[-1], grid[-1]), ylim=(0.5 / (1 + n), 1.3))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter("")
+    canvas.label_axes(ax, f"Likelihood-ratio statistic for {run.hypothesis}", "Chance of one at least as large")
+    canvas.legend(ax, list(curves.values()), list(curves), inside=True)
+    return ax

@@ -1,0 +1,144 @@
+"""A paragraph for the methods section of a paper."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+from rarefit import __version__
+from rarefit._messages import check_choice, counted, show, show_some
+from rarefit.diagnostics.comparison import TestComparison
+from rarefit.diagnostics.events import EventPattern, event_pattern
+from rarefit.diagnostics.limits import limit_findings
+from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest
+from rarefit.inference.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.inference.inversion import bootstrap_intervals
+from rarefit.inference.seeds import read_count
+from rarefit.models.estimate import Estimate
+from rarefit.models.model import Model
+from rarefit.reporting.report import number
+
+Test = ChiSquareTest | BootstrapTest | TestComparison
+
+
+def methods(estimate: Estimate, test: object, confidence_level: float, interval: str, options: dict[str, Any]) -> str:
+    model, tests = estimate.model, _read_tests(test)
+    sentences = [_model(model), _counts(model), *_caveats(estimate)]
+    sentences.append(_intervals(model, confidence_level, interval, options))
+    sentences += [_test(model, one) for one in tests]
+    if not tests:
+        sentences.append(f"P-values are from {_penalized(model)}likelihood-ratio tests, referred to chi-square.")
+    if any(one.pvalue > min(1 - confidence_level, 0.05) for one in tests):
+        sentences.append("A large p-value does not show that the hypothesis is true.")
+    return " ".join([*sentences, f"Computations used rarefit {__version__}."])
+
+
+def _read_tests(test: object) -> list[Test]:
+    tests: list[Any] = [] if test is None else list(test) if isinstance(test, list | tuple) else [test]
+    for one in tests:
+        if not isinstance(one, Test):
+            raise TypeError(f"test must be a result such as fit.test('treated'), or a list of them, not {show(one)}.")
+    return tests
+
+
+def _penalized(model: Model) -> str:
+    return "penalized " if model.penalty else ""
+
+
+def _model(model: Model) -> str:
+    data = model.data
+    terms = list(data.terms) if len(data.terms) <= 12 else [*list(data.terms)[:10], f"{len(data.terms) - 10} more"]
+    parts = [f"terms for {_listed(terms)}" if terms else "no predictors"]
+    if not (data.intercept or model.n_thresholds):
+        parts.append("no intercept")
+    if data.offset is not None:
+        parts.append("an offset")
+    if data.groups is not None:
+        parts.append(f"a normal random intercept for {data.groups.name}")
+    estimator = model.estimator + " with adaptive quadrature" * model.has_groups
+    article = "An" if model.title[0] in "aeiou" else "A"
+    return f"{article} {model.title} of {data.outcome_name}, with {_listed(parts)}, was fitted by {estimator}."
+
+
+def _listed(items: list[str]) -> str:
+    last = ", and " if any(" and " in item for item in items) else " and "
+    return last.join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _counts(model: Model) -> str:
+    data, pattern, total = model.data, event_pattern(model), counted(model.n_trials, "observation")
+    if isinstance(pattern, EventPattern):
+        text = f"The data had {counted(pattern.n_events, 'event')} in {total}"
+        n_clusters, what = pattern.n_clusters_with_events, "events"
+    else:
+        levels = ", ".join(f"{level} ({count:,})" for level, count in pattern.counts.items())
+        text = f"The data had {total} at the levels, lowest first, {levels}"
+        n_clusters, what = pattern.n_clusters_that_vary, "more than one level"
+    if pattern.n_clusters is not None:
+        text += f"; {n_clusters:,} of the {counted(pattern.n_clusters, 'cluster')} had {what}"
+    text += "."
+    if data.n_dropped:
+        text += f" The analysis left out {counted(data.n_dropped, 'row')} with missing values."
+    for label, parts in data.scale.merged.items() if data.scale else ():
+        text += f" The levels {show_some(parts, len(parts))} were merged into {show(label)}."
+    return text
+
+
+def _caveats(estimate: Estimate) -> list[str]:
+    caveats = [finding.evidence for finding in limit_findings(estimate)]
+    if estimate.tau is not None and 0 < estimate.tau < math.inf:
+        caveats.insert(
+            0, f"The random intercept's standard deviation, tau, was estimated as {number(estimate.tau, 3)}."
+        )
+    return caveats
+
+
+def _intervals(model: Model, confidence_level: float, interval: str, options: dict[str, Any]) -> str:
+    check_choice(interval, "interval", ("profile", "wald", "bootstrap"))
+    lead = f"Confidence intervals ({100 * read_level(confidence_level):g}%)"
+    defaults = (bootstrap_intervals.__kwdefaults__ or {}) if interval == "bootstrap" else {}
+    if unknown := [name for name in options if name not in defaults]:
+        raise TypeError(f"interval={interval!r} takes no {unknown[0]}=. Pass the options given to confidence_interval.")
+    if interval == "profile":
+        return f"{lead} are from the profile {_penalized(model)}likelihood, with a chi-square cut-off."
+    if interval == "wald":
+        return f"{lead} are Wald intervals, from the standard errors and a normal reference."
+    options = defaults | options
+    if not isinstance(options["rng"], Integral):
+        raise ValueError(
+            f"To describe bootstrap intervals, rng must be the whole number given to confidence_interval, not "
+            f"{show(options['rng'])}."
+        )
+    n = read_count(options["n_resamples"], "n_resamples", MAX_RESAMPLES)
+    return (
+        f"{lead} hold the values that a {_bootstrap(options['double'])} of the {_penalized(model)}likelihood-ratio "
+        f"test does not reject, with {n:,} replicates (seed {options['rng']}) at each value tried; any failed refit "
+        "counts towards a wider interval."
+    )
+
+
+def _bootstrap(double: bool) -> str:
+    return "fast double parametric bootstrap" if double else "parametric bootstrap"
+
+
+def _test(model: Model, test: Test) -> str:
+    if isinstance(test, ChiSquareTest):
+        name = test.method if test.method == "Wald" else test.method.lower()
+        if math.isnan(test.statistic):
+            return f"The {name} test of {test.hypothesis} was undefined."
+        law = "an equal mixture of 0 and chi-square" if test.boundary else "chi-square"
+        return (
+            f"The {name} test of {test.hypothesis}, referred to {law} on {test.df} df, gave a statistic of "
+            f"{number(test.statistic, 3)} and p = {format_pvalue(test.logpvalue)}."
+        )
+    run = test.bootstrap if isinstance(test, TestComparison) else test
+    kind = _bootstrap(run.second_level is not None)
+    floor = 1 / (1 + run.n_resamples)
+    result = f"p = {run.pvalue:.3g} (simulation error {run.mc_error:.2g})"
+    if run.pvalue < 1.5 * floor:
+        result = f"p = {run.pvalue:.3g}, the smallest that this many replicates can give"
+    failures = " Failed refits were counted as extreme, so p errs upwards." if run.n_failed else ""
+    return (
+        f"The hypothesis {run.hypothesis} was tested by the {_penalized(model)}likelihood-ratio statistic "
+        f"({number(run.statistic, 3)}), calibrated by a {kind} from the null fit: {result}. "
+        f"Replicates: {run.describe_replicates()}.{failures}"
+    )
