@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rarefit._messages import show_some
 from rarefit._types import Floats
@@ -51,6 +50,10 @@ class Collinearity:
         return {term: vif ** (1 / self.df[term]) for term, vif in self.vif.items()}
 
 
+def _r_factor(columns: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
     """The R factor of the centred columns at unit length, and their means and standard deviations."""
     X, sizes, first = data.X, row_sizes(data), int(data.intercept)
@@ -62,14 +65,14 @@ def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
         if first:  # A column of ones takes up what rounding left of the means.
             block = np.column_stack([np.ones(len(block)), block])
         block *= np.sqrt(shares[start : start + step, None])
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = _r_factor(np.vstack([triangle, block]))
     spread = np.hypot.reduce(triangle[first:, first:], axis=0, initial=0)
     return triangle[first:, first:] / spread, centre, spread
 
 
 def _log_volume(columns: Floats) -> float:
     """log det(A'A)."""
-    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+    return float(2 * np.log(np.abs(_r_factor(columns).diagonal())).sum())
 
 
 def measure_collinearity(
@@ -77,7 +80,7 @@ def measure_collinearity(
 ) -> Collinearity:
     """``reduced`` is ``data`` without the ``redundant`` columns."""
     triangle, centre, spread = _triangle(reduced)
-    inverse = np.linalg.inv(triangle)
+    inverse = np.asarray(np.linalg.inv(triangle), np.float64)
     logs = {
         term: max(_log_volume(triangle[:, own]) + _log_volume(inverse.T[:, own]), 0.0)
         for term, own in reduced.terms.items()
@@ -93,21 +96,19 @@ def measure_collinearity(
         for terms in _near_dependencies(reduced, inverse, [term for term in scaled if scaled[term] > _HIGH_VIF])
         if not _is_coding_artefact(terms, categorical)
     ]
-    findings = [_set_finding(reduced, terms, scaled, np.abs(centre) > spread / 2) for terms in sets]
-    intercept_vif = {}
-    if data.intercept:
-        intercept_vif = dict(zip(reduced.names, (1 + np.square(centre / spread)).tolist(), strict=True))
-        for term, (j, *others) in reduced.terms.items():
-            if not others and term not in reduced.factors and intercept_vif[reduced.names[j]] > _NEARLY_CONSTANT:
-                if term in categorical and np.isin(reduced.X[:, j], (0, 1)).all():
-                    continue
-                evidence = (
-                    f"{term!r} is nearly collinear with the {'intercept' if data.scale is None else 'thresholds'}, "
-                    f"which its VIF does not show: its mean is {centre[j]:.6g} and its standard deviation "
-                    f"{spread[j]:.3g}."
-                )
-                next_step = f"Centre {term!r} by subtracting {centre[j]:.6g}, or drop it if it should be constant."
-                findings.append(Finding("nearly_constant", evidence, next_step))
+    findings, advised = [], set(exact)
+    for terms in sets:
+        columns = [j for term in terms for j in reduced.terms[term]]
+        bases = _bases_of_products(reduced, columns, [j for j in columns if abs(centre[j]) > spread[j] / 2])
+        findings.append(_set_finding(reduced, terms, scaled, bases))
+        advised.update(terms if bases else ())
+    by_intercept = 1 + np.square(centre / spread)
+    findings += [
+        _intercept_finding(reduced, term, centre[j], spread[j])
+        for term, (j, *others) in reduced.terms.items()
+        if by_intercept[j] > _NEARLY_CONSTANT and not (others or term in advised or _is_flag(reduced.X[:, j]))
+    ]
+    intercept_vif = dict(zip(reduced.names, by_intercept.tolist(), strict=True)) if data.intercept else {}
     df = {term: len(own) for term, own in data.terms.items()}
     return Collinearity(vif, df, intercept_vif, tuple(sets), redundant, tuple(findings))
 
@@ -116,8 +117,8 @@ def _near_dependencies(data: Observations, inverse: Floats, inflated: Sequence[s
     """Join each inflated term to those with which it has a large partial correlation."""
     terms, unit = list(data.terms), inverse / np.linalg.norm(inverse, axis=1, keepdims=True)
     owner = np.empty(len(data.names), np.intp)
-    for i, own in enumerate(data.terms.values()):
-        owner[list(own)] = i
+    for i, columns in enumerate(data.terms.values()):
+        owner[list(columns)] = i
     component = np.arange(len(terms))
     for term in inflated:
         own = list(data.terms[term])
@@ -137,16 +138,26 @@ def _is_coding_artefact(terms: Sequence[str], categorical: Mapping[str, tuple[st
     return all(crossed.issuperset(categorical[term]) for term in terms)
 
 
-def _set_finding(
-    data: Observations, terms: Sequence[str], scaled: Mapping[str, float], off_centre: NDArray[np.bool]
-) -> Finding:
+def _is_flag(column: Floats) -> bool:
+    """A flag that is nearly always 1 has low cells, and centring would not help."""
+    return bool(np.isin(column, (0, 1)).all())
+
+
+def _intercept_finding(data: Observations, term: str, mean: float, sd: float) -> Finding:
+    evidence = (
+        f"{term!r} is nearly collinear with the {'intercept' if data.scale is None else 'thresholds'}, which its VIF "
+        f"does not show: its mean is {mean:.6g} and its standard deviation {sd:.3g}."
+    )
+    return Finding("nearly_constant", evidence, f"Centre {term!r}, or drop it if it is meant to be constant.")
+
+
+def _set_finding(data: Observations, terms: Sequence[str], scaled: Mapping[str, float], bases: list[str]) -> Finding:
     shown = sorted(terms, key=scaled.__getitem__, reverse=True)[:8]
     values = ", ".join(f"{term} {scaled[term]:.4g}" for term in terms if term in shown)
     measure = "VIF" if all(len(data.terms[term]) == 1 for term in shown) else "GVIF^(1/df)"
     evidence = f"{show_some(terms)} are nearly collinear, which inflates their variances ({measure}: {values})."
-    columns = [j for term in terms for j in data.terms[term]]
-    if bases := _bases_of_products(data, columns, [j for j in columns if off_centre[j]]):
-        next_step = f"Centre {show_some(bases)} before forming powers or products; the fit as a whole stays the same."
+    if bases:
+        next_step = f"Centre {show_some(bases)} before forming powers or products."
     else:
         # Of terms that are about equally redundant, the last is most likely the afterthought.
         worst = [term for term in terms if scaled[term] > 0.95 * scaled[shown[0]]][-1]

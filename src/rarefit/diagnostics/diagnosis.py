@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,7 +23,11 @@ from rarefit.models.labels import find_lookalikes
 from rarefit.models.observations import Observations
 from rarefit.reporting.report import Report, Reportable, Table, number
 
+if TYPE_CHECKING:
+    from rarefit.diagnostics.influence import ClusterInfluence
+
 _MAX_SHOWN = 12
+_CHEAP_INFLUENCE = 5e6  # Clusters times distinct rows times parameters: a fraction of a second.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
@@ -42,7 +46,7 @@ class Diagnosis(Reportable):
         For the terms made of factors and two-valued columns: cells with no observation, and with under ``min_count``.
     numerics : Numerics or None
         None before a fit.
-    influence : optional
+    influence : ClusterInfluence or None
         The result of ``fit.influence()``; None if it was not run.
     """
 
@@ -57,7 +61,7 @@ class Diagnosis(Reportable):
     collinearity: Collinearity
     findings: tuple[Finding, ...]
     numerics: Numerics | None = None
-    influence: Any = None
+    influence: "ClusterInfluence | None" = None
 
     @property
     def vif(self) -> Mapping[str, float]:
@@ -72,7 +76,7 @@ class Diagnosis(Reportable):
     def report(self) -> Report:
         facts = [(self.events.label, str(self.events))]
         if spread := self.concentration:
-            most = f"the most, {spread.largest_share:.1%}, in {show(spread.largest)}"
+            most = f"the most, {spread.largest_share:.1%}, in cluster {show(spread.largest)}"
             facts.append(("Spread", f"{spread.outcome} as if in {spread.effective_clusters:,.1f} clusters; {most}"))
         facts.append(("Separation", self.separation.kind))
         if self.numerics is not None:
@@ -94,7 +98,7 @@ class Diagnosis(Reportable):
             facts.append(("Profiles", f"{len(gaps)} checked; at most {gaps[worst]:.0%} off the parabola ({worst})"))
         if self.by_cluster is not None:
             done = f"each of {len(self.by_cluster.labels):,} clusters left out in turn; see .influence"
-            facts.append(("Influence", "not run; see fit.influence()" if self.influence is None else done))
+            facts.append(("Influence", "not run; pass influence=True" if self.influence is None else done))
         return facts
 
     def _count_table(self) -> Table:
@@ -121,8 +125,20 @@ class Diagnosis(Reportable):
 
 def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Diagnosis:
     _check_min_count(min_count)
+    if influence is None:
+        design = fitted.model.design
+        work = design.n_clusters * design.n_rows * len(fitted.theta)
+        influence = fitted.model.has_groups and fitted.converged and work <= _CHEAP_INFLUENCE
+    elif not isinstance(influence, bool | np.bool):
+        raise TypeError(f"influence must be True, False or None, not {show(influence)}.")
+    refits = None
+    if influence:
+        from rarefit.diagnostics.influence import cluster_influence
+
+        refits = cluster_influence(fitted)
     found, numerics = _diagnose(fitted.model.data, fitted, {}, min_count), check_numerics(fitted)
-    return replace(found, numerics=numerics, findings=found.findings + numerics.findings)
+    findings = found.findings + numerics.findings + (() if refits is None else refits.findings)
+    return replace(found, numerics=numerics, influence=refits, findings=findings)
 
 
 def diagnose_data(data: Observations, family: str, min_count: int) -> Diagnosis:

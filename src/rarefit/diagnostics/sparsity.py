@@ -85,7 +85,8 @@ def cluster_findings(clusters: CountTable, spread: Concentration | None) -> list
     if spread and spread.effective_clusters < min(_FEW_CLUSTERS, _effective_number(clusters.totals) / 2):
         evidence = (
             f"The {spread.outcome} lie in {spread.n_clusters:,} of the {n:,} clusters of {clusters.name!r}, and count "
-            f"as {spread.effective_clusters:.1f} equal ones; {show(spread.largest)} has {spread.largest_share:.0%}."
+            f"as {spread.effective_clusters:.1f} equal ones; cluster {show(spread.largest)} has "
+            f"{spread.largest_share:.0%} of them."
         )
         next_step = "Report that with the total, use fit.test(), and see what each contributes with fit.influence()."
         findings.append(Finding("concentrated_events", evidence, next_step))
