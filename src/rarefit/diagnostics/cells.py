@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefit._messages import counted, show
+from rarefit._messages import counted, show, show_some
 from rarefit.diagnostics.counts import CountTable, categorical_terms
 from rarefit.diagnostics.findings import Finding
 from rarefit.models.observations import Observations
@@ -87,8 +87,7 @@ class Cells:
                     zero.append(f"0 of {totals[i]:,} are {kind} where {self._where(term, level)}")
             if zero:
                 evidence = f"{term!r} has {counted(len(zero), 'zero cell')}: {_listed(zero, len(zero))}."
-                next_step = f"Check the coding; fit.remedies({term!r}) shows the ways to handle that, side by side."
-                findings.append(Finding("zero_cell", evidence, next_step))
+                findings.append(Finding("zero_cell", evidence, self._remedy(term)))
             if low:
                 evidence = f"{term!r} has {counted(len(low), 'low cell')}: {_listed(low, len(low))}."
                 next_step = (
@@ -96,6 +95,12 @@ class Cells:
                 )
                 findings.append(Finding("low_cell", evidence, next_step))
         return findings
+
+    def _remedy(self, term: str) -> str:
+        numeric = [name for name in self.terms[term] if name not in self.data.factors]
+        recode = [name for name in numeric if not set(self.tables[name].labels) <= {0, 1}]
+        first = f"Recode {show_some(recode)} as 0/1" if recode else "Check the coding"
+        return f"{first}; fit.remedies({term!r}) then shows the ways to handle that, side by side."
 
     def empty_findings(self, terms: Collection[str]) -> dict[str, Finding]:
         """For those of ``terms`` in which some level or combination has no observations."""
