@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.diagnostics.findings import Finding
+    from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
+    from rarefit.diagnostics.remedies import Remedies, Remedy
     from rarefit.exact.contingency import ContingencyTest
     from rarefit.exact.fisher import FisherTest, fisher_exact
     from rarefit.exact.intervals import OddsRatioInterval
@@ -36,6 +38,7 @@ _HOMES = {
     "BootstrapTest": "inference.bootstrap",
     "Calibration": "diagnostics.calibration",
     "ChiSquareTest": "inference.chi_square",
+    "ClusterInfluence": "diagnostics.influence",
     "ContingencyTest": "exact.contingency",
     "Diagnosis": "diagnostics.diagnosis",
     "Finding": "diagnostics.findings",
@@ -47,6 +50,8 @@ _HOMES = {
     "Prediction": "prediction.results",
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
+    "Remedies": "diagnostics.remedies",
+    "Remedy": "diagnostics.remedies",
     "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",
     "diagnose": "checking",
@@ -65,6 +70,7 @@ __all__ = [
     "BootstrapTest",
     "Calibration",
     "ChiSquareTest",
+    "ClusterInfluence",
     "ContingencyTest",
     "ConvergenceWarning",
     "DataWarning",
@@ -79,6 +85,8 @@ __all__ = [
     "Profile",
     "RandomEffects",
     "RarefitWarning",
+    "Remedies",
+    "Remedy",
     "StratifiedTest",
     "TestComparison",
     "UndefinedTestWarning",

@@ -55,7 +55,7 @@ def distinct_clusters(model: Model) -> tuple[list[Cluster], Indices]:
     code_of_cell[design.cell_of_row] = groups.codes
     patterns = np.repeat(np.arange(len(design.copies)), design.copies)
     edges = np.r_[0, np.diff(design.start)[patterns].cumsum()]
-    codes, bounds = code_of_cell[edges[:-1]].tolist(), (edges * (len(model.outcome) // design.n_cells)).tolist()
+    codes, bounds = code_of_cell[edges[:-1]].tolist(), (edges * model.n_categories).tolist()
     distinct: list[Cluster] = []
     seen: dict[tuple[int, bytes], int] = {}
     set_of_code = np.full(len(groups.labels), -1, np.intp)
@@ -130,7 +130,7 @@ class DeletionJob:
             theta, value = fit.refit(restriction)
             self.statistic = lr_statistic(fit, value)
             self.null = _Anchor.at(fit, theta, restriction) if fit.regular else None
-        self.width = len(model.outcome) // model.design.n_cells
+        self.width = model.n_categories
         self.totals = model.outcome.reshape(-1, self.width).sum(axis=0)
         self.n_spare_trials = model.n_trials - model.design.n_clusters
 
@@ -203,7 +203,7 @@ class DeletionJob:
             model = model_like(own, data, own.penalty)
         except RedundantColumnError:
             # Leaving out what is redundant changes nothing for the parameters that take no part in it.
-            dropped, involved = find_redundant(data, sizes > 0)
+            dropped, involved, _ = find_redundant(data, sizes > 0)
             undefined[:lead], undefined[lead:] = involved[0], involved[1:]
             kept = np.delete(kept, np.array(dropped) + lead)
             if not len(kept):

@@ -188,7 +188,7 @@ def _run(job: DeletionJob, workers: Workers) -> list[Refit]:
 def _retests(
     result: ClusterInfluence, fit: Estimate, clusters: list[Cluster]
 ) -> Iterator[tuple[int, ChiSquareTest, ChiSquareTest]]:
-    """A cluster's position, and a test with and without it. With no hypothesis, each term's chief suspect."""
+    """A cluster's position, and a test with and without it. With no hypothesis, each term's two extremes."""
     if result.test is not None:
         for i, statistic in enumerate(result.statistics.tolist()):
             yield i, result.test, replace(result.test, statistic=statistic)
@@ -214,7 +214,9 @@ def _with_findings(result: ClusterInfluence, fit: Estimate, clusters: list[Clust
     for i, test, without in _retests(result, fit, clusters):
         weak, strong = sorted((test, without), key=lambda each: each.statistic)
         gap = math.sqrt(strong.statistic) - math.sqrt(weak.statistic)
-        if strong.pvalue <= alpha < weak.pvalue and gap > max(0.6, 3.5 * chance):
+        # Leaving out an extreme cluster lowers tau, so tests often sharpen by chance.
+        margin = max(0.8, 3.5 * chance) if strong is test else max(1.2, 5 * chance)
+        if strong.pvalue <= alpha < weak.pvalue and gap > margin:
             code = "cluster_carries_conclusion" if strong is test else "cluster_masks_conclusion"
             change = f"from {format_pvalue(test.logpvalue)} to {format_pvalue(without.logpvalue)}"
             found.setdefault(i, (code, f"the likelihood-ratio p-value of {test.hypothesis} goes {change}"))

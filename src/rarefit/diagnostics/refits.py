@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,18 +33,27 @@ def cluster_obstacle(data: Observations, sizes: Floats) -> str | None:
     return "every cluster left has a single trial" if totals.max() == 1 else None
 
 
-def find_redundant(data: Observations, rows: NDArray[np.bool]) -> tuple[list[int], NDArray[np.bool]]:
-    """The columns of X that earlier ones explain in these rows, and which of ``[1, X]`` then have no estimate."""
+class Redundancy(NamedTuple):
+    """The columns of X that earlier ones explain in some rows, and which of ``[1, X]`` take part.
+
+    Each row of ``relations`` is a combination of ``[1, X]``, on the scale of 1, that is 0 in those rows.
+    """
+
+    columns: list[int]
+    involved: NDArray[np.bool]
+    relations: Floats
+
+
+def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
     source, first = np.flatnonzero(rows), int(data.intercept)
     columns, standardizer = layout.standardized_columns(data.X, source, data.intercept)
     dependencies = find_dependencies(np.linalg.qr(columns[:, : len(source)].T, mode="r") / np.sqrt(len(source)))
-    involved = np.zeros(len(data.names) + 1, bool)
-    for j, coefficients in dependencies.items():
-        coefficients[j] = -1
-        if first:  # Undo the centring.
-            coefficients[0] = coefficients @ standardizer[:, 0]
-        involved[1 - first :] |= np.abs(coefficients) > 1e-7
-    return [j - first for j in dependencies], involved
+    weights = np.zeros((len(dependencies), len(standardizer)))
+    for row, (j, coefficients) in zip(weights[:, 1 - first :], dependencies.items(), strict=True):
+        row[:], row[j] = coefficients, -1
+    relations = weights @ standardizer
+    involved = (np.abs(relations / standardizer.diagonal()) > 1e-7).any(axis=0)
+    return Redundancy([j - first for j in dependencies], involved, relations)
 
 
 def without_columns(data: Observations, dropped: Iterable[int]) -> Observations:

@@ -1,0 +1,354 @@
+"""The ways round a zero cell, side by side. None replaces the user's fit."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._messages import counted, show, show_some, suggestion
+from rarefit._optional import require
+from rarefit._types import Floats, frozen
+from rarefit.diagnostics.counts import categorical_terms
+from rarefit.diagnostics.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, holds, score_levels
+from rarefit.diagnostics.refits import model_like
+from rarefit.diagnostics.remedy_inputs import Variable, find_variable, read_cells, read_merges, read_scores, read_term
+from rarefit.inference.asymptotic import lr_test
+from rarefit.inference.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.intervals import select
+from rarefit.inference.profiles import profile_intervals
+from rarefit.models.estimate import Estimate, estimate
+from rarefit.models.model import Model
+from rarefit.models.observations import Observations
+from rarefit.reporting.report import Report, Reportable, Table, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Fit lies in the layer above, which passes its constructor in.
+F = TypeVar("F")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class Remedy(Reportable, Generic[F]):
+    """One way to fit the term.
+
+    Attributes
+    ----------
+    change : str
+        What it changes, in plain words.
+    n_rows : int
+        The rows used, each counted as often as its weight.
+    names : tuple of str
+        The coefficients that involve the term.
+    estimates, low, high, pvalues : ndarray of shape (len(names),)
+        With profile intervals and likelihood-ratio tests.
+    test : ChiSquareTest or None
+        That the whole term has no effect; None if nothing is left of it.
+    check : ChiSquareTest or None
+        That merged levels are alike, or that the trend is linear, against the original model.
+    """
+
+    name: str
+    fit: F
+    change: str
+    n_rows: int
+    names: tuple[str, ...]
+    estimates: Floats
+    low: Floats
+    high: Floats
+    pvalues: Floats
+    test: ChiSquareTest | None
+    check: ChiSquareTest | None
+    _others: Mapping[str, float]
+
+    def _rows(self) -> Iterator[tuple[str, ...]]:
+        lead, whole = (self.name, f"{self.n_rows:,}"), format_pvalue(self.test.logpvalue) if self.test else "-"
+        if not self.names:
+            yield *lead, "none left", "-", "-", "-", whole
+        for name, value, low, high, p in zip(
+            self.names, self.estimates, self.low, self.high, self.pvalues, strict=True
+        ):
+            yield *lead, name, number(value), f"{number(low)} to {number(high)}", number(p, 3), whole
+            lead, whole = ("", ""), ""
+
+    def report(self) -> Report:
+        return Report(f"Remedy: {self.name}", (), [_table([self])], [self.change])
+
+
+def _table(remedies: list[Remedy[F]]) -> Table:
+    header = ("", "Rows", "Coefficient", "Estimate", "Profile interval", "LR p-value", "Whole term")
+    return Table(header, [row for remedy in remedies for row in remedy._rows()])
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Remedies(Reportable, Mapping[str, Remedy[F]]):
+    """Maps "original", and those of "collapse", "drop", "score" and "penalty" that apply, to a `Remedy`.
+
+    Attributes
+    ----------
+    zero_cells : tuple of str
+    not_applicable : mapping
+        For each of the others, the reason.
+    """
+
+    term: str
+    zero_cells: tuple[str, ...]
+    not_applicable: Mapping[str, str]
+    confidence_level: float
+    _remedies: Mapping[str, Remedy[F]]
+
+    def __getitem__(self, name: str) -> Remedy[F]:
+        if name not in self._remedies:
+            others = f"Those here are {show_some(self._remedies)}.{suggestion(str(name), self._remedies)}"
+            raise KeyError(f"There is no remedy {show(name)}. {self.not_applicable.get(name, others)}")
+        return self._remedies[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._remedies)
+
+    def __len__(self) -> int:
+        return len(self._remedies)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each remedy and coefficient; one without a name for a remedy that leaves nothing of the term."""
+        columns = ["remedy", "name", "estimate", "profile_low", "profile_high", "lr_pvalue"]
+        columns += ["rows", "term_pvalue", "check_pvalue", "change"]
+        rows = []
+        for each in self.values():
+            tests = [test.pvalue if test else math.nan for test in (each.test, each.check)]
+            entries = list(zip(each.names, each.estimates, each.low, each.high, each.pvalues, strict=True))
+            for entry in entries or [("", math.nan, math.nan, math.nan, math.nan)]:
+                rows.append((each.name, *entry, each.n_rows, *tests, each.change))
+        return cast(
+            "pd.DataFrame", require("pandas", "formula").DataFrame(rows, columns=columns).set_index(columns[:2])
+        )
+
+    def report(self) -> Report:
+        remedies = list(self.values())
+        facts = [
+            ("Zero cells", "; ".join(self.zero_cells[:8]) + "; ..." * (len(self.zero_cells) > 8) or "none"),
+            ("Estimates", f"on the link's scale, with {100 * self.confidence_level:g}% intervals"),
+        ]
+        others = [
+            (name, *(number(each._others.get(name, math.nan)) for each in remedies)) for name in remedies[0]._others
+        ]
+        tables = [_table(remedies), *[Table(("Other estimates", *self), others)] * bool(others)]
+        notes = [f"{each.name}: {each.change}" for each in remedies]
+        notes += [f"{name}: Not fitted. {reason}" for name, reason in self.not_applicable.items()]
+        notes.append("Choose by what the levels mean and not by p-value, and report the choice.")
+        return Report(f"Remedies for {self.term}", facts, tables, notes)
+
+
+class _Cell(NamedTuple):
+    """One level of each of some variables."""
+
+    variables: list[Variable]
+    levels: tuple[int, ...]
+
+    def rows(self) -> NDArray[np.bool]:
+        matches = [each.factor.codes == level for each, level in zip(self.variables, self.levels, strict=True)]
+        return np.asarray(np.all(matches, axis=0))
+
+    def __str__(self) -> str:
+        pairs = zip(self.variables, self.levels, strict=True)
+        return " and ".join(f"{each.factor.name} = {show(each.factor.labels[level])}" for each, level in pairs)
+
+
+def _zero_cells(model: Model, variables: list[Variable]) -> Iterator[tuple[_Cell, str]]:
+    """The cells whose outcomes all lie at one end, in these variables and the interactions that hold them all."""
+    data, sizes = model.data, model.row_sizes
+    low, high, ends = 0.0, 1.0 if data.trials is None else data.trials, ["has no events", "has only events"]
+    if data.scale is not None:
+        low, high = data.y[sizes > 0].min(), data.y[sizes > 0].max()
+        ends = [f"is always {show(data.scale.levels[int(end)])}" for end in (low, high)]
+    crossings, covered = [variables], np.zeros(len(sizes), bool)
+    for term, parts in categorical_terms(data).items():
+        if len(parts) > len(variables) and _holds_all(term, variables):
+            crossings.append([found for part in parts if (found := find_variable(data, part))])
+    for crossing in crossings:
+        shape = [len(each.factor.labels) for each in crossing]
+        keys, codes = np.unique(np.ravel_multi_index([each.factor.codes for each in crossing], shape), False, True)
+        fresh = np.bincount(codes, sizes * ~covered) > 0
+        for end, text in zip((low, high), ends, strict=True):
+            zero = fresh & (np.bincount(codes, sizes * (data.y != end)) == 0)
+            covered |= zero[codes]
+            for key in keys[zero]:
+                yield _Cell(crossing, tuple(map(int, np.unravel_index(key, shape)))), text
+
+
+def _holds_all(term: str, variables: list[Variable]) -> bool:
+    return all(holds(term, each.factor.name) for each in variables)
+
+
+class _Option(NamedTuple):
+    fit: Estimate
+    change: str
+    check: ChiSquareTest | None = None
+
+
+def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
+    """The note joins the formula, so that the remedy's own summary says what was changed."""
+    data = replace(data, formula=data.formula and f"{data.formula}, {note}")
+    return estimate(model_like(own.model, data, own.model.penalty))
+
+
+def _submodel(own: Estimate, recoded: Recoded, note: str, change: str, claim: str) -> _Option:
+    """A model within the original one, and the test of what it assumes."""
+    rows = np.linalg.qr(recoded.matrix[1:], mode="complete")[0][:, len(recoded.data.names) :].T
+    R = np.c_[np.zeros((len(rows), len(own.model.names) - rows.shape[1])), rows]
+    check = lr_test(own, Hypothesis(R, np.zeros(len(R)), claim))
+    verdict = "the data speak against it" if check.pvalue <= 0.05 else "few data may be unable to show otherwise"
+    change += f" It assumes {claim} (LR p-value {format_pvalue(check.logpvalue)}; {verdict})."
+    return _Option(_refit(own, recoded.data, note), change, replace(check, sign=math.nan))
+
+
+def _require_three_levels(variables: list[Variable], consequence: str) -> None:
+    if all(len(each.factor.labels) < 3 for each in variables):
+        raise NotApplicableError(f"With only two levels, {consequence}.")
+
+
+def _collapse(own: Estimate, variables: list[Variable], collapse: Any) -> _Option:
+    if collapse is None:
+        _require_three_levels(variables, "merging them would remove the term")
+        raise NotApplicableError("Name the levels that belong together, as collapse=[...]; none are guessed.")
+    variable, merges = read_merges(variables, collapse)
+    data, factor = own.model.data, variable.factor
+    what = "; ".join(f"{show_some([factor.labels[i] for i in old])} into {show(new)}" for new, old in merges.items())
+    recoded = collapse_levels(data, factor, variable.blocks(data), merges)
+    change = f"Merges {what}, so they share one effect."
+    return _submodel(own, recoded, f"merging {what} in {factor.name}", change, "no difference between merged levels")
+
+
+def _score(own: Estimate, variables: list[Variable], scores: Any) -> _Option:
+    found = read_scores(variables, scores)
+    _require_three_levels([found[0]] if found else variables, "a score is the same model")
+    if found is None:
+        raise NotApplicableError("If the levels have an order, give it as scores=[lowest, ..., highest].")
+    (variable, values), data = found, own.model.data
+    factor = variable.factor
+    what = ", ".join(f"{show(factor.labels[i])} = {values[i]:g}" for i in np.argsort(values, kind="stable"))
+    recoded = score_levels(data, factor, variable.blocks(data), values)
+    change = f"Treats {factor.name} as a number ({what}), so its effect is per unit of that score."
+    return _submodel(own, recoded, f"scoring {factor.name} as {what}", change, "a linear trend")
+
+
+def _drop(own: Estimate, variables: list[Variable], drop: Any, zero: list[_Cell]) -> _Option:
+    cells = zero if drop is None else [_Cell(variables, levels) for levels in read_cells(variables, drop)]
+    if not cells:
+        raise NotApplicableError("There is no zero cell. To see the fit without a level, name it as drop=.")
+    data, keep = own.model.data, np.ones(len(own.model.data.y), bool)
+    for cell in cells:
+        keep &= ~cell.rows()
+    blocks = []
+    if data.intercept or variables[0].positions is None:  # Otherwise no other level can become the reference.
+        with suppress(NotApplicableError):  # Special contrasts lose their redundant columns instead.
+            blocks = variables[0].blocks(data)
+    rest, redundant = drop_rows(data, own.model.row_sizes, keep, variables[0].factor, blocks)
+    what = ", or ".join(map(str, cells[:8])) + f", or {len(cells) - 8:,} more cells" * (len(cells) > 8)
+    change = (
+        f"Leaves out the {counted(_count_rows(data) - _count_rows(rest), 'row')} with {what}. The results say nothing "
+        "of them, and choosing rows by their outcome can bias the rest."
+    )
+    if redundant:
+        change += f" That makes {show_some(redundant)} redundant, so related coefficients can change their meaning."
+    return _Option(_refit(own, rest, f"without {what}"), change)
+
+
+def _penalize(own: Estimate) -> _Option:
+    model = own.model
+    if model.penalty:
+        raise NotApplicableError(f"The fit already has penalty={model.penalty!r}, which the other remedies keep.")
+    if model.applicable_penalty is None:
+        raise NotApplicableError("No penalty is available for ordinal models with groups.")
+    fit = estimate(model_like(model, model.data, model.applicable_penalty))
+    return _Option(
+        fit,
+        f"Keeps every row and level, but estimates by {fit.model.estimator} (penalty={fit.model.penalty!r}). All "
+        "estimates shrink, and the size of one that was infinite reflects the penalty.",
+    )
+
+
+def _count_rows(data: Observations) -> int:
+    return len(data.y) if data.weights is None else int(data.weights.sum())
+
+
+def _describe(
+    name: str,
+    option: _Option,
+    variables: list[Variable],
+    columns: set[str],
+    level: float,
+    wrap: Callable[[Estimate], F],
+) -> Remedy[F]:
+    fit, change, check = option
+    model = fit.model
+    unit, params = np.eye(len(model.names)), fit.limits(model.basis)
+
+    def test(chosen: list[int], label: str) -> ChiSquareTest:
+        return lr_test(fit, Hypothesis(unit[chosen], np.zeros(len(chosen)), f"{label} = 0"))
+
+    named = {j for j, each in enumerate(model.names) if each in columns}
+    related = [(term, js) for term, js in model.terms.items() if any(holds(term, v.factor.name) for v in variables)]
+    shown = sorted(named.union(*(js for _, js in related)))
+    whole = sorted(named.union(*(js for term, js in related if _holds_all(term, variables))))
+    names = tuple(model.names[j] for j in shown)
+    low, high = frozen(profile_intervals(fit, list(select(model, names).values()), level).T)
+    slopes = range(len(params) - len(model.data.names), len(params))
+    if lacking := [model.names[j] for j in slopes if not math.isfinite(params[j])]:
+        change += f" There is {'still ' * (name != 'original')}no finite estimate for {show_some(lacking)}."
+    others = {model.names[j]: float(params[j]) for j in slopes if j not in shown}
+    return Remedy(
+        name=name,
+        fit=wrap(fit),
+        change=change,
+        n_rows=_count_rows(model.data),
+        names=names,
+        estimates=frozen(params[shown]),
+        low=low,
+        high=high,
+        pvalues=frozen(np.array([test([j], model.names[j]).pvalue for j in shown])),
+        test=test(whole, ", ".join(model.names[j] for j in whole)) if whole else None,
+        check=check,
+        _others=others if fit.tau is None else others | {"sd(groups)": fit.tau},
+    )
+
+
+def compare_remedies(
+    own: Estimate,
+    wrap: Callable[[Estimate], F],
+    term: object,
+    collapse: Any,
+    drop: Any,
+    scores: Any,
+    confidence_level: float,
+) -> Remedies[F]:
+    """See `rarefit.Fit.remedies`. ``wrap`` makes each remedy's fit from its estimate."""
+    data, level = own.model.data, read_level(confidence_level)
+    variables = read_term(data, term)
+    zero = list(_zero_cells(own.model, variables))
+    attempts: dict[str, Callable[[], _Option]] = {
+        "original": lambda: _Option(own, "The fit as it is. Its profile intervals and LR tests need no remedy."),
+        "collapse": lambda: _collapse(own, variables, collapse),
+        "drop": lambda: _drop(own, variables, drop, [cell for cell, _ in zero]),
+        "score": lambda: _score(own, variables, scores),
+        "penalty": lambda: _penalize(own),
+    }
+    options, reasons = {}, {}
+    for name, attempt in attempts.items():
+        try:
+            options[name] = attempt()
+        except NotApplicableError as reason:
+            reasons[name] = str(reason)
+    columns = {data.names[j] for j in variables[0].positions or ()} if len(variables) == 1 else set()
+    return Remedies(
+        ":".join(each.factor.name for each in variables),
+        tuple(f"{cell} {text}" for cell, text in zero),
+        reasons,
+        level,
+        {name: _describe(name, option, variables, columns, level, wrap) for name, option in options.items()},
+    )
