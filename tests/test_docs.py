@@ -1,18 +1,34 @@
-"""Every Python example in the README and the docs runs."""
+"""Every Python example in the README and the docs runs. REDRAW=1 also replaces the docs' images."""
 
+import os
 import re
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+IMAGE = re.compile(r"!\[[^]]*\]\(images/(.+?)\)")
+DECIMAL = re.compile(r"(?<![\w.])-?\d+\.\d+(?:e-?\d+)?")
+
+
+def unsupported_figures(prose, output):
+    """The decimals in the prose that are not a rounding of any printed number."""
+    printed = [float(figure) for figure in DECIMAL.findall(output)]
+    return [
+        figure
+        for figure in DECIMAL.findall(prose)
+        if not any(abs(value - float(figure)) <= 0.501 * 10 ** -len(figure.partition(".")[2]) for value in printed)
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch):
+def test_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
+    plt.switch_backend("agg")
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     blocks = list(PYTHON_BLOCK.finditer(text))
@@ -20,6 +36,15 @@ def test_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch):
     for block in blocks:
         padding = "\n" * text.count("\n", 0, block.start(1))  # Tracebacks then give the page's line numbers.
         exec(compile(padding + block[1], str(page), "exec"), namespace)
+    plt.close("all")
+    for name in IMAGE.findall(text):
+        kept = ROOT / "docs" / "images" / name
+        with Image.open(tmp_path / name) as drawn:  # Every image shown comes from the page's own code.
+            if os.environ.get("REDRAW"):
+                drawn.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(kept, optimize=True)
+        assert kept.exists()
+    if page.name.startswith("analysis-"):
+        assert unsupported_figures(PYTHON_BLOCK.sub("", text), capsys.readouterr().out) == []
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda script: script.name)

@@ -37,7 +37,7 @@ def test_methods_state_failures_and_the_limit_of_resolution(trial):
     test = trial.bootstrap_test("treated", n_resamples=99, double=False, rng=1)
     failed = replace(test, null_distribution=np.r_[[np.nan] * 3, test.null_distribution[3:]])
     assert_states(trial.methods(failed), "3 failed", "p errs upwards", "by a parametric bootstrap")
-    assert_states(trial.methods(replace(test, statistic=1e3)), "p = 0.01, the smallest")
+    assert_states(trial.methods(replace(test, statistic=1e3)), "p = 0.01, or less")
 
 
 def test_methods_describe_each_test_and_interval(trial):
@@ -89,6 +89,8 @@ def test_html_escapes_every_label():
     results.append(ordinal.common_slope_test(n_resamples=19, rng=1))
     for fit in binary, ordinal:
         results += [fit, fit.summary(), fit.test(MARKUP, n_resamples=19, rng=1), fit.random_effects()]
+        results += [fit.diagnose(), fit.influence(), fit.remedies(MARKUP)]
+        results.append(fit.calibration(MARKUP, n_simulations=20, n_resamples=0, rng=1))
     for result in results:
         html = result._repr_html_()
         assert escape(MARKUP) in html

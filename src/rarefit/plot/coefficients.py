@@ -65,13 +65,18 @@ def forest(
     for row, (estimate, low, high) in enumerate(shown.T):
         if not bounded[row] and not np.isnan(values[1:, row]).any():
             _arrow(ax, row, values[1:, row], shown[1:, row])
-        point = "undetermined" if math.isnan(estimate) else number(estimate, 3)
-        figures = f"{point} ({number(low, 3)} to {number(high, 3)})".replace("inf", "∞")
+        point = "undetermined" if math.isnan(estimate) else _figure(estimate)
+        figures = f"{point} ({_figure(low)} to {_figure(high)})"
         place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
         ax.annotate(figures, (1, row), (6, 0), va="center", fontsize="small", usetex=False, **place)
     interval = f"{100 * confidence_level:g}% {'Wald' if method == 'wald' else method} interval"
     canvas.label_axes(ax, f"{'Odds ratio' if ratios else 'Estimate'}, with {interval}")
     return ax
+
+
+def _figure(value: float) -> str:
+    """Three significant digits, with no exponent below a million."""
+    return number(float(f"{value:.3g}"), 6).replace("inf", "∞")
 
 
 def _ratio_scale(ax: Axes, edges: Floats) -> None:

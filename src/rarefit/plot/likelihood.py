@@ -11,6 +11,8 @@ from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
 from rarefit.inference.bootstrap import TIE_TOLERANCE, BootstrapTest, count_extreme
 from rarefit.inference.chi_square import ChiSquareTest, critical_value
+from rarefit.inference.intervals import select
+from rarefit.inference.profiles import Profiles
 from rarefit.plot import canvas
 from rarefit.reporting.report import number
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _GRID = 600
+_FINE_PROFILE = 161
 
 
 def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | None = None) -> Axes:
@@ -27,9 +30,15 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
     """
     canvas.check_call(fit, "fit", Fit, "a Fit", ax)
     drop = critical_value(confidence_level) / 2
-    found = fit.profile(name)
+    found, first, last = fit.profile(name), 0, None
+    if math.isinf(found.estimate):
+        # Most of the range may be flat, so trace it finely and show a plateau no longer than the bend.
+        found = Profiles(fit._estimate).trace(*select(fit._estimate.model, name).popitem(), _FINE_PROFILE)
+        if (bend := np.flatnonzero(found.loglik < found.maximum - 0.01)).size > 1:
+            first, last = max(bend[0] - len(bend), 0), bend[-1] + len(bend)
+    values, loglik = found.values[first:last], found.loglik[first:last]
     ax = canvas.axes(ax)
-    curves = {"Profile": ax.plot(found.values, found.loglik - found.maximum, color="C0")[0]}
+    curves = {"Profile": ax.plot(values, loglik - found.maximum, color="C0")[0]}
     if np.isfinite(found.parabola).any():
         curves["Wald parabola"] = ax.plot(found.values, found.parabola - found.maximum, "--", color="C1")[0]
     else:

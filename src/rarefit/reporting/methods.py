@@ -9,7 +9,7 @@ from rarefit._messages import check_choice, counted, show, show_some
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.diagnostics.events import EventPattern, event_pattern
 from rarefit.diagnostics.limits import limit_findings
-from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest
+from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest, count_extreme
 from rarefit.inference.chi_square import ChiSquareTest, format_pvalue, read_level
 from rarefit.inference.inversion import bootstrap_intervals
 from rarefit.inference.seeds import read_count
@@ -132,10 +132,9 @@ def _test(model: Model, test: Test) -> str:
         )
     run = test.bootstrap if isinstance(test, TestComparison) else test
     kind = _bootstrap(run.second_level is not None)
-    floor = 1 / (1 + run.n_resamples)
     result = f"p = {run.pvalue:.3g} (simulation error {run.mc_error:.2g})"
-    if run.pvalue < 1.5 * floor:
-        result = f"p = {run.pvalue:.3g}, the smallest that this many replicates can give"
+    if not count_extreme(run.null_distribution, run.statistic):
+        result = f"p = {run.pvalue:.3g}, or less, since no replicate was as extreme as the data"
     failures = " Failed refits were counted as extreme, so p errs upwards." if run.n_failed else ""
     return (
         f"The hypothesis {run.hypothesis} was tested by the {_penalized(model)}likelihood-ratio statistic "
