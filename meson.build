@@ -10,7 +10,8 @@ cc = meson.get_compiler('c')
 
 # Exclusions take no patterns, so each package's bytecode cache is named. _kernels installs its own files.
 excluded = ['_kernels', '__pycache__']
-foreach package : ['diagnostics', 'exact', 'formula', 'inference', 'models', 'plot', 'prediction', 'reporting', 'tables']
+foreach package : ['diagnostics', 'exact', 'formula', 'inference', 'models', 'plot', 'prediction', 'reporting',
+  'scanning', 'tables']
   excluded += package / '__pycache__'
 endforeach
 install_subdir('src/rarefit', install_dir: py.get_install_dir(), exclude_directories: excluded)

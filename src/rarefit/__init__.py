@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from rarefit.inference.published import lr_test, wald_test
     from rarefit.merging import merge_levels
     from rarefit.prediction.results import Prediction, RandomEffects
+    from rarefit.scanning.result import Scan
+    from rarefit.scanning.scan import scan
 
 __version__ = "0.1.0"
 
@@ -52,6 +54,7 @@ _HOMES = {
     "RandomEffects": "prediction.results",
     "Remedies": "diagnostics.remedies",
     "Remedy": "diagnostics.remedies",
+    "Scan": "scanning.result",
     "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",
     "diagnose": "checking",
@@ -61,6 +64,7 @@ _HOMES = {
     "merge_levels": "merging",
     "odds_ratio": "exact.odds_ratio",
     "ordinal": "fitting",
+    "scan": "scanning.scan",
     "simd_level": "_kernels",
     "stratified_exact": "exact.stratified",
     "wald_test": "inference.published",
@@ -87,6 +91,7 @@ __all__ = [
     "RarefitWarning",
     "Remedies",
     "Remedy",
+    "Scan",
     "StratifiedTest",
     "TestComparison",
     "UndefinedTestWarning",
@@ -99,6 +104,7 @@ __all__ = [
     "odds_ratio",
     "ordinal",
     "plot",
+    "scan",
     "simd_level",
     "stratified_exact",
     "wald_test",

@@ -21,6 +21,8 @@ _VECTOR_MODULES = (
     "ordinal",
     "intervals",
     "adjacent",
+    "expansion",
+    "tails",
 )
 
 _supported = supported_levels()

@@ -5,7 +5,7 @@ from rarefit._kernels.likelihood cimport Wrapper
 cdef class Jeffreys(Wrapper):
     cdef Binary family
     cdef double scale, largest_variance, largest_hat
-    cdef bint pairwise
+    cdef bint pairwise, partial
     cdef double* factor
     cdef double* whitener
     cdef double* square

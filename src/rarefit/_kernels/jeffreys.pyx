@@ -22,6 +22,7 @@ cdef class Jeffreys(Wrapper):
 
     The exact information costs n p^3 or n^2 p. Unless ``careful``, it is replaced by the larger one that treats
     the hat values as fixed extra trials, which is exact for a saturated model and close with many events.
+    ``partial`` says that the family's rows account for only part of its information.
     """
 
     def __init__(self, Binary family, Likelihood inner, double scale):
@@ -47,7 +48,7 @@ cdef class Jeffreys(Wrapper):
         copy(self.family.information, p * p, self.factor)
         for i in range(p):
             highest = max(highest, self.factor[i * p + i])
-        if cholesky(self.factor, p, 1e-14 * highest, 0) < 1e-7 * highest:
+        if cholesky(self.factor, p, 1e-14 * highest, 0) < 1e-7 * highest and not self.partial:
             # Rounding has eaten the weakest direction, which a second pass in the new coordinates recovers.
             invert_lower(self.factor, p, self.whitener)
             fill(self.square, p * p, 0)

@@ -1,8 +1,8 @@
 # Modules that use `vec` are compiled once per instruction set; __init__.py picks one set at import.
 vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed', 'jeffreys', 'fisher', 'odds', 'matching',
-  'links', 'ordinal', 'intervals', 'adjacent']
+  'links', 'ordinal', 'intervals', 'adjacent', 'expansion', 'tails']
 scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'explorer', 'ladder', 'profile', 'replicates', 'ordinal_jeffreys', 'hypergeometric']
-scalar_modules += ['network', 'shuffles']
+scalar_modules += ['network', 'shuffles', 'variants']
 
 levels = {'baseline': []}
 avx2 = ['-mavx2', '-mfma']

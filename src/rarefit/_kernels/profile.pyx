@@ -22,18 +22,6 @@ cdef class Profiler(Workspace):
     ``restart`` is a moderate point to start afresh from.
     """
 
-    cdef Newton search
-    cdef Py_ssize_t size
-    cdef const double* direction
-    cdef double* theta
-    cdef double* inside
-    cdef double* path
-    cdef double* inside_path
-    cdef const double* restart
-    cdef object owner
-    cdef bint on_axis
-    cdef double ceiling, slope, error
-
     def __init__(self, Newton search, cnp.ndarray direction, cnp.ndarray restart):
         cdef Py_ssize_t n = search.size
         self.search, self.size, self.ceiling = search, n, search.ceiling

@@ -1,51 +1,36 @@
-"""Run a numbered range of independent tasks in blocks, on threads or on the caller's executor."""
+"""Run independent tasks on threads or on the caller's executor, with a bounded number in flight."""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from numbers import Integral
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from rarefit._kernels.newton import Signal
+from rarefit.inference.progress import Progress, tracking
+
+__all__ = ["Job", "Progress", "Workers", "count_threads", "run_blocks", "run_each"]
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
+Task = TypeVar("Task")
 Workers = int | Executor
 
 MAX_THREADS = 1024
-_MOST_IN_FLIGHT = 256
+_MOST_IN_FLIGHT = 512
+_LOCAL_SECONDS, _REMOTE_SECONDS = 0.05, 1.0  # How long a block should last.
 
 
 class Job(Protocol[T_co]):
-    """Picklable work whose task i gives the same result wherever and whenever it runs."""
+    """Picklable work whose tasks give the same results wherever and whenever they run."""
 
-    def start(self, signal: Signal) -> Callable[[int, int], T_co]:
-        """One worker's private function from the first task and a count to their results."""
-
-
-def run_blocks(job: Job[T], first: int, end: int, workers: Workers) -> Generator[tuple[int, int, T], None, None]:
-    """Yield each block's first task, count and result, as it finishes.
-
-    The calling thread only waits, so Ctrl-C reaches it at once. Closing the iterator stops the workers.
-    """
-    if isinstance(workers, Executor):
-        yield from _schedule(workers, partial(_run_remotely, job), first, end, None, seconds=0.5)
-        return
-    threads, signal, local = count_threads(workers), Signal(), threading.local()
-
-    def run_locally(first: int, count: int) -> tuple[T, float]:
-        if not hasattr(local, "run"):
-            local.run = job.start(signal)
-        return _timed(local.run, first, count)
-
-    with ThreadPoolExecutor(threads, "rarefit") as pool:
-        try:
-            yield from _schedule(pool, run_locally, first, end, threads, seconds=0.05)
-        finally:
-            signal.stop = True
+    def start(self, signal: Signal) -> Callable[..., T_co]:
+        """One worker's private function from a task to its result."""
 
 
 def count_threads(workers: object) -> int:
@@ -57,39 +42,89 @@ def count_threads(workers: object) -> int:
     return (os.cpu_count() or 1) if count == -1 else count
 
 
-def _timed(run: Callable[[int, int], T], first: int, count: int) -> tuple[T, float]:
-    began = time.perf_counter()
-    return run(first, count), time.perf_counter() - began
-
-
-def _run_remotely(job: Job[T], first: int, count: int) -> tuple[T, float]:
-    return _timed(job.start(Signal()), first, count)
-
-
-def _schedule(
-    executor: Executor,
-    run: Callable[[int, int], tuple[T, float]],
-    first: int,
-    end: int,
-    threads: int | None,
-    seconds: float,
+def run_blocks(
+    job: Job[T], first: int, end: int, workers: Workers, progress: Progress = None
 ) -> Generator[tuple[int, int, T], None, None]:
-    """Size blocks to last about ``seconds``, and shorter near the end so that workers finish together."""
-    pending: dict[Future[tuple[T, float]], tuple[int, int]] = {}
-    size, window = 8, 2 * (threads or 2)
-    try:
-        while first < end or pending:
-            while first < end and len(pending) < window:
-                count = min(size, max((end - first) // window, size // 32, 1), end - first)
-                pending[executor.submit(run, first, count)] = first, count
-                first += count
-            for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
-                start, count = pending.pop(future)
-                result, elapsed = future.result()
-                size = max(1, min(int(count * seconds / max(elapsed, 1e-7)), 16 * max(size, count)))
-                if threads is None:  # An executor does not say how many workers it has.
-                    window = min(window + 1, _MOST_IN_FLIGHT)
-                yield start, count, result
-    finally:
+    """Run numbered tasks in blocks. Yield each block's first number, count and result, as it finishes."""
+    pool, size = _Pool(job, workers), 8
+    seconds = _REMOTE_SECONDS if pool.remote else _LOCAL_SECONDS
+
+    def blocks(start: int) -> Iterator[tuple[int, int]]:
+        while start < end:  # They shorten near the end, so that workers finish together.
+            count = min(size, max((end - start) // pool.window, size // 16, 1), end - start)
+            yield start, count
+            start += count
+
+    with tracking(progress, end - first) as advance, closing(pool.run(blocks(first))) as finished:
+        for _, (start, count), result, elapsed in finished:
+            size = max(1, min(int(count * seconds / max(elapsed, 1e-7)), 16 * max(size, count)))
+            yield start, count, result
+            advance(count)
+
+
+def run_each(
+    job: Job[T],
+    tasks: Iterable[Task],
+    size_of: Callable[[Task], int],
+    total: int | None,
+    workers: Workers,
+    progress: Progress = None,
+) -> Generator[tuple[int, T], None, None]:
+    """Yield each task's position and result, as it finishes. Tasks are taken only as there is room for them."""
+    with tracking(progress, total) as advance, closing(_Pool(job, workers).run(zip(tasks))) as finished:
+        for position, (task,), result, _ in finished:
+            yield position, result
+            advance(size_of(task))
+
+
+class _Pool:
+    """The calling thread only waits, so Ctrl-C reaches it at once. Closing ``run`` stops the workers."""
+
+    def __init__(self, job: Job[Any], workers: Workers) -> None:
+        self.job, self.workers, self.remote = job, workers, isinstance(workers, Executor)
+        self.threads = 2 if self.remote else count_threads(workers)
+        self.window = 2 * self.threads
+        self.signal, self.local = Signal(), threading.local()
+
+    def _run_locally(self, *arguments: Any) -> tuple[Any, float]:
+        if not hasattr(self.local, "run"):
+            self.local.run = self.job.start(self.signal)
+        return _timed(self.local.run, arguments)
+
+    def run(self, tasks: Iterator[tuple[Any, ...]]) -> Generator[tuple[int, Any, Any, float], None, None]:
+        """Yield each task's position, arguments, result and seconds."""
+        pending: dict[Future[tuple[Any, float]], tuple[int, tuple[Any, ...]]] = {}
+        numbered, began, worked = enumerate(tasks), time.perf_counter(), 0.0
+        with ExitStack() as stack:
+            executor = self.workers
+            if not isinstance(executor, Executor):
+                executor = stack.enter_context(ThreadPoolExecutor(self.threads, "rarefit"))
+            stack.callback(self._stop, pending)
+            run = partial(_run_remotely, self.job) if self.remote else self._run_locally
+            while True:
+                for position, arguments in islice(numbered, max(self.window - len(pending), 0)):
+                    pending[executor.submit(run, *arguments)] = position, arguments
+                if not pending:
+                    return
+                for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                    result, elapsed = future.result()
+                    if self.remote:
+                        # An executor does not say how many workers it has, but the work done shows how many are busy.
+                        worked += elapsed
+                        busy = worked / (time.perf_counter() - began)
+                        self.window = min(max(self.window, int(4 + 6 * busy)), _MOST_IN_FLIGHT)
+                    yield *pending.pop(future), result, elapsed
+
+    def _stop(self, pending: Iterable[Future[Any]]) -> None:
+        self.signal.stop = True
         for future in pending:
             future.cancel()
+
+
+def _timed(run: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T, float]:
+    began = time.perf_counter()
+    return run(*arguments), time.perf_counter() - began
+
+
+def _run_remotely(job: Job[T], *arguments: Any) -> tuple[T, float]:
+    return _timed(job.start(Signal()), arguments)

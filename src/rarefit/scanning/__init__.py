@@ -1,0 +1,1 @@
+"""Test many variants against one outcome."""

@@ -1,0 +1,79 @@
+"""Everyone in a scan, as seen from a fit to the covariates alone."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rarefit._kernels.binary import Binary
+from rarefit._kernels.expansion import Expansion
+from rarefit._types import Floats
+from rarefit.models.design import Design
+from rarefit.models.estimate import Estimate, estimate
+from rarefit.models.logistic import LogisticModel
+from rarefit.models.observations import Observations
+
+_MOST_EXPANDED = 150  # Covariates; the expansion keeps their cube.
+_CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfectly.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cohort:
+    """What ``_kernels/expansion.pyx`` describes. Without ``moments``, every variant gets the full fit.
+
+    Attributes
+    ----------
+    leverage_gram, hat_gram : ndarray
+        The sums of w z'z zz' and of w^2 z'z zz'.
+    extent : ndarray
+        Each column's largest size, the variant's last.
+    loosest : float
+        The largest z'z.
+    """
+
+    people: Floats
+    leverage_gram: Floats
+    hat_gram: Floats
+    extent: Floats
+    loosest: float
+    moments: Floats | None = None
+
+    def expansion(self) -> Expansion:
+        """A kernel with its own room for everyone, which stays untouched until a variant needs it."""
+        n, size = len(self.people), len(self.extent)
+        stride = (n + 7) // 16 * 16 + 24  # Whole blocks, and no multiple of a cache's size.
+        start, one = np.array([0, n], np.intp), np.ones(1, np.intp)
+        room = Design(
+            np.zeros((size, stride)), np.zeros(stride), np.ones(stride), start, one, self.extent, self.extent, 0, one
+        )
+        return Expansion(Binary(room), self)
+
+
+def cohorts(data: Observations) -> tuple[Cohort, Cohort]:
+    """Centred on Firth's fit, and on the maximum-likelihood fit."""
+    firth = LogisticModel(data, "firth")
+    plain = copy(firth)
+    plain.penalty = None
+    return _centre(estimate(firth)), _centre(estimate(plain))
+
+
+def _centre(fit: Estimate) -> Cohort:
+    if not fit.converged:
+        raise ArithmeticError("The fit to the covariates alone did not converge, so no variant can be tested.")
+    design, cone = fit.model.design, fit.cone
+    columns = design.columns[:, : design.n_rows]
+    eta = fit.theta @ columns
+    if cone is not None:  # The limit model: separated people are certain, and say nothing of the rest.
+        eta[cone.separated] = np.copysign(_CERTAIN, eta[cone.separated])
+        columns = np.linalg.qr(cone.span, mode="complete")[0][:, cone.span.shape[1] :].T @ columns * ~cone.separated
+    odds = np.exp(-np.abs(eta))
+    variance = odds / (1 + odds) ** 2
+    weight = design.trials[: design.n_rows] * variance
+    z = np.linalg.inv(np.linalg.cholesky(columns * weight @ columns.T)) @ columns
+    leverage = np.einsum("ij,ij->j", z, z)
+    people = np.vstack([z, eta, eta, leverage]).T[design.cell_of_row].copy(order="C")
+    people[:, -2] = fit.model.data.y
+    weighted = z * (weight * leverage)
+    extent = np.append(np.abs(z).max(axis=1), 2.0)
+    cohort = Cohort(people, weighted @ z.T, weighted * variance @ z.T, extent, float(leverage.max()))
+    return cohort if len(z) > _MOST_EXPANDED else replace(cohort, moments=cohort.expansion().total_moments())

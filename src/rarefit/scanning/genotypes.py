@@ -1,0 +1,171 @@
+"""Genotypes however they are held, as blocks of calls: the nonzero doses of each variant's rarer allele."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._messages import counted, show
+from rarefit._types import Floats, Indices
+from rarefit.models.columns import as_array, find_missing, read_numbers
+
+_CELLS_AT_ONCE = 2**22
+_VARIANTS_AT_ONCE = 256
+_LARGEST_DOSE = 2.005  # Imputed dosages are rounded.
+_BED_MISSING = -127  # In int8, from PLINK readers.
+
+
+class Calls(NamedTuple):
+    """Compressed sparse columns. A missing call is NaN; a ``flipped`` variant's doses count its other allele."""
+
+    starts: Indices
+    people: Indices
+    doses: Floats
+    flipped: NDArray[np.bool]
+
+    def variant(self, j: int) -> tuple[Indices, Floats]:
+        part = slice(self.starts[j], self.starts[j + 1])
+        return self.people[part], self.doses[part]
+
+
+class Piece(NamedTuple):
+    """Columns ``start`` to ``stop`` of a block that has not been read. ``first`` numbers them in the whole scan."""
+
+    block: Any
+    start: int
+    stop: int
+    first: int
+    missing_code: float | None
+
+    def read(self) -> Calls:
+        starts, people, values = (_sparse_entries if _is_sparse(self.block) else _dense_entries)(*self[:3])
+        doses = values.astype(np.float64)
+        code = _BED_MISSING if self.missing_code is None and values.dtype == np.int8 else self.missing_code
+        if code is not None:
+            doses[doses == code] = np.nan
+        if (bad := (doses < 0) | (doses > _LARGEST_DOSE)).any():
+            at = int(bad.argmax())
+            raise ValueError(
+                f"genotypes must be from 0 to 2, but person {people[at]} has {show(doses[at])} for variant "
+                f"{self.first + np.searchsorted(starts, at, 'right') - 1}. If that marks a missing call, pass it as "
+                "missing_code=."
+            )
+        return _for_rarer_allele(Calls(starts, people, doses, np.zeros(len(starts) - 1, bool)), self.block.shape[0])
+
+
+def is_stream(genotypes: Any) -> bool:
+    """Whether these are blocks one after another, rather than one matrix."""
+    if isinstance(genotypes, list | tuple):
+        return bool(genotypes) and len(getattr(genotypes[0], "shape", ())) == 2
+    matrix_like = hasattr(genotypes, "shape") or isinstance(genotypes, str | bytes | Mapping)
+    return isinstance(genotypes, Iterable) and not matrix_like
+
+
+def split(genotypes: Any, n_people: int | None, missing_code: float | None, names: list[Any]) -> Iterator[Piece]:
+    """Pieces of bounded size. The column names of any data frames are added to ``names``."""
+    if missing_code is not None and 0 <= missing_code <= _LARGEST_DOSE:
+        raise ValueError(f"missing_code must lie outside 0 to 2, which are doses, but is {show(missing_code)}.")
+    first = 0
+    for given in genotypes if is_stream(genotypes) else [genotypes]:
+        block = _as_block(given)
+        n_rows, n_variants = block.shape
+        n_people = n_rows if n_people is None else n_people
+        if n_rows != n_people:
+            advice = "Transpose it" if n_variants == n_people else "Give a row for each person"
+            raise ValueError(f"genotypes has {counted(n_rows, 'row')}, but there are {n_people:,} people. {advice}.")
+        names += list(getattr(given, "columns", ()))
+        start = 0
+        while start < n_variants:
+            if _is_sparse(block):
+                stop = int(np.searchsorted(block.indptr, int(block.indptr[start]) + _CELLS_AT_ONCE // 8))
+            else:
+                stop = start + _CELLS_AT_ONCE // max(n_rows, 1)
+            stop = min(max(stop, start + 1), start + _VARIANTS_AT_ONCE, n_variants)
+            yield Piece(block, start, stop, first + start, missing_code)
+            start = stop
+        first += n_variants
+
+
+def join(blocks: list[Calls]) -> Calls:
+    sizes = np.concatenate([[0], *(np.diff(calls.starts) for calls in blocks)])
+    _, people, doses, flipped = map(np.concatenate, zip(*blocks, strict=True))
+    return Calls(np.cumsum(sizes, dtype=np.intp), people, doses, flipped)
+
+
+def _is_sparse(block: Any) -> bool:
+    return hasattr(block, "tocsc")
+
+
+def _as_block(given: Any) -> Any:
+    """Something two-dimensional whose columns can be sliced, without reading what is on disk."""
+    if isinstance(given, str | bytes) or hasattr(given, "__fspath__") or hasattr(given, "read"):
+        raise TypeError(f"genotypes must be an array or an iterator of arrays, not {show(given)}. Read the file first.")
+    if _is_sparse(given):
+        block = (given if given.ndim == 2 else given.reshape(-1, 1)).tocsc()
+        if not block.has_canonical_format:
+            block = block.copy()
+            block.sum_duplicates()
+        block.check_format()  # The kernels trust its indices.
+        return block
+    sliceable = hasattr(given, "dtype") and hasattr(given, "shape") and not hasattr(given, "to_numpy")
+    block = given if sliceable else as_array(given, "genotypes")
+    if len(block.shape) not in (1, 2):
+        raise ValueError(f"genotypes must be a matrix of people by variants, but has shape {block.shape}.")
+    return block if len(block.shape) == 2 else block[:][:, None]
+
+
+def _numbers(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind in "biuf":
+        return values
+    flat = values.ravel()
+    called, numbers = ~find_missing(flat), np.full(len(flat), np.nan)
+    numbers[called] = read_numbers(flat[called], "genotypes", "Code each call as its number of alleles.")
+    return numbers.reshape(values.shape)
+
+
+def _sparse_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices, NDArray[Any]]:
+    starts = block.indptr[start : stop + 1].astype(np.intp)
+    people, values = block.indices[starts[0] : starts[-1]], _numbers(block.data[starts[0] : starts[-1]])
+    kept = np.flatnonzero(values != 0)
+    return np.searchsorted(kept, starts - starts[0]), people[kept].astype(np.intp), values[kept]
+
+
+def _dense_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices, NDArray[Any]]:
+    values = block[:, start:stop]
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    values = _numbers(np.asarray(values))
+    nonzero = values != 0
+    if nonzero.flags.f_contiguous:
+        variants, people = np.divmod(np.flatnonzero(nonzero.T), len(values))
+    else:  # Sorting the few entries beats transposing them all.
+        people, variants = np.divmod(np.flatnonzero(nonzero), stop - start)
+        order = variants.astype(np.uint16).argsort(kind="stable")
+        people, variants = people[order], variants[order]
+    return np.searchsorted(variants, np.arange(stop - start + 1)), people, values[people, variants]
+
+
+def _for_rarer_allele(calls: Calls, n_people: int) -> Calls:
+    """Count the other allele where it is the rarer. A variant with no dose above 1 is taken for a carrier flag."""
+    crowded = np.flatnonzero(2 * np.diff(calls.starts) >= n_people - np.diff(_missing_before(calls)))
+    changed = {}
+    for j in crowded.tolist():
+        people, doses = calls.variant(j)
+        most = 2.0 if (doses > 1.005).any() else 1.0
+        if 2 * np.nansum(doses) > most * (n_people - np.isnan(doses).sum()):
+            others = np.full(n_people, most)
+            others[people] = np.maximum(most - doses, 0)
+            people = np.flatnonzero(others)
+            changed[j] = people, others[people]
+    if not changed:
+        return calls
+    calls.flipped[list(changed)] = True
+    columns = [changed.get(j) or calls.variant(j) for j in range(len(calls.flipped))]
+    starts = np.cumsum([0, *(len(people) for people, _ in columns)], dtype=np.intp)
+    people, doses = map(np.concatenate, zip(*columns, strict=True))
+    return Calls(starts, people, doses, calls.flipped)
+
+
+def _missing_before(calls: Calls) -> Indices:
+    return np.searchsorted(np.flatnonzero(np.isnan(calls.doses)), calls.starts)

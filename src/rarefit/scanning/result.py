@@ -1,0 +1,191 @@
+"""The table that a scan returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels import fisher
+from rarefit._kernels.variants import COLUMNS, STATUSES
+from rarefit._messages import check_choice, counted
+from rarefit._optional import require
+from rarefit._types import Floats, frozen
+from rarefit.inference.chi_square import format_pvalue, log_upper_tail
+from rarefit.reporting.report import Report, Reportable, Table, number, ratio
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN = 10
+_EVIDENCE = np.array(["fewer cases", "", "more cases"])
+_FRAME = (
+    "beta se low high firth_statistic firth_pvalue pvalue logpvalue case_carriers control_carriers "
+    "expected_case_carriers evidence flipped n_missing fisher_pvalue status pvalue_method"
+)
+
+
+def _from_logarithm(logpvalue: Floats) -> Floats:
+    """Never 0: a p-value too small for a double is the smallest normal one."""
+    with np.errstate(under="ignore"):
+        return frozen(np.maximum(np.exp(logpvalue), np.finfo(float).tiny))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Reportable):
+    """An array entry for each variant; NaN where ``status`` says that it could not be tested.
+
+    Attributes
+    ----------
+    beta, se, low, high : ndarray
+        Firth's log odds ratio for each copy of the allele that ``genotypes`` counts, its standard error, and its
+        profile limits (None unless asked for).
+    firth_statistic : ndarray
+        The penalized likelihood-ratio statistic.
+    logpvalue : ndarray
+        The natural logarithm of the calibrated p-value, which never underflows.
+    direction : ndarray
+        1 if that allele goes with more cases than expected, -1 if with fewer. Unlike ``beta``, no penalty moves it.
+    case_carriers, control_carriers, expected_case_carriers : ndarray
+        Of the rarer allele, which is the other one where ``flipped``.
+    n_missing : ndarray
+        The people left out for want of a call.
+    status : ndarray of str
+        "expansion", "full_fit" or "cases_only" with results; "monomorphic", "collinear" or "not_converged" without.
+    pvalue_method : ndarray of str
+        "convolution" or "saddlepoint".
+    names : tuple or None
+        The variants' names, if they came in a data frame.
+    """
+
+    beta: Floats
+    se: Floats
+    low: Floats | None
+    high: Floats | None
+    firth_statistic: Floats
+    logpvalue: Floats
+    fisher_logpvalue: Floats
+    direction: NDArray[np.int8]
+    case_carriers: NDArray[np.int64]
+    control_carriers: NDArray[np.int64]
+    expected_case_carriers: Floats
+    flipped: NDArray[np.bool]
+    n_missing: NDArray[np.int64]
+    status: NDArray[np.str_]
+    pvalue_method: NDArray[np.str_]
+    names: tuple[Any, ...] | None
+    n_cases: int
+    n_controls: int
+    confidence_level: float | None
+
+    def __len__(self) -> int:
+        return len(self.beta)
+
+    @cached_property
+    def pvalue(self) -> Floats:
+        """The calibrated p-value: twice the smaller tail of the score's null distribution."""
+        return _from_logarithm(self.logpvalue)
+
+    @cached_property
+    def firth_logpvalue(self) -> Floats:
+        """The natural logarithm of ``firth_pvalue``."""
+        return frozen(np.array([log_upper_tail(statistic, 1) for statistic in self.firth_statistic.tolist()]))
+
+    @cached_property
+    def firth_pvalue(self) -> Floats:
+        """From chi-square, and so too small where carriers and cases are few."""
+        return _from_logarithm(self.firth_logpvalue)
+
+    @cached_property
+    def fisher_pvalue(self) -> Floats:
+        """Fisher's two-sided exact test of carriers by outcome, with no covariates."""
+        return _from_logarithm(self.fisher_logpvalue)
+
+    @property
+    def evidence(self) -> NDArray[np.str_]:
+        """Whether the carriers include "more cases" or "fewer cases" than expected."""
+        return np.asarray(_EVIDENCE[1 + np.where(self.flipped, -self.direction, self.direction)])
+
+    def adjusted_pvalues(self, method: str = "bh") -> Floats:
+        """``pvalue`` adjusted for the false discovery rate among the variants tested, as by SciPy's "bh" or "by"."""
+        from scipy.stats import false_discovery_control
+
+        check_choice(method, "method", ("bh", "by"))
+        adjusted, tested = self.pvalue.copy(), ~np.isnan(self.pvalue)
+        adjusted[tested] = false_discovery_control(adjusted[tested], method="by" if method == "by" else "bh")
+        return adjusted
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each variant."""
+        columns = {name: values for name in _FRAME.split() if (values := getattr(self, name)) is not None}
+        frame: pd.DataFrame = require("pandas", "formula").DataFrame(columns, index=self.names and list(self.names))
+        return frame.rename_axis("variant")
+
+    def report(self) -> Report:
+        statuses, counts = np.unique(self.status, return_counts=True)
+        facts = [
+            ("People", f"{counted(self.n_cases, 'case')} and {counted(self.n_controls, 'control')}"),
+            ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
+        ]
+        header = ("Variant", "Case carriers", "Expected", "Control carriers", "Carriers have", "Firth OR", "p-value")
+        shown, evidence = np.argsort(self.logpvalue, kind="stable")[:_SHOWN], self.evidence
+        rows = [
+            (
+                f"{self.names[j] if self.names else j}{' (flipped)' * bool(self.flipped[j])}",
+                f"{self.case_carriers[j]:,}",
+                number(self.expected_case_carriers[j], 3),
+                f"{self.control_carriers[j]:,}",
+                str(evidence[j]),
+                ratio(self.beta[j]),
+                self.status[j] if np.isnan(self.logpvalue[j]) else format_pvalue(self.logpvalue[j]),
+            )
+            for j in shown
+        ]
+        notes = [
+            "Read the direction from observed against expected case carriers: when cases are rare, a Firth odds ratio "
+            "(OR) can exceed 1 with no case carrier at all. The p-values are calibrated, and not adjusted for the "
+            "number of variants."
+        ]
+        if self.flipped[shown].any():
+            notes.append("A flipped variant's carriers have the rarer allele, and its OR is for the one counted.")
+        caption = f"The {_SHOWN} smallest p-values" if len(self) > _SHOWN else ""
+        return Report(f"Scan of {counted(len(self), 'variant')}", facts, [Table(header, rows, caption)], notes)
+
+
+def gather(
+    table: Floats, flipped: NDArray[np.bool], y: Floats, names: tuple[Any, ...] | None, confidence_level: float | None
+) -> Scan:
+    """From the kernel's rows, which are about the rarer allele."""
+    row, n_cases = dict(zip(COLUMNS, table.T, strict=True)), int(y.sum())
+    cases, controls = row["case_carriers"], row["control_carriers"]
+    others = n_cases - row["missing_cases"] - cases, len(y) - n_cases - row["missing_controls"] - controls
+    cells = np.column_stack([cases, others[0], controls, others[1]]).astype(np.uint32)
+    tested = row["status"] <= STATUSES.index("full_fit")
+    status = np.array([*STATUSES[:-1], "not_converged"])[row["status"].astype(np.intp)]
+    status[tested & (cases > 0) & (controls == 0)] = "cases_only"
+    sign = np.where(flipped, -1.0, 1.0)
+    arrays = {
+        "beta": sign * row["beta"],
+        "se": row["se"],
+        "low": np.where(flipped, -row["high"], row["low"]),
+        "high": np.where(flipped, -row["low"], row["high"]),
+        "firth_statistic": row["statistic"],
+        "logpvalue": row["logpvalue"],
+    }
+    columns: dict[str, Any] = {name: np.where(tested, values, np.nan) for name, values in arrays.items()}
+    columns |= {
+        "fisher_logpvalue": fisher.pvalues(cells, fisher.RULES["minlike"], 1)[1],
+        "direction": np.where(tested, sign * np.sign(row["score"]), 0).astype(np.int8),
+        "case_carriers": cases.astype(np.int64),
+        "control_carriers": controls.astype(np.int64),
+        "expected_case_carriers": row["expected_case_carriers"].copy(),
+        "flipped": flipped,
+        "n_missing": (row["missing_cases"] + row["missing_controls"]).astype(np.int64),
+        "status": status,
+        "pvalue_method": np.where(tested, np.where(row["saddlepoint"] > 0, "saddlepoint", "convolution"), ""),
+    }
+    columns = {name: frozen(values) for name, values in columns.items()}
+    if confidence_level is None:
+        columns |= {"low": None, "high": None}
+    return Scan(**columns, names=names, n_cases=n_cases, n_controls=len(y) - n_cases, confidence_level=confidence_level)

@@ -1,0 +1,137 @@
+"""Run a scan: read blocks of genotypes, share them among workers, and gather the rows."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rarefit._kernels.newton import Signal
+from rarefit._kernels.variants import COLUMNS, STATUSES, Scanner
+from rarefit._types import Floats
+from rarefit.inference.chi_square import critical_value
+from rarefit.inference.parallel import Progress, Workers, run_each
+from rarefit.models.columns import check_aligned
+from rarefit.models.design import RedundantColumnError
+from rarefit.models.inputs import read_binary
+from rarefit.models.observations import Observations
+from rarefit.scanning.cohort import Cohort, cohorts
+from rarefit.scanning.genotypes import Calls, Piece, is_stream, join, split
+from rarefit.scanning.result import Scan, gather
+
+# Every task sent to an executor carries the cohort, so it must be long enough to repay that.
+_REMOTE_VARIANTS, _REMOTE_CALLS = 4096, 2**21
+
+Rows = tuple[Floats, NDArray[np.bool]]
+
+
+def scan(
+    y: ArrayLike,
+    genotypes: Any,
+    covariates: Any = None,
+    *,
+    event: Hashable | None = None,
+    missing_code: float | None = None,
+    confidence_level: float | None = None,
+    workers: Workers = 1,
+    progress: Progress = None,
+) -> Scan:
+    """Test each variant against a binary outcome, adjusted for covariates.
+
+    Parameters
+    ----------
+    y : array_like of shape (people,)
+        Whether each person is a case.
+    genotypes : array_like, sparse matrix or iterator of those, of shape (people, variants)
+        Carrier flags, allele counts or dosages, from 0 to 2. A person whose call is NaN, masked, or -127 in int8 is
+        left out of that variant.
+    covariates : array_like or data frame of shape (people, k), optional
+        Numeric columns, without an intercept.
+    event : optional
+        The value of ``y`` that marks a case; needed unless it is coded 0/1, yes/no or true/false.
+    missing_code : float, optional
+        Another mark of a missing call, such as -1 or 9.
+    confidence_level : float, optional
+        Asks for profile penalized-likelihood intervals.
+    workers : int or concurrent.futures.Executor
+        A number of threads, with -1 for every core.
+    progress : bool or callable, optional
+        A progress bar, or a function of the variants done and their total (None for an iterator).
+
+    Returns
+    -------
+    Scan
+    """
+    check_aligned({"y": y, "genotypes": genotypes, "covariates": covariates})
+    data = read_binary(y, covariates, event=event)
+    if data.y.min() == data.y.max():
+        raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
+    drop = 0.0 if confidence_level is None else critical_value(confidence_level) / 2
+    names: list[Any] = []
+    pieces = split(genotypes, len(data.y), missing_code, names)
+    tasks: Iterable[Piece | Calls] = pieces
+    if isinstance(workers, Executor):
+        tasks = _bundles(pieces)
+    elif is_stream(genotypes):  # The iterator may fill the same buffer again.
+        tasks = map(Piece.read, pieces)
+    shape = getattr(genotypes, "shape", ())
+    total = shape[1] if len(shape) == 2 else None
+    with closing(run_each(_Job(data, *cohorts(data), drop), tasks, _count, total, workers, progress)) as done:
+        blocks = [rows for _, rows in sorted(done, key=lambda item: item[0])]
+    table = np.concatenate([np.empty((0, len(COLUMNS))), *(rows for rows, _ in blocks)])
+    flipped = np.concatenate([np.empty(0, bool), *(flags for _, flags in blocks)])
+    return gather(table, flipped, data.y, tuple(names) if len(names) == len(table) > 0 else None, confidence_level)
+
+
+def _count(task: Piece | Calls) -> int:
+    return task.stop - task.start if isinstance(task, Piece) else len(task.flipped)
+
+
+def _bundles(pieces: Iterator[Piece]) -> Iterator[Calls]:
+    held: list[Calls] = []
+    for piece in pieces:
+        held.append(piece.read())
+        if sum(map(_count, held)) >= _REMOTE_VARIANTS or sum(len(calls.doses) for calls in held) >= _REMOTE_CALLS:
+            yield join(held)
+            held = []
+    if held:
+        yield join(held)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    data: Observations
+    firth: Cohort
+    plain: Cohort
+    drop: float
+
+    def start(self, signal: Signal) -> Callable[[Piece | Calls], Rows]:
+        scanner = Scanner(self.firth.expansion(), self.plain.expansion(), self.drop, signal)
+
+        def run(task: Piece | Calls) -> Rows:
+            calls = task.read() if isinstance(task, Piece) else task
+            rows = scanner.run(*calls[:3])
+            for j in np.flatnonzero(rows[:, 0] == STATUSES.index("thinned")).tolist():
+                rows[j, :-2] = self._among_called(*calls.variant(j), signal)[:-2]  # The last two count missing calls.
+            return rows, calls.flipped
+
+        return run
+
+    def _among_called(self, people: Any, doses: Floats, signal: Signal) -> Floats:
+        """Start afresh with the people who have a call, and the covariates that still vary independently."""
+        dense = np.zeros(len(self.data.y))
+        dense[people] = doses
+        called = ~np.isnan(dense)
+        data, dense = replace(self.data, y=self.data.y[called], X=self.data.X[called]), dense[called]
+        try:
+            centred = cohorts(data)
+        except RedundantColumnError as error:
+            kept = [j for j, name in enumerate(data.names) if name not in error.partners]
+            names = tuple(data.names[j] for j in kept)
+            centred = cohorts(replace(data, X=np.ascontiguousarray(data.X[:, kept]), names=names, terms={}))
+        scanner = Scanner(centred[0].expansion(), centred[1].expansion(), self.drop, signal)
+        people = np.flatnonzero(dense)
+        return np.asarray(scanner.run(np.array([0, len(people)], np.intp), people, dense[people])[0])
