@@ -4,12 +4,12 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import datasets
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import datasets
 import rarefit as rf
 
 

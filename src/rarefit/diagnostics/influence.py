@@ -103,7 +103,7 @@ class ClusterInfluence(Reportable):
     def report(self) -> Report:
         moved, sizes = self._largest_shifts()
         flagged, tested, rows = set(self.influential), self.test is not None, []
-        for i in np.lexsort((-sizes, [label not in flagged for label in self.labels]))[:_MOST_ROWS]:
+        for i in np.lexsort((-sizes, np.array([label not in flagged for label in self.labels])))[:_MOST_ROWS]:
             j = moved[i]
             change = f"{number(self.full_params[j])} to {number(self.params[i, j])}", number(self.shifts[i, j], 2)
             after = number(self.tau[i]), *[number(self.pvalues[i], 3)] * tested, _STATUSES[self.status[i]]

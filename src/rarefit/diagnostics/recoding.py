@@ -74,7 +74,7 @@ def holds(term: str, name: str) -> bool:
 
 
 def _combine(X: Floats, matrix: Floats) -> Floats:
-    return X @ matrix[1:] + matrix[0]
+    return X @ matrix[1:] + matrix[:1]
 
 
 def _own_columns(data: Observations) -> list[Column]:
@@ -91,7 +91,8 @@ def indicator_block(data: Observations, factor: Factor, positions: list[int]) ->
 
 def find_blocks(data: Observations, factor: Factor) -> list[Block]:
     """A formula's columns for a factor. Other contrasts than indicators can be read only in its main effect."""
-    own, blocks = _own_columns(data), []
+    own = _own_columns(data)
+    blocks: list[Block] = []
     example = np.unique(factor.codes, return_index=True)[1]
     for term, positions in data.terms.items():
         found: dict[tuple[str, str], Block] = {}
@@ -114,7 +115,7 @@ def find_blocks(data: Observations, factor: Factor) -> list[Block]:
             raise NotApplicableError(f"{term!r} has special contrasts. Fit it with the default treatment coding.")
         weights = np.zeros((len(own) + 1, len(example)))
         weights[[0, *(j + 1 for j in positions)]] = np.linalg.inv(
-            np.c_[np.ones(len(example)), data.X[np.ix_(example, positions)]]
+            np.c_[np.ones(len(example)), data.X[example][:, positions]]
         )
         columns = {i: Column(f"{term}[T.{factor.labels[i]}]", term, weights[:, i]) for i in range(1, len(example))}
         blocks.append(Block(term, "", "", columns, list(positions)))

@@ -53,7 +53,7 @@ def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
         row[:], row[j] = coefficients, -1
     relations = weights @ standardizer
     involved = (np.abs(relations / standardizer.diagonal()) > 1e-7).any(axis=0)
-    return Redundancy([j - first for j in dependencies], involved, relations)
+    return Redundancy([j - first for j in dependencies], np.asarray(involved), relations)
 
 
 def without_columns(data: Observations, dropped: Iterable[int]) -> Observations:
