@@ -53,6 +53,7 @@ def test_published_odds_ratios():
     assert_allclose(ratios["drop"], [2.79, 0.79, 10.5], rtol=3e-3)
     assert_allclose(ratios["score"], [6.22, 2.63, 18.0], rtol=3e-3)
     assert result.zero_cells == ("x = 'Three' has only events",)
+    assert "1 row (20 trials)" in result["drop"].change
     assert np.isinf(fit.params[1])
 
 

@@ -250,9 +250,12 @@ def _drop(own: Estimate, variables: list[Variable], drop: Any, zero: list[_Cell]
             blocks = variables[0].blocks(data)
     rest, redundant = drop_rows(data, own.model.row_sizes, keep, variables[0].factor, blocks)
     what = ", or ".join(map(str, cells[:8])) + f", or {len(cells) - 8:,} more cells" * (len(cells) > 8)
+    lost = counted(_count_rows(data) - _count_rows(rest), "row")
+    if data.trials is not None:
+        lost += f" ({counted(int(own.model.row_sizes[~keep].sum()), 'trial')})"
     change = (
-        f"Leaves out the {counted(_count_rows(data) - _count_rows(rest), 'row')} with {what}. The results say nothing "
-        "of them, and choosing rows by their outcome can bias the rest."
+        f"Leaves out the {lost} with {what}. The results say nothing of them, and choosing rows by their outcome can "
+        "bias the rest."
     )
     if redundant:
         change += f" That makes {show_some(redundant)} redundant, so related coefficients can change their meaning."
