@@ -31,7 +31,8 @@ class LogisticModel(Model):
             self.names, self.terms = data.names, data.terms
         self.outcome = self.design.cell_totals(data.y if data.weights is None else data.y * data.weights)
         self.constant = 0.0 if data.trials is None else binary.log_coefficients(data.y, data.trials, data.weights)
-        self.rate = (float(self.outcome.sum()) + 0.5) / (self.n_trials + 1)
+        total = len(data.y) if self.sizes is None else float(self.sizes.sum())  # Internal weights can be fractions.
+        self.rate = (float(self.outcome.sum()) + 0.5) / (total + 1)
         self.unit_information = self.rate * (1 - self.rate)
         if penalty:
             # The determinant is that of the user's columns; the basis is triangular.

@@ -7,7 +7,7 @@ from rarefit.models.model import Model
 
 
 def inverse_link(eta: Floats) -> Floats:
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         return np.asarray(1 / (1 + np.exp(-eta)))
 
 

@@ -17,7 +17,7 @@ from rarefit.prediction.rows import internal_predictors
 
 
 def _event_rate(model: Model, option: str) -> float:
-    rate = float(model.outcome.sum()) / model.n_trials
+    rate = float(model.outcome.sum() / model.row_sizes.sum())
     if not model.data.intercept:
         raise ValueError(f"{option} corrects the intercept, but the model has none. Fit it with one.")
     if not 0 < rate < 1:
