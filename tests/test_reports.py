@@ -43,8 +43,8 @@ def test_methods_state_failures_and_the_limit_of_resolution(trial):
 def test_methods_describe_each_test_and_interval(trial):
     text = trial.methods([trial.wald_test("treated"), trial.lr_test("tau")], interval="wald")
     assert_states(text, "are Wald intervals", "Wald test of treated = 0", "equal mixture of 0 and chi-square")
-    text = trial.methods(interval="bootstrap", n_resamples=499, double=False, rng=3)
-    assert_states(text, "a parametric bootstrap", "499 replicates (seed 3)")
+    text = trial.methods(interval=trial.confidence_interval(method="bootstrap", n_resamples=499, double=False, rng=3))
+    assert_states(text, "a parametric bootstrap", "499 replicates (seed 3)", "0 refits failed")
 
 
 def test_methods_disclose_penalties_limits_dropped_rows_and_merges():
@@ -64,10 +64,8 @@ def test_methods_refuse_what_they_cannot_describe(trial):
         trial.methods("treated")
     with pytest.raises(ValueError, match="interval must be"):
         trial.methods(interval="exact")
-    with pytest.raises(ValueError, match="rng must be"):
+    with pytest.raises(ValueError, match="the result of confidence_interval"):
         trial.methods(interval="bootstrap")
-    with pytest.raises(TypeError, match="takes no rng"):
-        trial.methods(rng=1)
 
 
 def test_a_large_pvalue_is_never_worded_as_no_effect(trial):

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rarefit import formula
-from rarefit.exceptions import ConvergenceWarning, DataWarning, RarefitWarning, UndefinedTestWarning
+from rarefit.exceptions import ConvergenceWarning, DataWarning, Interrupted, RarefitWarning, UndefinedTestWarning
 
 if TYPE_CHECKING:
     from rarefit import plot
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from rarefit.fitting import logistic, ordinal
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.chi_square import ChiSquareTest
-    from rarefit.inference.profiles import Profile
+    from rarefit.inference.inversion import BootstrapInterval
+    from rarefit.inference.outcomes import Refits
+    from rarefit.inference.profiles import Interval, Profile
     from rarefit.inference.published import lr_test, wald_test
     from rarefit.merging import merge_levels
     from rarefit.prediction.results import Prediction, RandomEffects
@@ -37,6 +39,7 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that a program pays only for the features it calls.
 _HOMES = {
+    "BootstrapInterval": "inference.inversion",
     "BootstrapTest": "inference.bootstrap",
     "Calibration": "diagnostics.calibration",
     "ChiSquareTest": "inference.chi_square",
@@ -46,12 +49,14 @@ _HOMES = {
     "Finding": "diagnostics.findings",
     "FisherTest": "exact.fisher",
     "Fit": "fit",
+    "Interval": "inference.profiles",
     "LevelCounts": "diagnostics.levels",
     "OddsRatio": "exact.odds_ratio",
     "OddsRatioInterval": "exact.intervals",
     "Prediction": "prediction.results",
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
+    "Refits": "inference.outcomes",
     "Remedies": "diagnostics.remedies",
     "Remedy": "diagnostics.remedies",
     "Scan": "scanning.result",
@@ -71,6 +76,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "BootstrapInterval",
     "BootstrapTest",
     "Calibration",
     "ChiSquareTest",
@@ -82,6 +88,8 @@ __all__ = [
     "Finding",
     "FisherTest",
     "Fit",
+    "Interrupted",
+    "Interval",
     "LevelCounts",
     "OddsRatio",
     "OddsRatioInterval",
@@ -89,6 +97,7 @@ __all__ = [
     "Profile",
     "RandomEffects",
     "RarefitWarning",
+    "Refits",
     "Remedies",
     "Remedy",
     "Scan",

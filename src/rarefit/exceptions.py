@@ -1,4 +1,14 @@
-"""The package's warning categories."""
+"""The package's warning categories, and its one exception."""
+
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a bootstrap. ``result`` is the test from the replicates finished, or None if there were none."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class RarefitWarning(UserWarning):

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from rarefit.diagnostics.remedies import Remedies
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.common_slopes import CommonSlopeTest
-    from rarefit.inference.parallel import Workers
+    from rarefit.inference.outcomes import Refits
+    from rarefit.inference.parallel import Progress, Workers
     from rarefit.inference.seeds import Rng
     from rarefit.prediction.results import Prediction, RandomEffects
     from rarefit.reporting.methods import Test
@@ -141,7 +142,15 @@ class Fit:
         return asymptotic.score_test(self._estimate, self._hypothesis(h))
 
     def bootstrap_test(
-        self, h: object, *, n_resamples: int = 9999, double: bool = True, rng: Rng = None, workers: Workers = 1
+        self,
+        h: object,
+        *,
+        n_resamples: int = 9999,
+        double: bool = True,
+        stop_after: int | None = None,
+        rng: Rng = None,
+        workers: Workers = 1,
+        progress: Progress = None,
     ) -> BootstrapTest:
         """The likelihood-ratio test, calibrated by simulating from the null fit and refitting both models.
 
@@ -151,16 +160,61 @@ class Fit:
             The number of replicates.
         double : bool
             Whether to add the fast double bootstrap, which takes twice the time and is better calibrated.
+        stop_after : int, optional
+            With ``double=False``, stop as soon as this many replicates are as extreme as the data.
         rng : int or numpy.random.Generator, optional
             One seed gives the same numbers whatever ``workers`` is.
         workers : int or concurrent.futures.Executor
             A number of threads, with -1 for every core.
+        progress : bool or callable, optional
+            A progress bar, or a function of the replicates done and their total. By default a long run at a
+            terminal or in a notebook gets a bar, if tqdm is installed.
+
+        Raises
+        ------
+        Interrupted
+            On Ctrl-C. It is a KeyboardInterrupt whose ``result`` holds the replicates finished.
         """
         from rarefit.inference.bootstrap import bootstrap_test
 
+        hypothesis = self._hypothesis(h)
         return bootstrap_test(
-            self._estimate, self._hypothesis(h), n_resamples=n_resamples, double=double, rng=rng, workers=workers
+            self._estimate,
+            asymptotic.restriction_of(self._estimate, hypothesis),
+            hypothesis.label,
+            n_resamples=n_resamples,
+            double=double,
+            stop_after=stop_after,
+            rng=rng,
+            workers=workers,
+            progress=progress,
         )
+
+    def refit(
+        self,
+        outcomes: Any,
+        h: object = None,
+        *,
+        totals: bool | None = None,
+        workers: Workers = 1,
+        progress: Progress = None,
+    ) -> Refits:
+        """Fit the same model to many outcomes, at the speed of bootstrap replicates.
+
+        Parameters
+        ----------
+        outcomes : array_like of shape (n_outcomes, rows), or data frame with a column for each outcome
+            Coded as ``y`` was, or as `simulate` returns them.
+        h : optional
+            A hypothesis, to test on each outcome.
+        totals : bool, optional
+            Needed for a logistic fit with weights: whether each count is out of trials times weight, as from
+            `simulate`, and not out of trials, as in ``y``.
+        """
+        from rarefit.inference.outcomes import refit_outcomes
+
+        hypothesis = None if h is None else self._hypothesis(h)
+        return refit_outcomes(self._estimate, outcomes, hypothesis, totals, workers, progress)
 
     def test(self, h: object, **bootstrap_options: Any) -> TestComparison:
         """Wald, likelihood-ratio and bootstrap tests side by side. The options are those of `bootstrap_test`."""
@@ -175,7 +229,7 @@ class Fit:
         method: str = "profile",
         names: str | Iterable[str] | None = None,
         **bootstrap_options: Any,
-    ) -> intervals.Interval:
+    ) -> profiles.Interval:
         """Arrays ``(low, high)`` for ``params``, or for ``names``, which may include ``"tau"``.
 
         ``method`` is ``"profile"``, ``"wald"`` or ``"bootstrap"``. A profile set with gaps is reported by its hull.
@@ -195,6 +249,7 @@ class Fit:
         double: bool = True,
         rng: Rng = None,
         workers: Workers = 1,
+        progress: Progress = None,
     ) -> Calibration:
         """How often the Wald, likelihood-ratio and bootstrap tests reject on this design, by simulation.
 
@@ -211,8 +266,18 @@ class Fit:
         """
         from rarefit.diagnostics.calibration import calibrate
 
-        hypothesis = self._hypothesis(h)
-        return calibrate(self._estimate, hypothesis, alpha, n_simulations, effect, n_resamples, double, rng, workers)
+        return calibrate(
+            self._estimate,
+            self._hypothesis(h),
+            alpha,
+            n_simulations,
+            effect,
+            n_resamples,
+            double,
+            rng,
+            workers,
+            progress,
+        )
 
     def profile(self, name: str) -> profiles.Profile:
         """The profile log-likelihood of one coefficient, or of ``"tau"``, beside its Wald parabola."""
@@ -221,10 +286,10 @@ class Fit:
             raise ValueError(f"{name!r} has {len(chosen)} coefficients. Profile one of them: {list(chosen)}.")
         return profiles.Profiles(self._estimate).trace(*chosen.popitem())
 
-    def simulate(self, n_simulations: int = 1, *, rng: Rng = None, null: object = None) -> NDArray[np.int64]:
+    def simulate(self, n_simulations: int = 1, *, rng: Rng = None, null: object = None) -> NDArray[Any]:
         """New outcomes, of shape ``(n_simulations, rows)``, with new random intercepts.
 
-        A binary row gets its events out of trials times weight. An ordinal row gets the position of its level or,
+        A binary row gets its events out of trials times weight. An ordinal row gets its level or,
         with weights, its count at each level on a third axis. With a hypothesis as ``null``, they come from its
         restricted fit, and are the data of `bootstrap_test`'s replicates for the same ``rng``.
         """
@@ -385,17 +450,16 @@ class Fit:
         test: Test | list[Test] | None = None,
         *,
         confidence_level: float = 0.95,
-        interval: str = "profile",
-        **bootstrap_options: Any,
+        interval: str | profiles.Interval = "profile",
     ) -> str:
         """A paragraph for a paper: the model, estimator, counts and intervals, and how each ``test`` was made.
 
-        ``test`` is a result of this fit's tests, or a list of them. ``interval`` is the method of the intervals
-        that you report; for ``"bootstrap"``, repeat the options given to `confidence_interval`.
+        ``test`` is a result of this fit's tests, or a list of them. ``interval`` is ``"profile"`` or ``"wald"``,
+        as you report them, or the result of ``confidence_interval(method="bootstrap")``.
         """
         from rarefit.reporting.methods import methods
 
-        return methods(self._estimate, test, confidence_level, interval, bootstrap_options)
+        return methods(self._estimate, test, confidence_level, interval)
 
     def to_frame(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """A pandas frame with a row for each of ``names``, and one for tau: estimates, intervals and tests."""

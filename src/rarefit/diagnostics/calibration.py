@@ -19,8 +19,8 @@ from rarefit.inference.asymptotic import restriction_of
 from rarefit.inference.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
 from rarefit.inference.chi_square import ChiSquareTest
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.inference.parallel import Workers, run_blocks
-from rarefit.inference.refits import refit
+from rarefit.inference.parallel import Progress, Workers, run_blocks
+from rarefit.inference.refits import batch_size, refit
 from rarefit.inference.replicates import ReplicateJob, draw_counts
 from rarefit.inference.restrictions import describe, read_finite
 from rarefit.inference.seeds import Rng, read_count, read_seed
@@ -31,7 +31,6 @@ from rarefit.reporting.report import Report, Reportable, Table, number
 MAX_SIMULATIONS = 10_000_000
 _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "bootstrap": "Bootstrap"}
 _STREAMS_APART = 2**32  # Each simulation's bootstrap has its own range of streams.
-_VALUES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -117,8 +116,7 @@ class _Simulations:
 
     def start(self, signal: Signal) -> Callable[[int, int], Floats]:
         job, hypothesis = self.replicates, self.hypothesis
-        replicator = job.replicator(signal)
-        batch = max(1, _VALUES_AT_ONCE // (len(job.model.data.y) * job.model.n_categories + len(job.theta) ** 2))
+        replicator, batch = job.replicator(signal), batch_size(job.model)
 
         def pvalue(statistic: float) -> float:
             return ChiSquareTest("", "", statistic, max(len(hypothesis.R), 1), boundary=hypothesis.tests_tau).pvalue
@@ -161,6 +159,7 @@ def calibrate(
     double: bool,
     rng: Rng,
     workers: Workers,
+    progress: Progress,
 ) -> Calibration:
     if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise ValueError(f"alpha must lie between 0 and 1 (0.05 for 5%), but is {show(alpha)}.")
@@ -177,7 +176,8 @@ def calibrate(
 
     def simulate(truth: Floats) -> tuple[dict[str, float], dict[str, int]]:
         rejected, undefined = np.zeros(3, int), np.zeros(3, int)
-        with closing(run_blocks(_Simulations(job, hypothesis, truth, alpha, n_resamples), 0, n, workers)) as blocks:
+        simulations = _Simulations(job, hypothesis, truth, alpha, n_resamples)
+        with closing(run_blocks(simulations, 0, n, workers, progress)) as blocks:
             for _, _, pvalues in blocks:
                 rejected += (pvalues <= alpha * (1 + 1e-12)).sum(axis=0)
                 undefined += np.isnan(pvalues).sum(axis=0)

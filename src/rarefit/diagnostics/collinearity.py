@@ -124,7 +124,7 @@ def _near_dependencies(data: Observations, inverse: Floats, inflated: Sequence[s
         own = list(data.terms[term])
         partial = np.linalg.norm(np.linalg.qr(inverse[own].T)[0].T @ unit.T, axis=0)
         partial[own] = 0
-        partners = owner[partial >= min(0.3, partial.max() / 2)]
+        partners = owner[partial >= min(0.5, partial.max() / 2)]
         component[np.isin(component, component[partners])] = component[owner[own[0]]]
     for label in dict.fromkeys(component[owner[data.terms[term][0]]] for term in inflated):
         yield tuple(terms[i] for i in np.flatnonzero(component == label))

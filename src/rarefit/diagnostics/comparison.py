@@ -97,7 +97,7 @@ def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -
                 "Report the bootstrap, which does not rely on a large sample; do not pick the smallest.",
             )
         )
-    if bootstrap.pvalue_single * (bootstrap.n_resamples + 1) < 1.5:
+    if bootstrap.n_extreme == 0:
         evidence = "No replicate was as extreme as the data, so the p-value may be far smaller than shown."
         findings.append(Finding("resolution", evidence, "Raise n_resamples to resolve it."))
     elif abs(p - _ALPHA) < 2 * bootstrap.mc_error:

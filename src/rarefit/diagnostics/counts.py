@@ -95,7 +95,7 @@ def tabulate_all(data: Observations) -> CountTable:
 
 def tabulate_predictors(data: Observations) -> dict[str, CountTable]:
     """A table for each factor, each interaction of categorical variables, and each other column."""
-    return {factor.name: tabulate(data, factor) for factor in _subgroups(data)}
+    return {factor.name: tabulate(data, factor) for factor in subgroups(data)}
 
 
 def categorical_terms(data: Observations) -> dict[str, tuple[str, ...]]:
@@ -122,11 +122,11 @@ def _split(term: str, variables: Collection[str]) -> tuple[str, ...]:
     return (term,) * (term in variables)
 
 
-def _subgroups(data: Observations) -> Iterator[Factor]:
+def subgroups(data: Observations) -> Iterator[Factor]:
     sizes, categorical = row_sizes(data), categorical_terms(data)
 
     def column(j: int) -> Factor:
-        return _binned(data.names[j], np.ascontiguousarray(data.X[:, j]), sizes)
+        return binned(data.names[j], np.ascontiguousarray(data.X[:, j]), sizes)
 
     yield from data.factors.values()
     for term, columns in data.terms.items():
@@ -145,7 +145,7 @@ def _crossed(name: str, factors: Sequence[Factor]) -> Factor:
     return Factor(name, codes, tuple(labels))
 
 
-def _binned(name: str, column: Floats, sizes: Floats | None) -> Factor:
+def binned(name: str, column: Floats, sizes: Floats | None) -> Factor:
     """The column's values if they are few, and otherwise the ranges between its quartiles."""
     if sizes is None:
         values, counts = np.unique(column, return_counts=True)

@@ -11,7 +11,7 @@ from rarefit._messages import show_some
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.diagnostics.findings import Finding
-from rarefit.inference.asymptotic import lr_test
+from rarefit.inference.asymptotic import lr_test, restriction_of
 from rarefit.inference.bootstrap import bootstrap_test
 from rarefit.inference.chi_square import read_level
 from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
@@ -174,7 +174,8 @@ def compare_families(
             return math.nan
         if n_resamples is None:
             return lr_test(fit, hypothesis).pvalue
-        return bootstrap_test(fit, hypothesis, n_resamples=n_resamples, rng=seed, workers=workers).pvalue
+        null = restriction_of(fit, hypothesis)
+        return bootstrap_test(fit, null, "", n_resamples=n_resamples, double=True, rng=seed, workers=workers).pvalue
 
     pvalues = np.array([[pvalue(fit, hypothesis) for hypothesis in hypotheses] for fit in fits])
     owned = [(i, *item) for i, hypothesis in enumerate(hypotheses) for item in _quantities(model, hypothesis).items()]

@@ -2,19 +2,20 @@
 
 import math
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rarefit._display import PlainText
 from rarefit._kernels import replicates
 from rarefit._messages import warn
 from rarefit._types import Floats, frozen
-from rarefit.exceptions import ConvergenceWarning
-from rarefit.inference.asymptotic import lr_statistic, restriction_of
-from rarefit.inference.hypothesis import Hypothesis
-from rarefit.inference.parallel import Workers, run_blocks
+from rarefit.exceptions import ConvergenceWarning, Interrupted
+from rarefit.inference.asymptotic import lr_statistic
+from rarefit.inference.parallel import Progress, Workers, run_blocks
 from rarefit.inference.replicates import ReplicateJob
 from rarefit.inference.seeds import Rng, read_count, read_seed
 from rarefit.models.estimate import Estimate
@@ -26,9 +27,13 @@ TIE_TOLERANCE = 2e-5
 _ERROR_RESAMPLES = 200
 
 
-def count_extreme(statistics: Floats, observed: float) -> int:
+def _is_extreme(statistics: Floats, observed: float) -> NDArray[np.bool]:
     """Ties, exceedances and failed refits."""
-    return len(statistics) - int(np.count_nonzero(statistics < observed - TIE_TOLERANCE * max(1.0, observed)))
+    return ~(statistics < observed - TIE_TOLERANCE * max(1.0, observed))
+
+
+def count_extreme(statistics: Floats, observed: float) -> int:
+    return int(np.count_nonzero(_is_extreme(statistics, observed)))
 
 
 def check_resolution(n_resamples: int, alpha: float) -> None:
@@ -50,7 +55,7 @@ def double_pvalue(observed: float, first: Floats, second: Floats) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BootstrapTest:
+class BootstrapTest(PlainText):
     """A likelihood-ratio test calibrated by simulating from the null fit.
 
     Attributes
@@ -64,8 +69,8 @@ class BootstrapTest:
         The simulated statistics; NaN where a refit failed.
     second_level : ndarray of shape (n_resamples,) or None
         For the double bootstrap, the statistic of one data set drawn from each replicate's own null fit.
-    seed : int
-        Pass it as ``rng`` to repeat the run.
+    stop_after : int or None
+        For a sequential test, the number of extreme replicates at which it stops.
     """
 
     hypothesis: str
@@ -73,17 +78,47 @@ class BootstrapTest:
     df: int
     null_distribution: Floats
     second_level: Floats | None
-    seed: int
+    stop_after: int | None
     _flags: NDArray[np.uint8]
+    _job: ReplicateJob
+
+    @property
+    def seed(self) -> int:
+        """Pass it as ``rng`` to repeat the run."""
+        return self._job.seed
+
+    @property
+    def boundary(self) -> bool:
+        """Whether the null is tau = 0."""
+        return self._job.restriction.spread == 0
 
     @property
     def n_resamples(self) -> int:
         return len(self.null_distribution)
 
+    @cached_property
+    def n_extreme(self) -> int:
+        """Replicates that tie with the statistic, exceed it, or failed."""
+        return count_extreme(self.null_distribution, self.statistic)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a sequential test reached ``stop_after``."""
+        return self.n_extreme == self.stop_after
+
     @property
     def pvalue_single(self) -> float:
-        """(1 + ties, exceedances and failures) / (1 + n_resamples)."""
-        return (1 + count_extreme(self.null_distribution, self.statistic)) / (1 + self.n_resamples)
+        """(1 + n_extreme) / (1 + n_resamples), or n_extreme / n_resamples if it stopped (Besag and Clifford)."""
+        return (self.n_extreme + (not self.stopped)) / (self.n_resamples + (not self.stopped))
+
+    def extend(self, n_more: int, *, workers: Workers = 1, progress: Progress = None) -> "BootstrapTest":
+        """The result of a run with ``n_more`` more replicates, of which only those are computed."""
+        end = self.n_resamples + read_count(n_more, "n_more", MAX_RESAMPLES - self.n_resamples)
+        result = self if self.stopped else _continue(self, end, workers, progress)
+        if result.n_failed > self.n_failed:
+            failed = f"{result.n_failed:,} of {result.n_resamples:,} replicates"
+            warn(f"{failed} could not be refitted; they count against the effect.", ConvergenceWarning)
+        return result
 
     @cached_property
     def pvalue(self) -> float:
@@ -162,7 +197,8 @@ class BootstrapTest:
             "with a constant outcome": self.n_event_free,
         }
         kept = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        run = f"{self.n_resamples:,} (seed {self.seed}), {self.n_failed:,} failed"
+        rule = f", stopping once {self.stop_after:,} were as extreme as the data" if self.stop_after else ""
+        run = f"{self.n_resamples:,} (seed {self.seed}{rule}), {self.n_failed:,} failed"
         return f"{run}; all were kept, including {kept}" if kept else run
 
     def __repr__(self) -> str:
@@ -174,40 +210,59 @@ class BootstrapTest:
 
 def bootstrap_test(
     estimate: Estimate,
-    hypothesis: Hypothesis,
+    restriction: Restriction,
+    label: str,
     *,
-    n_resamples: int = 9999,
-    double: bool = True,
-    rng: Rng = None,
-    workers: Workers = 1,
+    n_resamples: int,
+    double: bool,
+    rng: Rng,
+    workers: Workers,
+    stop_after: int | None = None,
+    progress: Progress = None,
 ) -> BootstrapTest:
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
-    return test_restriction(estimate, restriction_of(estimate, hypothesis), hypothesis.label, n, double, seed, workers)
-
-
-def test_restriction(
-    estimate: Estimate, restriction: Restriction, label: str, n: int, double: bool, seed: int, workers: Workers
-) -> BootstrapTest:
+    if stop_after is not None:
+        stop_after = read_count(stop_after, "stop_after", MAX_RESAMPLES)
+        if double:
+            raise ValueError("stop_after applies to the single bootstrap only. Pass double=False too.")
     theta, null_value = estimate.refit(restriction)
     statistic = lr_statistic(estimate, null_value)
     if math.isnan(statistic):
         raise ArithmeticError("The bootstrap needs the full and the null fit, and one of them did not converge.")
     job = ReplicateJob(estimate.model, restriction, theta, seed, bool(double), n, estimate.cone is not None)
-    first_level, second_level, flags = np.empty(n), np.empty(n if double else 0), np.empty(n, np.uint8)
-    with closing(run_blocks(job, 0, n, workers)) as blocks:
-        for first, count, block in blocks:
-            part = slice(first, first + count)
-            first_level[part], second_level[part], flags[part] = block
-    result = BootstrapTest(
-        label,
-        statistic,
-        max(len(restriction.rows), 1),
-        frozen(first_level),
-        frozen(second_level) if double else None,
-        seed,
-        frozen(flags),
-    )
-    if result.n_failed:
-        message = f"{result.n_failed:,} of {n:,} replicates could not be refitted; they count against the effect."
-        warn(message, ConvergenceWarning)
-    return result
+    df, second_level = max(len(restriction.rows), 1), np.empty(0) if double else None
+    unrun = BootstrapTest(label, statistic, df, np.empty(0), second_level, stop_after, np.empty(0, np.uint8), job)
+    return unrun.extend(n, workers=workers, progress=progress)
+
+
+def _continue(test: BootstrapTest, end: int, workers: Workers, progress: Progress) -> BootstrapTest:
+    """Only an unbroken run of replicates from the first is kept, since quick ones are no random sample."""
+    job, done = replace(test._job, expected=end - test.n_resamples), test.n_resamples
+    arrays: list[Any] = [np.empty(end), np.empty(end if job.double else 0), np.empty(end, np.uint8)]
+    earlier: Any = test.null_distribution, test.second_level if job.double else (), test._flags
+    for array, values in zip(arrays, earlier, strict=True):
+        array[:done] = values
+    wanted = math.inf if test.stop_after is None else test.stop_after - test.n_extreme
+
+    def result() -> BootstrapTest:
+        first, second, flags = (frozen(array if done == end else array[:done].copy()) for array in arrays)
+        return replace(test, null_distribution=first, second_level=second if job.double else None, _flags=flags)
+
+    waiting: dict[int, int] = {}
+    try:
+        with closing(run_blocks(job, done, end, workers, progress)) as blocks:
+            for first, count, block in blocks:
+                for array, values in zip(arrays, block, strict=True):
+                    array[first : first + count] = values
+                waiting[first] = count
+                while done in waiting:
+                    count = waiting.pop(done)
+                    extreme = np.flatnonzero(_is_extreme(arrays[0][done : done + count], test.statistic))
+                    if len(extreme) >= wanted:
+                        done += int(extreme[int(wanted) - 1]) + 1
+                        return result()
+                    done, wanted = done + count, wanted - len(extreme)
+    except KeyboardInterrupt:
+        message = f"{done:,} of {end:,} replicates had finished. They are in this exception's .result."
+        raise Interrupted(message, result() if done else None) from None
+    return result()

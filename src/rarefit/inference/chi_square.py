@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import count
 from numbers import Real
 
+from rarefit._display import PlainText
 from rarefit._messages import show
 
 _EPSILON = 2.0**-52
 
 
-@dataclass(frozen=True, slots=True)
-class ChiSquareTest:
+@dataclass(frozen=True, slots=True, repr=False)
+class ChiSquareTest(PlainText):
     """A Wald, likelihood-ratio or score test with its large-sample p-value.
 
     Attributes
@@ -56,7 +57,7 @@ class ChiSquareTest:
             return math.nan
         return 0.0 if self.statistic <= 0 else self.sign * math.sqrt(self.statistic)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         title = f"{self.method} test of {self.hypothesis}"
         if math.isnan(self.statistic):
             return f"{title}: undefined"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +10,9 @@ from rarefit._messages import check_choice, suggestion, warn
 from rarefit._types import Floats
 from rarefit.exceptions import UndefinedTestWarning
 from rarefit.inference.chi_square import critical_value
-from rarefit.inference.profiles import profile_intervals
+from rarefit.inference.profiles import Interval, profile_intervals
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
-
-
-class Interval(NamedTuple):
-    """Lower and upper confidence limits."""
-
-    low: Floats
-    high: Floats
 
 
 def select(model: Model, names: str | Iterable[str] | None) -> dict[str, Floats | None]:
@@ -75,5 +68,5 @@ def confidence_interval(
     else:
         from rarefit.inference.inversion import bootstrap_intervals
 
-        limits = bootstrap_intervals(estimate, list(chosen.values()), confidence_level, **options)
+        return bootstrap_intervals(estimate, list(chosen.values()), confidence_level, **options)
     return Interval(*limits.T.copy())

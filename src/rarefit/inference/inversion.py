@@ -7,16 +7,27 @@ import numpy as np
 
 from rarefit._kernels.ladder import LARGEST_TAU, spread_of
 from rarefit._types import Floats
-from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest, check_resolution, test_restriction
+from rarefit.exceptions import Interrupted
+from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest, bootstrap_test, check_resolution
 from rarefit.inference.chi_square import critical_value
 from rarefit.inference.parallel import Workers
-from rarefit.inference.profiles import Profiles
+from rarefit.inference.profiles import Interval, Profiles
 from rarefit.inference.seeds import Rng, read_count, read_seed
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Restriction
 
 _RESOLUTION = 0.02  # Of the root of the statistic; simulation error is larger.
 _LARGEST_ROOT = 12.0
+
+
+class BootstrapInterval(Interval):
+    """Also says how it was made. ``n_failed`` counts the failed refits at every value tried."""
+
+    confidence_level: float
+    n_resamples: int
+    double: bool
+    seed: int
+    n_failed: int
 
 
 def bootstrap_intervals(
@@ -28,23 +39,34 @@ def bootstrap_intervals(
     double: bool = True,
     rng: Rng = None,
     workers: Workers = 1,
-) -> Floats:
-    """A low and a high limit for each linear function of theta; a row of None is tau."""
+) -> BootstrapInterval:
+    """Limits for each linear function of theta; a row of None is tau."""
     root, alpha = math.sqrt(critical_value(confidence_level)), 1 - confidence_level
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
     check_resolution(n, alpha)
-    profiles = Profiles(estimate)
+    profiles, failures = Profiles(estimate), []
+
+    def test(restriction: Restriction) -> BootstrapTest:
+        try:
+            result = bootstrap_test(estimate, restriction, "", n_resamples=n, double=double, rng=seed, workers=workers)
+        except Interrupted:
+            raise KeyboardInterrupt from None  # Part of the test of one trial value is no result.
+        failures.append(result.n_failed)
+        return result
 
     def limit(row: Floats | None, side: int) -> float:
         return _find_limit(
             lambda root: profiles.limits(row, root * root / 2, (side,))[0],
-            lambda value: test_restriction(estimate, _holding(estimate, row, value), "", n, double, seed, workers),
+            lambda value: test(_holding(estimate, row, value)),
             side * math.inf if row is not None or side > 0 else 0.0,
             root,
             alpha,
         )
 
-    return np.array([[limit(row, -1), limit(row, 1)] for row in rows]).reshape(-1, 2)
+    interval = BootstrapInterval(*(np.array([limit(row, side) for row in rows]) for side in (-1, 1)))
+    interval.confidence_level, interval.n_resamples, interval.double = confidence_level, n, bool(double)
+    interval.seed, interval.n_failed = seed, sum(failures)
+    return interval
 
 
 def _holding(estimate: Estimate, row: Floats | None, value: float) -> Restriction:

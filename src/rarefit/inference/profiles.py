@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from rarefit._display import PlainText
 from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.profile import Profiler
 from rarefit._messages import warn
@@ -15,8 +17,15 @@ from rarefit.inference.chi_square import critical_value
 from rarefit.models.estimate import Estimate
 
 
+class Interval(NamedTuple):
+    """Lower and upper confidence limits."""
+
+    low: Floats
+    high: Floats
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Profile:
+class Profile(PlainText):
     """The log-likelihood maximized over everything but one parameter.
 
     Attributes

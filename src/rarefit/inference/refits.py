@@ -13,6 +13,7 @@ from rarefit.inference.asymptotic import lr_test, wald_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.replicates import ReplicateJob
 from rarefit.models.estimate import estimate
+from rarefit.models.model import Model
 
 
 class Refitted(NamedTuple):
@@ -25,6 +26,11 @@ class Refitted(NamedTuple):
     lr: Floats
     wald: Floats
     flags: NDArray[np.uint8]
+
+
+def batch_size(model: Model) -> int:
+    """How many outcomes to hold at once."""
+    return max(1, 2**18 // (len(model.data.y) * model.n_categories + len(model.names) ** 2))
 
 
 def refit(
@@ -55,11 +61,18 @@ def refit(
         flags,
     )
     for i in np.flatnonzero(doubtful):
+        if replicator.signal.stop:
+            break
         single = estimate(model.with_counts(counts[i]))
         if estimates:
             result.params[i] = single.limits(single.model.basis)
             result.se[i] = np.sqrt(single.covariance_of(single.model.basis).diagonal())
         result.tau[i], result.value[i] = math.nan if single.tau is None else single.tau, single.value
+        cone = single.cone
+        if cone is not None and not cone.only_thresholds(model.n_thresholds):
+            flags[i] |= replicates.SEPARATED
+        elif not model.penalty:
+            flags[i] &= 255 - replicates.SEPARATED
         if len(rows):
             result.wald[i] = wald_test(single, hypothesis, quiet=True).statistic
         if math.isnan(result.lr[i]):

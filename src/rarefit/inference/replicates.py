@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +63,7 @@ class ReplicateJob:
         )
 
 
-def simulate(estimate: Estimate, null: Hypothesis | None, n_simulations: int, rng: Rng) -> NDArray[np.int64]:
+def simulate(estimate: Estimate, null: Hypothesis | None, n_simulations: int, rng: Rng) -> NDArray[Any]:
     n_simulations, seed = read_count(n_simulations, "n_simulations", MAX_SIMULATED_VALUES), read_seed(rng)
     theta = estimate.theta if null is None else estimate.refit(restriction_of(estimate, null))[0]
     model = estimate.model

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels import binary
 from rarefit._kernels.jeffreys import Jeffreys, Soft
@@ -12,6 +14,7 @@ from rarefit._types import Floats
 from rarefit.models.design import build_design
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
+from rarefit.models.outcomes import read_events, read_indicator
 from rarefit.models.separation import SUSPECT_MARGIN
 
 
@@ -30,13 +33,27 @@ class LogisticModel(Model):
         else:
             self.names, self.terms = data.names, data.terms
         self.outcome = self.design.cell_totals(data.y if data.weights is None else data.y * data.weights)
-        self.constant = 0.0 if data.trials is None else binary.log_coefficients(data.y, data.trials, data.weights)
         total = len(data.y) if self.sizes is None else float(self.sizes.sum())  # Internal weights can be fractions.
         self.rate = (float(self.outcome.sum()) + 0.5) / (total + 1)
         self.unit_information = self.rate * (1 - self.rate)
-        if penalty:
+        self.constant = self._constant(data.y, data.trials, data.weights)
+
+    def _constant(self, y: Floats, trials: Floats | None, weights: Floats | None) -> float:
+        constant = 0.0 if trials is None else binary.log_coefficients(y, trials, weights)
+        if self.penalty:
             # The determinant is that of the user's columns; the basis is triangular.
-            self.constant -= self.penalty_scale * sum(map(math.log, self.basis.diagonal().tolist()))
+            constant -= self.penalty_scale * sum(map(math.log, self.basis.diagonal().tolist()))
+        return constant
+
+    def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
+        trials, weights = (self.sizes, None) if totals else (self.data.trials, self.data.weights)
+        if trials is None:
+            events = read_indicator(outcomes.ravel(), None, "outcomes").reshape(outcomes.shape)
+            constants = np.full(len(events), self._constant(events[0], None, None))
+        else:
+            events = read_events(outcomes.ravel(), np.tile(trials, len(outcomes)), "outcomes").reshape(outcomes.shape)
+            constants = np.array([self._constant(y, trials, weights) for y in events])
+        return (events if weights is None else events * weights)[..., None], constants
 
     @property
     def penalty_scale(self) -> float:

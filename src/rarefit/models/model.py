@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,10 @@ class Model(ABC):
         """The same model for another outcome: each row's count in each of the kernel's categories."""
 
     @abstractmethod
+    def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
+        """From outcomes as the user codes them, to their counts by row and category, and their constants."""
+
+    @abstractmethod
     def plain_start(self) -> Floats:
         """A start for that kernel."""
 
@@ -94,11 +98,15 @@ class Model(ABC):
     def penalize(self, family: Family, likelihood: Likelihood) -> Likelihood:
         """Wrap the likelihood in the model's penalty."""
 
+    def for_any_outcome(self) -> "Model":
+        """The same model, with nothing left out that only its own outcome lacks."""
+        return self
+
     def constrain(self, family: Family, likelihood: Likelihood) -> Likelihood:
         """Wrap the likelihood in any bounds on its parameters."""
         return likelihood
 
-    def report_outcomes(self, counts: Floats) -> NDArray[np.int64]:
+    def report_outcomes(self, counts: Floats) -> NDArray[Any]:
         """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
         return counts[..., 0].astype(np.int64)
 

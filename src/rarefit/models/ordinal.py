@@ -8,6 +8,7 @@ import math
 from bisect import bisect
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +21,11 @@ from rarefit._kernels.ordinal import Ordered, Ordinal, count_levels
 from rarefit._kernels.ordinal_jeffreys import OrdinalJeffreys
 from rarefit._messages import check_choice, show
 from rarefit._types import Floats
+from rarefit.models.columns import is_number, read_counts
 from rarefit.models.design import build_design
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
+from rarefit.models.scales import read_scale
 from rarefit.models.separation import SUSPECT_MARGIN
 
 FAMILIES = {"cumulative": "cumulative", "adjacent": "adjacent-category", "continuation": "continuation-ratio"}
@@ -35,7 +38,7 @@ _LATENT_PRECISION = {"logit": 1 / 3, "probit": 1.0, "cloglog": 1.0}
 class OrdinalModel(Model):
     """``kept_levels`` are the positions of the levels that kernels see; ``outcome`` counts them in each cell."""
 
-    def __init__(self, data: Observations, family: str, link: str, penalty: str | None) -> None:
+    def __init__(self, data: Observations, family: str, link: str, penalty: str | None, keep_all: bool = False) -> None:
         check_choice(family, "family", FAMILIES)
         check_choice(link, "link", LINKS)
         if family == "adjacent" and link != "logit":
@@ -49,7 +52,8 @@ class OrdinalModel(Model):
 
         self.level_counts = np.bincount(data.y.astype(np.intp), data.weights, m + 1).astype(np.int64)
         counts = self.level_counts.tolist()
-        self.kept_levels = [k for k in range(m + 1) if counts[k] or k in (0, m) or family != "cumulative"]
+        keep_all = keep_all or family != "cumulative"
+        self.kept_levels = [k for k in range(m + 1) if counts[k] or k in (0, m) or keep_all]
         self._kept_counts = [counts[k] for k in self.kept_levels]
         width = len(self.kept_levels)
         rank = [bisect(self.kept_levels, k) - 1 for k in range(m + 1)]
@@ -93,12 +97,35 @@ class OrdinalModel(Model):
         assert isinstance(family, Ordinal)
         return OrdinalJeffreys(family, self.family == "cumulative")
 
-    def report_outcomes(self, counts: Floats) -> NDArray[np.int64]:
+    def report_outcomes(self, counts: Floats) -> NDArray[Any]:
+        assert self.data.scale is not None
         if self.data.weights is None:
-            return np.asarray(np.array(self.kept_levels, np.int64)[counts.argmax(axis=-1)])
+            levels = [self.data.scale.levels[k] for k in self.kept_levels]
+            labels = np.array(levels) if all(map(is_number, levels)) else np.fromiter(levels, object)
+            return np.asarray(labels[counts.argmax(axis=-1)])
         declared = np.zeros((*counts.shape[:-1], self.n_thresholds + 1), np.int64)
         declared[..., self.kept_levels] = counts
         return declared
+
+    def for_any_outcome(self) -> "OrdinalModel":
+        whole = len(self.kept_levels) > self.n_thresholds
+        return self if whole else OrdinalModel(self.data, self.family, self.link, self.penalty, keep_all=True)
+
+    def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
+        assert self.data.scale is not None
+        levels, sizes = self.data.scale.levels, self.row_sizes
+        if outcomes.ndim == 3:
+            counts = read_counts(outcomes.ravel(), "outcomes", "A third axis counts each level.").reshape(
+                outcomes.shape
+            )
+            if outcomes.shape[2] != len(levels) or (counts.sum(axis=2) != sizes).any():
+                raise ValueError(
+                    f"outcomes must count each of the {len(levels)} levels, adding up to the row's weight."
+                )
+        else:
+            codes = read_scale(outcomes.ravel(), levels, None, False, "outcomes")[0].reshape(outcomes.shape)
+            counts = np.eye(len(levels))[codes] * sizes[:, None]
+        return counts, np.full(len(counts), self.constant)
 
     def with_counts(self, counts: Floats) -> "OrdinalModel":
         data, (rows, levels) = self.data, np.nonzero(counts)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
-from rarefit.inference.bootstrap import TIE_TOLERANCE, BootstrapTest, count_extreme
+from rarefit.inference.bootstrap import BootstrapTest, count_extreme
 from rarefit.inference.chi_square import ChiSquareTest, critical_value
 from rarefit.inference.intervals import select
 from rarefit.inference.profiles import Profiles
@@ -55,12 +55,6 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
     return ax
 
 
-def _tests_tau(test: BootstrapTest) -> bool:
-    """A predictor may be called tau, but only the test of the spread gives 0 whenever the spread is 0."""
-    zeros = int(np.count_nonzero(test.null_distribution < TIE_TOLERANCE))
-    return test.hypothesis == "sd(groups) = 0" or (test.hypothesis == "tau = 0" and zeros >= test.n_boundary > 0)
-
-
 def bootstrap(test: BootstrapTest | TestComparison, *, ax: Axes | None = None) -> Axes:
     """The bootstrap's null distribution against chi-square, as tail probabilities on a logarithmic axis.
 
@@ -68,9 +62,8 @@ def bootstrap(test: BootstrapTest | TestComparison, *, ax: Axes | None = None) -
     """
     expected = "the result of fit.test(...) or fit.bootstrap_test(...)"
     canvas.check_call(test, "test", (BootstrapTest, TestComparison), expected, ax)
-    boundary = test.lr.boundary if isinstance(test, TestComparison) else _tests_tau(test)
     run = test.bootstrap if isinstance(test, TestComparison) else test
-    n, null = run.n_resamples, run.null_distribution
+    n, null, boundary = run.n_resamples, run.null_distribution, run.boundary
     largest = max(np.nanmax(null, initial=0), run.df + 3.0)
     # A statistic far beyond every replicate would squeeze the curves against the axis.
     in_view = run.statistic <= 3 * largest

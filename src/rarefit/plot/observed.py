@@ -8,7 +8,7 @@ import numpy as np
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.diagnostics.counts import CountTable, _binned, _subgroups, tabulate
+from rarefit.diagnostics.counts import CountTable, binned, subgroups, tabulate
 from rarefit.fit import Fit
 from rarefit.models.model import Model
 from rarefit.models.observations import Factor
@@ -86,7 +86,7 @@ def events(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def _subgroup(model: Model, by: object) -> Factor:
-    known = {factor.name: factor for factor in _subgroups(model.data)}
+    known = {factor.name: factor for factor in subgroups(model.data)}
     if model.data.groups is not None:
         known.setdefault(model.data.groups.name, model.data.groups)
     if not isinstance(by, str) or by not in known:
@@ -113,7 +113,7 @@ def proportions(fit: Fit, by: str | None = None, *, ax: Axes | None = None) -> A
         # Rounding keeps the labels short, and joins predictions that differ only by the solver's error.
         unit = 10.0 ** (np.floor(np.log10(np.fmax(score, 1e-300))) - 2)
         rounded, codes = np.unique((score / unit).round() * unit, return_inverse=True)
-        factor = _binned(name, np.array([float(f"{value:.3g}") for value in rounded])[codes], model.row_sizes)
+        factor = binned(name, np.array([float(f"{value:.3g}") for value in rounded])[codes], model.row_sizes)
     table = tabulate(model.data, factor)
     counts = table.counts[:, 1:] if scale is None else table.counts
     n, width = counts.shape

@@ -1,18 +1,16 @@
 """A paragraph for the methods section of a paper."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 from rarefit import __version__
-from rarefit._messages import check_choice, counted, show, show_some
+from rarefit._messages import counted, show, show_some
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.diagnostics.events import EventPattern, event_pattern
 from rarefit.diagnostics.limits import limit_findings
-from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest, count_extreme
+from rarefit.inference.bootstrap import BootstrapTest
 from rarefit.inference.chi_square import ChiSquareTest, format_pvalue, read_level
-from rarefit.inference.inversion import bootstrap_intervals
-from rarefit.inference.seeds import read_count
+from rarefit.inference.inversion import BootstrapInterval
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
 from rarefit.reporting.report import number
@@ -20,10 +18,10 @@ from rarefit.reporting.report import number
 Test = ChiSquareTest | BootstrapTest | TestComparison
 
 
-def methods(estimate: Estimate, test: object, confidence_level: float, interval: str, options: dict[str, Any]) -> str:
+def methods(estimate: Estimate, test: object, confidence_level: float, interval: object) -> str:
     model, tests = estimate.model, _read_tests(test)
     sentences = [_model(model), _counts(model), *_caveats(estimate)]
-    sentences.append(_intervals(model, confidence_level, interval, options))
+    sentences.append(_intervals(model, confidence_level, interval))
     sentences += [_test(model, one) for one in tests]
     if not tests:
         sentences.append(f"P-values are from {_penalized(model)}likelihood-ratio tests, referred to chi-square.")
@@ -92,28 +90,23 @@ def _caveats(estimate: Estimate) -> list[str]:
     return caveats
 
 
-def _intervals(model: Model, confidence_level: float, interval: str, options: dict[str, Any]) -> str:
-    check_choice(interval, "interval", ("profile", "wald", "bootstrap"))
+def _intervals(model: Model, confidence_level: float, interval: object) -> str:
+    if isinstance(interval, BootstrapInterval):
+        failures = f"{interval.n_failed:,} refits failed" + ", which can only widen them" * bool(interval.n_failed)
+        return (
+            f"Confidence intervals ({100 * interval.confidence_level:g}%) hold the values that a "
+            f"{_bootstrap(interval.double)} of the {_penalized(model)}likelihood-ratio test does not reject, with "
+            f"{interval.n_resamples:,} replicates (seed {interval.seed}) at each value tried; {failures}."
+        )
+    if not (isinstance(interval, str) and interval in ("profile", "wald")):
+        raise ValueError(
+            "interval must be 'profile', 'wald', or the result of confidence_interval(method='bootstrap'), "
+            f"not {show(interval)}."
+        )
     lead = f"Confidence intervals ({100 * read_level(confidence_level):g}%)"
-    defaults = (bootstrap_intervals.__kwdefaults__ or {}) if interval == "bootstrap" else {}
-    if unknown := [name for name in options if name not in defaults]:
-        raise TypeError(f"interval={interval!r} takes no {unknown[0]}=. Pass the options given to confidence_interval.")
     if interval == "profile":
         return f"{lead} are from the profile {_penalized(model)}likelihood, with a chi-square cut-off."
-    if interval == "wald":
-        return f"{lead} are Wald intervals, from the standard errors and a normal reference."
-    options = defaults | options
-    if not isinstance(options["rng"], Integral):
-        raise ValueError(
-            f"To describe bootstrap intervals, rng must be the whole number given to confidence_interval, not "
-            f"{show(options['rng'])}."
-        )
-    n = read_count(options["n_resamples"], "n_resamples", MAX_RESAMPLES)
-    return (
-        f"{lead} hold the values that a {_bootstrap(options['double'])} of the {_penalized(model)}likelihood-ratio "
-        f"test does not reject, with {n:,} replicates (seed {options['rng']}) at each value tried; any failed refit "
-        "counts towards a wider interval."
-    )
+    return f"{lead} are Wald intervals, from the standard errors and a normal reference."
 
 
 def _bootstrap(double: bool) -> str:
@@ -133,7 +126,7 @@ def _test(model: Model, test: Test) -> str:
     run = test.bootstrap if isinstance(test, TestComparison) else test
     kind = _bootstrap(run.second_level is not None)
     result = f"p = {run.pvalue:.3g} (simulation error {run.mc_error:.2g})"
-    if not count_extreme(run.null_distribution, run.statistic):
+    if not run.n_extreme:
         result = f"p = {run.pvalue:.3g}, or less, since no replicate was as extreme as the data"
     failures = " Failed refits were counted as extreme, so p errs upwards." if run.n_failed else ""
     return (

@@ -9,7 +9,8 @@ from rarefit.diagnostics.events import event_pattern
 from rarefit.diagnostics.limits import limit_findings
 from rarefit.inference.asymptotic import overall_test
 from rarefit.inference.chi_square import format_pvalue, log_upper_tail
-from rarefit.inference.intervals import Interval, confidence_interval
+from rarefit.inference.intervals import confidence_interval
+from rarefit.inference.profiles import Interval
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
 from rarefit.models.ordinal import OrdinalModel

@@ -1,0 +1,10 @@
+"""Notebook display for results that print as a line or two."""
+
+
+class PlainText:
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<pre>{escape(repr(self))}</pre>"

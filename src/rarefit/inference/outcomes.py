@@ -1,0 +1,174 @@
+"""One design, many outcomes: the user's own simulations, permutations and phenotypes."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._display import PlainText
+from rarefit._kernels import replicates
+from rarefit._kernels.newton import Signal
+from rarefit._messages import counted
+from rarefit._optional import require
+from rarefit._types import Floats, frozen
+from rarefit.inference.chi_square import ChiSquareTest
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.parallel import Progress, Workers, run_each
+from rarefit.inference.refits import Refitted, batch_size, refit
+from rarefit.inference.replicates import ReplicateJob
+from rarefit.models.columns import as_array
+from rarefit.models.estimate import Estimate
+from rarefit.models.model import Model
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LOCAL_BATCH, _REMOTE_BATCHES = 256, 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Refits(PlainText):
+    """One model's fits to many outcomes, with a row or entry for each. Limits are reported as by `Fit`.
+
+    Attributes
+    ----------
+    params, se : ndarray of shape (n_outcomes, len(names))
+    tau : ndarray or None
+    loglik : ndarray
+        NaN where a fit did not converge.
+    separated : ndarray of bool
+    statistic, wald_statistic : ndarray or None
+        The likelihood-ratio and Wald statistics of the hypothesis, if one was given.
+    labels : tuple or None
+        The outcomes' names, if they came in a data frame.
+    """
+
+    names: tuple[str, ...]
+    params: Floats
+    se: Floats
+    tau: Floats | None
+    loglik: Floats
+    separated: NDArray[np.bool]
+    statistic: Floats | None
+    wald_statistic: Floats | None
+    labels: tuple[Any, ...] | None
+    _hypothesis: Hypothesis | None
+
+    def __len__(self) -> int:
+        return len(self.loglik)
+
+    def __repr__(self) -> str:
+        test = "" if self._hypothesis is None else f", testing {self._hypothesis.label}"
+        return f"<Refits to {counted(len(self), 'outcome')} ({self.separated.sum():,} separated){test}>"
+
+    @cached_property
+    def logpvalue(self) -> Floats | None:
+        """The natural logarithm of ``pvalue``."""
+        if self._hypothesis is None or self.statistic is None:
+            return None
+        df, boundary = max(len(self._hypothesis.R), 1), self._hypothesis.tests_tau
+        tests = (ChiSquareTest("", "", value, df, boundary=boundary) for value in self.statistic.tolist())
+        return frozen(np.array([test.logpvalue for test in tests]))
+
+    @property
+    def pvalue(self) -> Floats | None:
+        """The likelihood-ratio test's chi-square p-value, which is not calibrated."""
+        with np.errstate(under="ignore"):
+            return None if self.logpvalue is None else np.exp(self.logpvalue)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each outcome."""
+        pandas = require("pandas", "formula")
+        others = {name: getattr(self, name) for name in ("tau", "loglik", "separated", "statistic", "pvalue")}
+        parts = [
+            pandas.DataFrame(self.params, columns=self.names),
+            pandas.DataFrame(self.se, columns=[f"se({name})" for name in self.names]),
+            pandas.DataFrame({name: values for name, values in others.items() if values is not None}),
+        ]
+        frame: pd.DataFrame = pandas.concat(parts, axis=1).set_axis(list(self.labels or range(len(self))))
+        return frame.rename_axis("outcome")
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    replicates: ReplicateJob
+    hypothesis: Hypothesis
+    totals: bool
+    batch: int
+
+    def start(self, signal: Signal) -> Callable[[tuple[int, NDArray[Any]]], list[Refitted]]:
+        replicator = self.replicates.replicator(signal)
+
+        def fit(first: int, outcomes: NDArray[Any]) -> Refitted:
+            counts, constants = self._read(first, outcomes)
+            fits = refit(self.replicates, replicator, self.hypothesis, np.ascontiguousarray(counts), estimates=True)
+            return fits._replace(value=fits.value + constants)
+
+        return lambda task: [fit(task[0] + i, task[1][i : i + self.batch]) for i in range(0, len(task[1]), self.batch)]
+
+    def _read(self, first: int, outcomes: NDArray[Any]) -> tuple[Floats, Floats]:
+        try:
+            return self.replicates.model.read_counts(outcomes, self.totals)
+        except ValueError as error:
+            if len(outcomes) == 1:
+                raise ValueError(f"In outcome {first}: {error}") from None
+        # One at a time, so that the error names the outcome and its row.
+        counts, constants = zip(*(self._read(first + i, one[None]) for i, one in enumerate(outcomes)), strict=True)
+        return np.concatenate(counts), np.concatenate(constants)
+
+
+def refit_outcomes(
+    estimate: Estimate,
+    outcomes: Any,
+    hypothesis: Hypothesis | None,
+    totals: bool | None,
+    workers: Workers,
+    progress: Progress,
+) -> Refits:
+    model = estimate.model.for_any_outcome()
+    if totals is None and model.data.weights is not None and model.data.scale is None:
+        raise ValueError(
+            "This fit has weights, so say what outcomes count: totals=True for events out of trials times weight, as "
+            "simulate gives them, or totals=False for events out of trials, as in y."
+        )
+    labels = tuple(outcomes.columns) if hasattr(outcomes, "columns") else None
+    matrix = _as_matrix(outcomes, model)
+    tested = hypothesis or Hypothesis(np.zeros((0, len(model.names))), np.zeros(0), "")
+    start = estimate.restart() if model is estimate.model else model.start(model.plain_start())
+    restriction = model.restriction(tested.R, tested.r, tested.tests_tau)
+    shared = ReplicateJob(model, restriction, start, seed=0, double=False, expected=0, separated=False)
+    batch = min(batch_size(model), _LOCAL_BATCH)
+    size = batch * (_REMOTE_BATCHES if isinstance(workers, Executor) else 1)
+    tasks = ((first, matrix[first : first + size]) for first in range(0, len(matrix), size))
+    job = _Job(shared, tested, bool(totals), batch)
+    with closing(run_each(job, tasks, lambda task: len(task[1]), len(matrix), workers, progress)) as done:
+        blocks = [block for _, part in sorted(done, key=lambda item: item[0]) for block in part]
+    fits = Refitted(*(frozen(np.concatenate(column)) for column in zip(*blocks, strict=True)))
+    return Refits(
+        model.names,
+        fits.params,
+        fits.se,
+        fits.tau if model.has_groups else None,
+        fits.value,
+        frozen(fits.flags & replicates.SEPARATED > 0),
+        None if hypothesis is None else fits.lr,
+        None if hypothesis is None else fits.wald,
+        labels,
+        hypothesis,
+    )
+
+
+def _as_matrix(outcomes: Any, model: Model) -> NDArray[Any]:
+    matrix, n_rows = as_array(outcomes, "outcomes"), len(model.data.y)
+    matrix = matrix.T if hasattr(outcomes, "columns") else np.atleast_2d(matrix)
+    if matrix.ndim > 2 + (model.data.scale is not None) or matrix.shape[1] != n_rows or not len(matrix):
+        raise ValueError(
+            f"outcomes must have shape (n_outcomes, {n_rows}), or be a data frame with {counted(n_rows, 'row')}, but "
+            f"has shape {np.shape(outcomes)}.{' Transpose it.' * (len(matrix) == n_rows)}"
+        )
+    return matrix
