@@ -14,5 +14,8 @@ foreach package : ['diagnostics', 'exact', 'formula', 'inference', 'models', 'pl
   'scanning', 'tables']
   excluded += package / '__pycache__'
 endforeach
-install_subdir('src/rarefit', install_dir: py.get_install_dir(), exclude_directories: excluded)
-subdir('src/rarefit/_kernels')
+subdir('src/rarefit')
+install_subdir(
+  'src/rarefit', install_dir: py.get_install_dir(), exclude_directories: excluded,
+  exclude_files: ['meson.build', 'cython_api.pyx', import('fs').name(cython_api.full_path())],
+)

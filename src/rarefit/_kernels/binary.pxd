@@ -12,3 +12,6 @@ cdef class Binary(Family):
     cdef double highest_eta
     cdef bint single_trials, factored
     cdef void add_unit(self, Py_ssize_t first_unit, Py_ssize_t pattern, double count) noexcept nogil
+
+
+cdef double sum_log_coefficients(const double* y, const double* n, const double* w, Py_ssize_t n_rows) noexcept nogil

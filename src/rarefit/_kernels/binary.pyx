@@ -260,12 +260,13 @@ cdef class Binary(Family):
 
 def log_coefficients(events, trials, weights):
     """The sum of the rows' log binomial coefficients, which the likelihood leaves out."""
-    cdef const double* y = doubles(events)
-    cdef const double* n = doubles(trials)
-    cdef const double* w = doubles(weights)
+    return sum_log_coefficients(doubles(events), doubles(trials), doubles(weights), len(events))
+
+
+cdef double sum_log_coefficients(const double* y, const double* n, const double* w, Py_ssize_t n_rows) noexcept nogil:
     cdef double result = 0
     cdef Py_ssize_t i
-    for i in range(len(events)):
+    for i in range(n_rows):
         if 0 < y[i] < n[i]:
             result += (w[i] if w else 1) * (lgamma(n[i] + 1) - lgamma(y[i] + 1) - lgamma(n[i] - y[i] + 1))
     return result

@@ -2,7 +2,7 @@
 vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed', 'jeffreys', 'fisher', 'odds', 'matching',
   'links', 'ordinal', 'intervals', 'adjacent', 'expansion', 'tails']
 scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'explorer', 'ladder', 'profile', 'replicates', 'ordinal_jeffreys', 'hypergeometric']
-scalar_modules += ['network', 'shuffles', 'variants']
+scalar_modules += ['network', 'refitter', 'shuffles', 'variants']
 
 levels = {'baseline': []}
 avx2 = ['-mavx2', '-mfma']

@@ -13,6 +13,7 @@ cdef class Mixed(Wrapper):
     cdef double* weights
     cdef Py_ssize_t stride
     cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil
+    cdef void tune(self, double unit_information) noexcept nogil
 
 
 cdef inline double tau_at(double spread, double knee) noexcept nogil:

@@ -29,8 +29,6 @@ cdef class Mixed(Wrapper):
     """``unit_information`` is about what one trial tells of its linear predictor."""
 
     def __init__(self, Family family, double unit_information):
-        cdef Py_ssize_t pattern, row
-        cdef double size, largest = 0, mean = 0
         self.wrap(family, 1)
         self.exact = False
         self.family, self.quadrature = family, Quadrature(family)
@@ -38,12 +36,17 @@ cdef class Mixed(Wrapper):
         self.stride = MAX_NODES + PANEL + BLOCK
         self.scores = self.zeros((self.size + 1) * self.stride)
         self.weights = self.scores + self.size * self.stride
-        for pattern in range(family.n_patterns):
+        self.tune(unit_information)
+
+    cdef void tune(self, double unit_information) noexcept nogil:
+        cdef Py_ssize_t pattern, row
+        cdef double size, largest = 0, mean = 0
+        for pattern in range(self.family.n_patterns):
             size = 0
-            for row in range(family.pattern_start[pattern], family.pattern_start[pattern + 1]):
-                size += family.trials[row] * unit_information
+            for row in range(self.family.pattern_start[pattern], self.family.pattern_start[pattern + 1]):
+                size += self.family.trials[row] * unit_information
             largest = max(largest, size)
-            mean += size * family.pattern_copies[pattern] / family.n_clusters
+            mean += size * self.family.pattern_copies[pattern] / self.family.n_clusters
         self.knee = 1 / sqrt(mean + 0.35)
         self.least_variance = 1e-4 / (largest + 1)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rarefit._kernels.algebra import inverse_or_nan
 from rarefit._kernels.ladder import LARGEST_TAU, tau_of
+from rarefit._kernels.likelihood import Likelihood
 from rarefit._kernels.newton import Newton
 from rarefit._messages import warn
 from rarefit._types import Floats
@@ -145,25 +146,37 @@ def find_separation(model: Model, theta: Floats, solved: bool) -> Cone | None:
     return find_cone(rows, margins > (SUSPECT_MARGIN if solved else -np.inf), theta, model.design.rounding)
 
 
+def plain_search(model: Model, family: Likelihood) -> Newton | None:
+    """The search without groups or penalty that a fit begins with, if any."""
+    if not model.penalty:
+        return Newton(family, True)
+    if model.design.n_rows <= 200 * family.size:
+        return None
+    rough = Newton(family, False)  # With many rows, cheaper unpenalized steps get most of the way.
+    rough.relax(30, 30)
+    return rough
+
+
 def _penalized_estimate(model: Model) -> Estimate:
     family, likelihood = model.likelihoods()
     search, start = model.search(likelihood), model.plain_start()
-    if model.design.n_rows > 200 * len(start):  # With many rows, cheaper unpenalized steps get most of the way.
-        rough = Newton(family, False)
-        rough.relax(30, 30)
+    if rough := plain_search(model, family):
         plain, value = rough.search(start)
         start = start if math.isnan(value) or model.looks_extreme(plain) else plain
     theta, value = search.search(model.start(start))
-    if math.isnan(value):
-        warn(_NOT_CONVERGED, ConvergenceWarning)
     tau = tau_of(theta[-1], likelihood.knee) if model.has_groups else None
     information = likelihood.reported_information(theta)
     return Estimate(model, theta, value, information, tau, likelihood.knee, search.local_maxima(), None)
 
 
-def estimate(model: Model) -> Estimate:
-    if model.penalty:
-        return _penalized_estimate(model)
+def estimate(model: Model, *, quiet: bool = False) -> Estimate:
+    result = _penalized_estimate(model) if model.penalty else _unpenalized_estimate(model)
+    if not (result.converged or quiet):
+        warn(_NOT_CONVERGED, ConvergenceWarning)
+    return result
+
+
+def _unpenalized_estimate(model: Model) -> Estimate:
     family, likelihood = model.likelihoods()
     search = Newton(family, True)
     plain, value = search.search(model.plain_start())
@@ -182,8 +195,6 @@ def estimate(model: Model) -> Estimate:
                 value = mixed_value
     if cone is not None and cone.complete:
         value = 0.0
-    if math.isnan(value):
-        warn(_NOT_CONVERGED, ConvergenceWarning)
     information = likelihood.reported_information(theta[: likelihood.size])
     modes = search.local_maxima() if search.likelihood.size == len(theta) else np.append(theta, value)[None]
     return Estimate(model, theta, value, information, tau, knee, modes, cone)
