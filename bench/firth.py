@@ -10,6 +10,7 @@ from scipy import special
 import rarefit as rf
 import workloads
 from harness import best_times, cost, speedup
+from rarefit.sklearn import FirthClassifier
 
 PEER = f"firthmodels {version('firthmodels')}, numba"
 N_RESAMPLES = 1999
@@ -41,6 +42,20 @@ def one_fit(shape, seed, goal):
 
     check_fits_agree(rf.logistic(y, X, penalty="firth"), peer_fit(y, X))
     return speedup(*best_times(ours, partial(peer_fit, y, X)), PEER, goal)
+
+
+def classifier(shape, seed):
+    """Time a scikit-learn fit and its predicted probabilities, with that library's input checks on both sides."""
+    y, X = workloads.case_control(seed, *shape)
+
+    def ours():
+        return FirthClassifier().fit(X, y).predict_proba(X)
+
+    def theirs():
+        return peer_fit(y, X).predict_proba(X)
+
+    np.testing.assert_allclose(theirs(), ours(), rtol=1e-3)
+    return speedup(*best_times(ours, theirs), PEER)
 
 
 def fit_with_inference(shape, seed, goal):
@@ -98,6 +113,8 @@ def cases(seed):
 
     for shape, goal in FIT_GOALS.items():
         yield f"Firth fit, {label(shape)}", partial(one_fit, shape, seed, goal)
+    for shape in FIT_GOALS:
+        yield f"scikit-learn fit and predict_proba, {label(shape)}", partial(classifier, shape, seed)
     for shape, goal in INFERENCE_GOALS.items():
         yield f"Firth fit, tests and intervals, {label(shape)}", partial(fit_with_inference, shape, seed, goal)
     for shape in REPLICATE_SHAPES:
