@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rarefit import formula
+from rarefit._lazy import load_kernels
 from rarefit.exceptions import ConvergenceWarning, DataWarning, Interrupted, RarefitWarning, UndefinedTestWarning
 
 if TYPE_CHECKING:
@@ -122,10 +123,11 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "plot":
-            return import_module("rarefit.plot")
-        if name not in _HOMES:
+        if name not in _HOMES and name not in ("plot", "sklearn"):
             raise AttributeError(f"module 'rarefit' has no attribute {name!r}")
+        load_kernels()
+        if name not in _HOMES:
+            return import_module(f"rarefit.{name}")
         value = globals()[name] = getattr(import_module(f"rarefit.{_HOMES[name]}"), name)
         return value
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
 from rarefit.inference import asymptotic, intervals, profiles
 from rarefit.inference.chi_square import ChiSquareTest, log_upper_tail

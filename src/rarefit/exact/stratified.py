@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, show
 from rarefit._types import Counts
 from rarefit.exact.fisher import CONVENTIONS, fisher_exact

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from rarefit._lazy import load_kernels
 from rarefit._optional import require
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def logistic(
     Fit
     """
     require("formulaic", "formula")
+    load_kernels()
     from rarefit.fitting import fit_logistic
     from rarefit.formula.reading import read_binary_formula
 
@@ -91,6 +93,7 @@ def ordinal(
     Fit
     """
     require("formulaic", "formula")
+    load_kernels()
     from rarefit.fitting import fit_ordinal
     from rarefit.formula.ordinal_reading import read_ordinal_formula
     from rarefit.formula.reading import refuse_unestimable
@@ -131,6 +134,7 @@ def diagnose(
     Diagnosis
     """
     require("formulaic", "formula")
+    load_kernels()
     from rarefit.checking import read_and_diagnose
     from rarefit.formula.ordinal_reading import read_ordinal_formula
     from rarefit.formula.reading import read_binary_formula

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from rarefit._kernels.algebra import inverse_or_nan
 from rarefit._kernels.ladder import LARGEST_TAU, tau_of
 from rarefit._kernels.likelihood import Likelihood
 from rarefit._kernels.newton import Newton
+from rarefit._lazy import cached_property
 from rarefit._messages import warn
 from rarefit._types import Floats
 from rarefit.exceptions import ConvergenceWarning

@@ -6,12 +6,12 @@ and usually the solver's own path shows that they separate everything else, with
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rarefit._lazy import cached_property
 from rarefit._types import Floats
 
 SUSPECT_MARGIN = 15.0

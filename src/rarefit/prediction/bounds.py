@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.ladder import LARGEST_TAU
+from rarefit._lazy import cached_property
 from rarefit._types import Floats
 from rarefit.inference.chi_square import critical_value
 from rarefit.inference.profiles import profile_intervals
@@ -74,6 +75,7 @@ class Bounds:
             limits[1, levels] = chances("cumulative", model.link, window)[1]
         return limits
 
+    @np.errstate(under="ignore")
     def averaged(self, low: Floats, high: Floats) -> Floats:
         """The range averaged over clusters, as tau also runs through its profile interval."""
         model, steps = self.contrasts.model, self.contrasts.steps

@@ -32,6 +32,7 @@ def with_slopes(model: OrdinalModel, cuts: Floats) -> Floats:
     return np.concatenate([probabilities, probabilities * scores], axis=1)
 
 
+@np.errstate(under="ignore")
 def averaged(model: OrdinalModel, cuts: Floats, tau: float) -> Floats:
     """The mean of `with_slopes` over clusters, with the slope in tau added last."""
     m, n = cuts.shape
@@ -44,6 +45,7 @@ def averaged(model: OrdinalModel, cuts: Floats, tau: float) -> Floats:
     return result
 
 
+@np.errstate(under="ignore")
 def averaged_along(model: OrdinalModel, cuts: Floats, eta: Floats, tau: float) -> Floats:
     """`averaged` for rows that differ only in their linear predictor. Many rows share a table, by cubics."""
     step, first = 0.005 * math.hypot(_smooth_over(model), 2 * tau), eta.argmin()

@@ -13,6 +13,7 @@ _LOGISTIC_NODES = np.arange(-30, 60, 0.6)
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
+@np.errstate(under="ignore")
 def averaged_log_odds(eta: Floats, tau: float) -> Floats:
     """Three rows: the log odds at each finite eta, and its derivatives in eta and tau."""
     step = 0.01 * max(tau, 1)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from rarefit._lazy import cached_property
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.prediction.limits import TooManyProfilesError

@@ -1,7 +1,6 @@
 """The table that a scan returns."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from rarefit._kernels import fisher
 from rarefit._kernels.variants import COLUMNS, STATUSES
+from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen

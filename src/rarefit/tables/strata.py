@@ -36,6 +36,7 @@ class _Window(NamedTuple):
     def log_at(self, total: int) -> float:
         return math.log(self.mass[total - self.first])
 
+    @np.errstate(under="ignore")
     def tail(self, total: int, side: int, tilt: float = 0.0) -> tuple[float, float]:
         """From ``total`` outwards, weighted by exp(tilt * (sum - total)): the log mass and the mean of sum - total."""
         mass = self.mass[total - self.first :: side]
@@ -88,6 +89,7 @@ def _root(miss_and_slope: Callable[[float], tuple[float, float]], start: float, 
 class _Tilted:
     """Each stratum's distribution under one log odds ratio."""
 
+    @np.errstate(under="ignore")
     def __init__(self, blocks: list[Floats], theta: float) -> None:
         self.theta, self.variance = theta, 0.0
         self._parts = []
@@ -141,6 +143,7 @@ class _Tilted:
                 start = int(mode) - reach
                 yield _repeat(_trimmed(max(start, 0), mass[max(-start, 0) : int(n) - start + 1]), int(times))
 
+    @np.errstate(under="ignore")
     def window(self) -> _Window:
         windows = list(self._strata())
         while len(windows) > 1:

@@ -1,0 +1,82 @@
+"""A tour of the array interface that reads every lazy result. It needs only NumPy and SciPy."""
+
+import numpy as np
+
+import datasets
+import rarefit as rf
+
+
+def read(result):
+    """Everything that a result can show without arguments, as text."""
+    values = [getattr(result, name) for name in dir(result) if not name.startswith("_")]
+    calls = [getattr(result, name)() for name in ("confidence_interval", "_repr_html_") if hasattr(result, name)]
+    return [
+        str(result),
+        *(str(value) for value in values + calls if isinstance(value, float | np.ndarray | tuple | str)),
+    ]
+
+
+def any_fit(fit, workers):
+    yield from (fit, fit.summary(), fit.diagnose(), fit.profile("x0"), fit.predict(), fit.methods())
+    yield from (fit.lr_test("x0"), fit.simulate(2, rng=0), fit.test("x0", n_resamples=49, rng=0, workers=workers))
+    yield fit.refit(fit.simulate(5, rng=0), "x0", workers=workers)
+    yield fit.calibration("x0", n_simulations=20, n_resamples=19, rng=0, workers=workers)
+    if fit.tau is not None:
+        yield from (fit.random_effects(), fit.influence("x0", workers=workers))
+        yield from (fit.predict(kind="cluster"), fit.predict(kind="population"))
+
+
+def independent_rows(workers):
+    data = datasets.regression(0)
+    fit, firth = data.fit(), data.fit(penalty="firth")
+    yield from (fit.wald_test("x0"), fit.score_test("x0"), rf.diagnose(data.y, data.X))
+    yield fit.confidence_interval(method="bootstrap", names="x0", n_resamples=99, rng=0, workers=workers)
+    yield from (firth.predict(correction="flic"), firth.predict(correction="flac"))
+    yield from (rf.wald_test(fit.params, fit.cov), rf.lr_test(-10.0, -3000.0, 1))
+    separated = datasets.often_separated(1)
+    huge = datasets.Data(np.array([3, 900_000]), np.array([[0.0], [1.0]]), trials=np.full(2, 10**6))
+    for each in (fit, firth, separated.fit(), separated.fit(penalty="firth"), huge.fit()):
+        yield from any_fit(each, workers)
+    yield rf.logistic([1, 0, 1, 0], [1, 1, 0, 0], weights=[3, 0, 5, 9]).remedies("x0")
+
+
+def clusters(workers):
+    for data in (datasets.sparse_trial(), datasets.event_free_arm(), datasets.all_or_none_trial()):
+        yield from any_fit(data.fit(), workers)
+    yield from any_fit(datasets.many_trials(0).fit(), workers)
+    yield from any_fit(datasets.event_free_arm().fit(penalty="soft"), workers)
+
+
+def ordinal(workers):
+    rng = np.random.default_rng(0)
+    x, groups = np.arange(60) % 2, np.arange(60) // 10
+    y = np.digitize(x + rng.normal(size=6)[groups] + rng.logistic(size=60), [0, 2])
+    for options in ({"groups": groups, "link": "cloglog"}, {"family": "adjacent", "penalty": "firth"}, {}):
+        fit = rf.ordinal(y, x, **options)
+        yield from any_fit(fit, workers)
+    yield from (fit.level_counts(), fit.compare_families(), fit.common_slope_test(n_resamples=49, rng=0))
+
+
+def tables(workers):
+    batch = [[[1, 19], [0, 20]], [[9000, 10], [10, 9000]], [[3, 7], [5, 2]]]
+    yield from (rf.fisher_exact(batch, two_sided=rule) for rule in ("minlike", "central", "blaker"))
+    yield from (rf.odds_ratio(batch, kind=kind) for kind in ("conditional", "sample", "firth"))
+    yield from (
+        rf.stratified_exact(batch),
+        rf.stratified_exact([[[900, 5], [7, 800]]] * 3),
+        rf.fisher_exact([[3, 1, 0], [1, 4, 2], [0, 1, 5]]),
+    )
+
+
+def scans(workers):
+    rng = np.random.default_rng(0)
+    y, genotypes = rng.random(2000) < 0.3, rng.binomial(2, 0.02, (2000, 20))
+    genotypes[:, 0], genotypes[:, 1] = y, 0
+    yield rf.scan(y, genotypes, rng.normal(size=2000), confidence_level=0.95, workers=workers)
+
+
+STOPS = (independent_rows, clusters, ordinal, tables, scans)
+
+
+def visit(stop, workers=1):
+    return [text for result in stop(workers) for text in read(result)]
