@@ -156,6 +156,7 @@ class ByCluster(Typical):
     def _units(self, rows: NewRows) -> Indices:
         return np.asarray(self.posteriors.unit[rows.clusters])
 
+    @np.errstate(under="ignore")
     def _mean_chances(self, rows: NewRows, cuts: Floats) -> Floats:
         result = np.empty((len(cuts) + 1, len(rows.x)))
         for part, b, weights in self.posteriors.blocks(self._units(rows)):
