@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rarefit.inference.published import lr_test, wald_test
     from rarefit.merging import merge_levels
     from rarefit.prediction.results import Prediction, RandomEffects
+    from rarefit.scanning.genes import collapse_variants
     from rarefit.scanning.result import Scan
     from rarefit.scanning.scan import scan
 
@@ -63,6 +64,7 @@ _HOMES = {
     "Scan": "scanning.result",
     "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",
+    "collapse_variants": "scanning.genes",
     "diagnose": "checking",
     "fisher_exact": "exact.fisher",
     "logistic": "fitting",
@@ -105,6 +107,7 @@ __all__ = [
     "StratifiedTest",
     "TestComparison",
     "UndefinedTestWarning",
+    "collapse_variants",
     "diagnose",
     "fisher_exact",
     "formula",

@@ -7,6 +7,7 @@ from rarefit._types import Floats, Indices
 
 STATUSES: Final[tuple[str, ...]]
 COLUMNS: Final[tuple[str, ...]]
+LEAST_CARRIED: Final[float]
 
 @final
 class Scanner(Workspace):

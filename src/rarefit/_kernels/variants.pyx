@@ -20,6 +20,7 @@ cdef enum Status:
     EXPANSION
     FULL_FIT
     MONOMORPHIC
+    ONE_OUTCOME
     COLLINEAR
     NOT_CONVERGED
     THINNED  # The missing calls leave a covariate redundant.
@@ -28,7 +29,7 @@ cdef struct Row:
     double status, beta, se, statistic, low, high, logpvalue, saddlepoint, score
     double case_carriers, control_carriers, expected_case_carriers, missing_cases, missing_controls
 
-STATUSES = ("expansion", "full_fit", "monomorphic", "collinear", "not_converged", "thinned")
+STATUSES = ("expansion", "full_fit", "monomorphic", "one_outcome", "collinear", "not_converged", "thinned")
 COLUMNS = (
     "status", "beta", "se", "statistic", "low", "high", "logpvalue", "saddlepoint", "score",
     "case_carriers", "control_carriers", "expected_case_carriers", "missing_cases", "missing_controls",
@@ -37,6 +38,7 @@ COLUMNS = (
 cdef double ALLOWED = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
 cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
 cdef double DOSE_STEPS = 16  # For convolution, a dosage is rounded to this fraction of the largest.
+LEAST_CARRIED = CARRIER
 
 
 cdef struct Doses:
@@ -57,7 +59,7 @@ cdef class Scanner(Workspace):
     cdef Newton plain_null
     cdef Profiler profiler
     cdef Doses doses
-    cdef double drop
+    cdef double drop, n_cases
     cdef double* theta
     cdef double* null_theta
     cdef double* path
@@ -65,8 +67,10 @@ cdef class Scanner(Workspace):
     cdef double* bins
 
     def __init__(self, Expansion firth, Expansion plain, double drop, Signal signal):
-        cdef Py_ssize_t n = firth.size
+        cdef Py_ssize_t person, n = firth.size
         self.firth, self.plain, self.penalized, self.drop = firth, plain, ExpandedJeffreys(firth), drop
+        for person in range(plain.n_people):
+            self.n_cases += plain.people[person * (plain.p + 3) + plain.p + 1]
         self.full, self.null = Explorer(self.penalized, True), Explorer(self.penalized, True)
         self.plain_null = Newton(plain, True)
         self.full.signal = self.null.signal = self.plain_null.signal = signal
@@ -104,6 +108,8 @@ cdef class Scanner(Workspace):
         self.count(variant, row)
         if self.doses.n_dosed == 0 or (variant.n == self.firth.n_people and self.doses.least == self.doses.most):
             return MONOMORPHIC
+        if row.missing_cases == self.n_cases or row.missing_controls == self.firth.n_people - self.n_cases:
+            return ONE_OUTCOME
         if rare:
             self.firth.hold_carriers(variant, True)
             status = self.fit(row)
@@ -174,6 +180,11 @@ cdef class Scanner(Workspace):
             self.theta[p] = log((row.case_carriers + 0.5) * (carriers - row.expected_case_carriers + 0.01)
                                 / ((row.control_carriers + 0.5) * (row.expected_case_carriers + 1e-4)))
             self.theta[p] *= carriers / self.doses.total
+        if self.firth.expanded and not self.penalized.concave:
+            # Far from its centre the expansion has maxima of its own, and a search of them can take minutes.
+            self.full.climb(self.theta, self.full.accuracy)
+            if not self.firth.error(self.theta, 0) < INFINITY:
+                return NOT_CONVERGED
         value = self.full.maximize(self.theta)
         if not value > restricted - 1e-6:
             copy(self.null_theta, n, self.theta)
@@ -264,8 +275,8 @@ cdef class Scanner(Workspace):
         span = self.doses.most if self.doses.least == self.doses.most else exp(-blur)
         cdef Score score = Score(family.eta, family.odds, family.n_rows, max(rest, 0.0) * self.plain.expanded)
         tail = saddlepoint_tail(score, observed, side, span, &reach)
-        # About the third-order term of their log moment generating function.
-        rest = reach * reach * score.rest
+        # About the third-order term of their log moment generating function, which matters near the mean too.
+        rest = max(reach * reach, 1 / variance) * score.rest
         if rest * sqrt(rest * self.plain.loosest) / 6 > 0.03:
             return NAN
         return min(tail, saddlepoint_tail(score, observed, -side, span, &reach)) if tail > -1.2 else tail

@@ -7,5 +7,6 @@ from rarefit.plot.coefficients import forest
 from rarefit.plot.likelihood import bootstrap, profile
 from rarefit.plot.observed import events, proportions
 from rarefit.plot.predicted import probabilities
+from rarefit.plot.quantiles import qq
 
-__all__ = ["bootstrap", "events", "forest", "probabilities", "profile", "proportions"]
+__all__ = ["bootstrap", "events", "forest", "probabilities", "profile", "proportions", "qq"]

@@ -103,10 +103,10 @@ def _as_block(given: Any) -> Any:
         raise TypeError(f"genotypes must be an array or an iterator of arrays, not {show(given)}. Read the file first.")
     if _is_sparse(given):
         block = (given if given.ndim == 2 else given.reshape(-1, 1)).tocsc()
+        block.check_format()  # The kernels trust its indices.
         if not block.has_canonical_format:
             block = block.copy()
             block.sum_duplicates()
-        block.check_format()  # The kernels trust its indices.
         return block
     sliceable = hasattr(given, "dtype") and hasattr(given, "shape") and not hasattr(given, "to_numpy")
     block = given if sliceable else as_array(given, "genotypes")

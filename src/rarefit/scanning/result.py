@@ -52,11 +52,12 @@ class Scan(Reportable):
     n_missing : ndarray
         The people left out for want of a call.
     status : ndarray of str
-        "expansion", "full_fit" or "cases_only" with results; "monomorphic", "collinear" or "not_converged" without.
+        "expansion", "full_fit" or "cases_only" with results; "monomorphic", "one_outcome", "collinear" or
+        "not_converged" without.
     pvalue_method : ndarray of str
         "convolution" or "saddlepoint".
     names : tuple or None
-        The variants' names, if they came in a data frame.
+        The variants' names, if they were given or came with the genotypes.
     """
 
     beta: Floats

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from rarefit._kernels.newton import Signal
 from rarefit._kernels.variants import COLUMNS, STATUSES, Scanner
+from rarefit._messages import counted
 from rarefit._types import Floats
 from rarefit.inference.chi_square import critical_value
 from rarefit.inference.parallel import Progress, Workers, run_each
-from rarefit.models.columns import check_aligned
+from rarefit.models.columns import as_column, check_aligned
 from rarefit.models.design import RedundantColumnError
 from rarefit.models.inputs import read_binary
 from rarefit.models.observations import Observations
@@ -33,6 +34,7 @@ def scan(
     genotypes: Any,
     covariates: Any = None,
     *,
+    names: ArrayLike | None = None,
     event: Hashable | None = None,
     missing_code: float | None = None,
     confidence_level: float | None = None,
@@ -50,6 +52,8 @@ def scan(
         left out of that variant.
     covariates : array_like or data frame of shape (people, k), optional
         Numeric columns, without an intercept.
+    names : sequence, optional
+        One for each variant; by default, the columns of a data frame or of `collapse_variants`.
     event : optional
         The value of ``y`` that marks a case; needed unless it is coded 0/1, yes/no or true/false.
     missing_code : float, optional
@@ -70,8 +74,8 @@ def scan(
     if data.y.min() == data.y.max():
         raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
     drop = 0.0 if confidence_level is None else critical_value(confidence_level) / 2
-    names: list[Any] = []
-    pieces = split(genotypes, len(data.y), missing_code, names)
+    found: list[Any] = []
+    pieces = split(genotypes, len(data.y), missing_code, found)
     tasks: Iterable[Piece | Calls] = pieces
     if isinstance(workers, Executor):
         tasks = _bundles(pieces)
@@ -79,11 +83,23 @@ def scan(
         tasks = map(Piece.read, pieces)
     shape = getattr(genotypes, "shape", ())
     total = shape[1] if len(shape) == 2 else None
+    labels = None if names is None else as_column(names, "names").tolist()
+    _check_names(labels, total)
     with closing(run_each(_Job(data, *cohorts(data), drop), tasks, _count, total, workers, progress)) as done:
         blocks = [rows for _, rows in sorted(done, key=lambda item: item[0])]
     table = np.concatenate([np.empty((0, len(COLUMNS))), *(rows for rows, _ in blocks)])
     flipped = np.concatenate([np.empty(0, bool), *(flags for _, flags in blocks)])
-    return gather(table, flipped, data.y, tuple(names) if len(names) == len(table) > 0 else None, confidence_level)
+    _check_names(labels, len(table))
+    labels = labels or found
+    return gather(table, flipped, data.y, tuple(labels) if len(labels) == len(table) > 0 else None, confidence_level)
+
+
+def _check_names(names: list[Any] | None, n_variants: int | None) -> None:
+    if names is not None and n_variants is not None and len(names) != n_variants:
+        raise ValueError(
+            f"names has {counted(len(names), 'name')}, but genotypes has {counted(n_variants, 'variant')}. Give one "
+            "for each variant."
+        )
 
 
 def _count(task: Piece | Calls) -> int:

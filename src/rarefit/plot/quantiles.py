@@ -1,0 +1,42 @@
+"""A scan's p-values against those expected by chance."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rarefit.plot import canvas
+from rarefit.scanning.result import Scan
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ALL_DRAWN = 1000  # The smallest p-values; as many again stand for the rest.
+
+
+def qq(scan: Scan, *, ax: Axes | None = None) -> Axes:
+    """The calibrated p-values against uniform quantiles, with a pointwise 95% band for independent variants.
+
+    Rare variants have discrete p-values, which lie below the diagonal when there is no association.
+    """
+    from scipy.special import betaincinv
+
+    canvas.check_call(scan, "scan", Scan, "the result of rarefit.scan", ax)
+    ordered = np.sort(scan.logpvalue[~np.isnan(scan.logpvalue)])
+    n = len(ordered)
+    if not n:
+        raise ValueError("scan has no variant with a p-value, so there is nothing to draw. Its status says why.")
+    ranks = np.arange(1, n + 1)
+    if n > 2 * _ALL_DRAWN:
+        ranks = np.union1d(ranks[:_ALL_DRAWN], np.geomspace(_ALL_DRAWN, n, _ALL_DRAWN).round().astype(np.intp))
+    expected = -np.log10(ranks / (n + 1))
+    low, high = (-np.log10(betaincinv(ranks, n + 1 - ranks, level)) for level in (0.975, 0.025))
+    ax = canvas.axes(ax, 4.4)
+    band = ax.fill_between(expected, low, high, color="0.9", linewidth=0, zorder=0)
+    ax.plot([0, expected[0]], [0, expected[0]], **canvas.GUIDE)
+    (points,) = ax.plot(expected, ordered[ranks - 1] / -math.log(10), "o", color="C0", markersize=3)
+    canvas.label_axes(ax, "Expected -log10 p", "Observed -log10 p")
+    canvas.legend(ax, [points, band], [f"{n:,} tested", "95% of uniform p-values"], inside=True)
+    return ax
