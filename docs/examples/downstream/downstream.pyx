@@ -74,9 +74,12 @@ cdef class Design:
         self.arrays, self.intercept = [X, groups, trials, offset], intercept
         require(all([array is None or len(array) == len(X) for array in self.arrays]))
         self.n, self.k, self.X = X.shape[0], X.shape[1], &X[0, 0]
-        self.groups = NULL if groups is None else &groups[0]
-        self.trials = NULL if trials is None else &trials[0]
-        self.offset = NULL if offset is None else &offset[0]
+        if groups is not None:
+            self.groups = &groups[0]
+        if trials is not None:
+            self.trials = &trials[0]
+        if offset is not None:
+            self.offset = &offset[0]
 
     cdef rf.Status prepare(self, rf.Prepared** model) noexcept nogil:
         if self.groups:

@@ -10,7 +10,7 @@ cdef class Refitter(Workspace):
     cdef Newton plain, search
     cdef Py_ssize_t n_rows, p
     cdef bint mixed, intercept, has_outcome
-    cdef double n_trials, margin, largest_tau, penalty_constant, constant, log_odds
+    cdef double n_trials, margin, largest_tau, penalty_constant, constant, rate
     cdef const Py_ssize_t* cell_of_row
     cdef const double* trials
     cdef double* y
@@ -31,3 +31,4 @@ cdef class Refitter(Workspace):
     cdef void set_cov(self, Likelihood likelihood) noexcept nogil
     cdef bint locate(self, const double* params, double tau) noexcept nogil
     cdef double evaluate(self, double* gradient) noexcept nogil
+    cdef double integrate(self) noexcept nogil

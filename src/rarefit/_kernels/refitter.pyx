@@ -43,7 +43,7 @@ cdef class Refitter(Workspace):
     cdef bint adopt(self, const double* y) noexcept nogil:
         """Take each row's events, and say whether they are valid. If not, there is no outcome."""
         cdef Py_ssize_t i
-        cdef double rate, events = 0
+        cdef double events = 0
         self.has_outcome = False
         if not y:
             return False
@@ -58,10 +58,9 @@ cdef class Refitter(Workspace):
         self.constant = self.penalty_constant
         if self.trials:
             self.constant += sum_log_coefficients(y, self.trials, NULL, self.n_rows)
-        rate = (events + 0.5) / (self.n_trials + 1)
-        self.log_odds = log(rate / (1 - rate))
+        self.rate = (events + 0.5) / (self.n_trials + 1)
         if self.mixed:
-            (<Mixed>self.likelihood).tune(rate * (1 - rate))
+            (<Mixed>self.likelihood).tune(self.rate * (1 - self.rate))
             (<Ladder>self.search).knee = self.likelihood.knee
             self.search.ceiling = spread_at(self.largest_tau, self.likelihood.knee)
         self.likelihood.adopt(self.outcome)
@@ -70,7 +69,7 @@ cdef class Refitter(Workspace):
 
     cdef void restart(self) noexcept nogil:
         copy(self.start, self.p, self.plain_theta)
-        self.plain_theta[0] += self.intercept * self.log_odds
+        self.plain_theta[0] += self.intercept * log(self.rate / (1 - self.rate))
 
     cdef bint looks_extreme(self) noexcept nogil:
         cdef Py_ssize_t i
@@ -139,7 +138,7 @@ cdef class Refitter(Workspace):
         cdef Py_ssize_t i, j, p = self.p
         cdef double knee = self.likelihood.knee
         self.likelihood.careful = False
-        cdef double value = self.likelihood.evaluate(self.theta, 1e-9) + self.constant
+        cdef double value = self.integrate() if self.mixed else self.likelihood.evaluate(self.theta, 0)
         if not isfinite(value):
             fill(gradient, self.likelihood.size if gradient else 0, NAN)
             return NAN
@@ -151,4 +150,16 @@ cdef class Refitter(Workspace):
                 gradient[i] /= self.basis[i * p + i]
             if self.mixed:
                 gradient[p] = self.likelihood.gradient[p] * tau_at(self.theta[p], knee) / (self.theta[p] + knee)
+        return value + self.constant
+
+    cdef double integrate(self) noexcept nogil:
+        """Unlike a search, a caller may ask far from the maximum, and far from the last point."""
+        cdef double value, least_variance = (<Mixed>self.likelihood).least_variance
+        # There a trial can tell as much as 1/4, so less of the way to tau = 0 can be extrapolated.
+        (<Mixed>self.likelihood).least_variance = least_variance * 4 * self.rate * (1 - self.rate)
+        value = self.likelihood.evaluate(self.theta, 1e-9)
+        if isnan(value):
+            self.likelihood.adopt(self.outcome)
+            value = self.likelihood.evaluate(self.theta, 1e-9)
+        (<Mixed>self.likelihood).least_variance = least_variance
         return value
