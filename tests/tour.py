@@ -8,6 +8,8 @@ import rarefit as rf
 
 def read(result):
     """Everything that a result can show without arguments, as text."""
+    if isinstance(result, np.ndarray | str):
+        return [str(result)]
     values = [getattr(result, name) for name in dir(result) if not name.startswith("_")]
     calls = [getattr(result, name)() for name in ("confidence_interval", "_repr_html_") if hasattr(result, name)]
     return [
