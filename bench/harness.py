@@ -60,12 +60,13 @@ class Comparison:
 
     @property
     def falls_short(self):
-        return not (self.at_least or 0) <= self.ratio <= (self.at_most or math.inf)
+        return self.ratio < (self.at_least or 0) or self.ratio > (self.at_most or math.inf)
 
     def cells(self):
         goal = f"≥ {self.at_least:g}" if self.at_least else f"≤ {self.at_most:g}" if self.at_most else ""
         verdict = "NO" if self.falls_short else "yes" if goal else ""
-        return self.ours, self.other, f"{self.ratio:.{2 if self.ratio < 100 else 0}f}", goal, verdict
+        ratio = "" if math.isnan(self.ratio) else f"{self.ratio:.{2 if self.ratio < 100 else 0}f}"
+        return self.ours, self.other, ratio, goal, verdict
 
 
 def speedup(ours, theirs, peer, goal=None):

@@ -105,15 +105,49 @@ cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_s
                 out[(a + j) * out_stride + b + k] += total(sums[3 * j + k])
 
 
+cdef inline void add_wide_tile(const double* scaled, const double* x, Py_ssize_t stride, Py_ssize_t n, double* out,
+                               Py_ssize_t out_stride) noexcept nogil:
+    """A 3 x 4 block below the diagonal, from three columns that already carry the weights."""
+    cdef Py_ssize_t i, j, k
+    cdef vec sums[12]
+    cdef vec left[3]
+    cdef vec other
+    for k in range(12):
+        sums[k] = splat(0)
+    for i in range(n // LANES):
+        for j in range(3):
+            left[j] = load(scaled + j * (PANEL + BLOCK) + i * LANES)
+        for k in range(4):
+            other = load(x + k * stride + i * LANES)
+            for j in range(3):
+                sums[4 * j + k] = sums[4 * j + k] + left[j] * other
+    for j in range(3):
+        for k in range(4):
+            out[j * out_stride + k] += total(sums[4 * j + k])
+
+
 cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
                    double* out, Py_ssize_t out_stride) noexcept nogil:
     """out += x' diag(weights) x."""
-    cdef Py_ssize_t a, b, start = 0
+    cdef Py_ssize_t a, b, i, j, m, start = 0
+    cdef double room[3 * (PANEL + BLOCK) + BLOCK]
+    cdef double* scaled = room + (-<size_t>room % 64) // 8
     while start < n:
-        for a in range((p + 2) // 3):
-            for b in range(a + 1):
-                add_tile(x + start, stride, p, min(<Py_ssize_t>PANEL, n - start), weights + start,
-                         3 * a, 3 * b, out, out_stride)
+        a, m = 0, min(<Py_ssize_t>PANEL, n - start)
+        while a < p:
+            b = 0
+            if 12 <= a <= p - 3:
+                for j in range(3):
+                    for i in range(m // LANES):
+                        store(scaled + j * (PANEL + BLOCK) + i * LANES,
+                              load(weights + start + i * LANES) * load(x + (a + j) * stride + start + i * LANES))
+                while b + 3 <= a:
+                    add_wide_tile(scaled, x + b * stride + start, stride, m, out + a * out_stride + b, out_stride)
+                    b += 4
+            while b < min(a + 3, p):
+                add_tile(x + start, stride, p, m, weights + start, a, b, out, out_stride)
+                b += 3
+            a += 3
         start += PANEL
 
 

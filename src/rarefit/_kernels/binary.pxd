@@ -9,8 +9,10 @@ cdef class Binary(Family):
     cdef double* odds
     cdef double* shift
     cdef unsigned char* run  # How many rows from each on have its trials.
+    cdef double* evaluated_at
     cdef double highest_eta
     cdef bint single_trials, factored
+    cdef bint evaluated_near(self, const double* theta) noexcept nogil
     cdef void add_unit(self, Py_ssize_t first_unit, Py_ssize_t pattern, double count) noexcept nogil
 
 

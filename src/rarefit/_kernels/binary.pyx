@@ -60,7 +60,7 @@ cdef class Binary(Family):
         self.variance = self.zeros(self.stride)
         self.odds = self.zeros(self.stride)
         self.totals = <double*>self.trials if self.n_cells == self.n_rows else self.zeros(self.stride)
-        self.sufficient = self.zeros(self.size)
+        self.sufficient, self.evaluated_at = self.zeros(self.size), self.zeros(self.size)
         if self.n_clusters > 1:
             self.shift = self.zeros(MAX_NODES + MEANS)
             self.run = <unsigned char*>self.take(self.stride, 1)
@@ -99,7 +99,7 @@ cdef class Binary(Family):
         cdef Py_ssize_t pattern, row, first_unit
         cdef double count, events = 0, others = 0
         fill(self.events, self.n_rows, 0)
-        self.n_units = 0
+        self.n_units, self.evaluated_at[0] = 0, INFINITY
         for pattern in range(self.n_patterns):
             first_unit = self.n_units
             for _ in range(self.pattern_copies[pattern]):
@@ -142,6 +142,7 @@ cdef class Binary(Family):
         cdef double residuals[PANEL]
         cdef vec zero = splat(0), loss = splat(0)
         cdef vec eta, small, likely, unlikely, product, events, totals, wrong
+        copy(theta, p, self.evaluated_at)
         fill(self.gradient, p, 0)
         fill(self.information, p * p, 0)
         while start < end:
@@ -171,6 +172,19 @@ cdef class Binary(Family):
             start += n
         return -total(loss)
 
+    cdef bint evaluated_near(self, const double* theta) noexcept nogil:
+        """Whether the last evaluation gives the standard errors at theta, to a part in a million."""
+        cdef Py_ssize_t c
+        cdef double square = 0, shift
+        for c in range(self.size):
+            shift = (theta[c] - self.evaluated_at[c]) * self.extent[c]
+            square += shift * shift
+        return square < 4e-12
+
+    cdef void inform(self, const double* theta) noexcept nogil:
+        if not self.evaluated_near(theta):
+            self.evaluate(theta, 0)
+
     cdef void begin(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t i, n = padded(self.n_rows)
         cdef vec highest = splat(-INFINITY)
@@ -179,7 +193,7 @@ cdef class Binary(Family):
             highest = vmax(highest, load(self.eta + i * LANES))
             store(self.odds + i * LANES, vexp(load(self.eta + i * LANES)))
         fill(self.variance, n, 0)
-        self.highest_eta = largest(highest)
+        self.highest_eta, self.evaluated_at[0] = largest(highest), INFINITY
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t k, row = unit.first_row, end, batch

@@ -171,13 +171,9 @@ cdef class Jeffreys(Wrapper):
     cdef void inform(self, const double* theta) noexcept nogil:
         """X' diag((n + h) p (1 - p)) X. The last evaluation is reused if it was as good as there."""
         cdef Py_ssize_t i, p = self.family.size
-        combine(self.family.x, self.family.stride, p, padded(self.family.n_rows), theta, self.family.offset,
-                self.scratch)
-        for i in range(self.family.n_rows):
-            if not fabs(self.scratch[i] - self.family.eta[i]) < 1e-7 or self.largest_hat == 0:
-                self.careful = False
-                self.evaluate(theta, 0)
-                break
+        if self.largest_hat == 0 or not self.family.evaluated_near(theta):
+            self.careful = False
+            self.evaluate(theta, 0)
         for i in range(self.family.n_rows):
             self.scratch[i] = self.family.variance[i] * (
                 1 + self.eta_variance[i] * self.family.variance[i] / self.family.totals[i])

@@ -70,24 +70,22 @@ def sort_keys(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups):
     return result
 
 
-def merge_rows(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups, cnp.ndarray sizes, cnp.ndarray keys):
+def merge_rows(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups, cnp.ndarray sizes, cnp.ndarray order_array):
     """Merge equal rows of a cluster into cells, and store equal clusters as one pattern.
 
-    ``sizes`` holds each row's trials, or is None for one each; empty rows get cell -1.
-    Returns each row's cell; for each stored row a source row and its trials; for each
-    pattern its first stored row (and one past the end) and its number of clusters.
-    Cells run through the clusters pattern by pattern.
+    Only neighbours in the given order merge. ``sizes`` holds each row's trials, or is None for one each; empty
+    rows get cell -1. Returns each row's cell; for each stored row a source row and its trials; for each pattern its
+    first stored row (and one past the end) and its number of clusters. Cells run through the clusters pattern by pattern.
     """
     cdef Py_ssize_t n = X.shape[0], i, j, row, cluster, pattern, slot, length, n_cells = 0, n_clusters = 0
     cdef Rows rows = Rows(doubles(X), doubles(offset), X.shape[1])
     cdef const Py_ssize_t* codes = indices(groups)
     cdef const double* size = doubles(sizes)
-    cdef const double* key = doubles(keys)
     cdef Py_ssize_t most = 1 if groups is None else groups.max() + 1, slots = 4
     while slots < 2 * most:
         slots *= 2
 
-    order_array, cell_array, source_array, trials_array = keys.argsort(), new_indices(n), new_indices(n), new_doubles(n)
+    cell_array, source_array, trials_array = new_indices(n), new_indices(n), new_doubles(n)
     start_array, copies_array, work = new_indices(most + 1), new_indices(most), new_indices(3 * most + 1 + slots)
     cdef const Py_ssize_t* order = indices(order_array)
     cdef Py_ssize_t* cell = indices(cell_array)
@@ -111,7 +109,7 @@ def merge_rows(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups, cnp.ndarra
             first_cell[n_clusters] = n_cells
             n_clusters += 1
             last = -1
-        if last < 0 or key[row] != key[last] or not same_row(&rows, row, last):
+        if last < 0 or not same_row(&rows, row, last):
             source[n_cells] = last = row
             n_cells += 1
         cell[row] = n_cells - 1

@@ -12,6 +12,7 @@ from rarefit.models.observations import Observations
 
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
+_SAMPLE = 1024
 
 
 class Design(NamedTuple):
@@ -80,7 +81,7 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
     """``sizes`` counts each row's trials; None is one each."""
     groups = None if data.groups is None else data.groups.codes
     cell_of_row, source, trials, start, copies = layout.merge_rows(
-        data.X, data.offset, groups, sizes, layout.sort_keys(data.X, data.offset, groups)
+        data.X, data.offset, groups, sizes, _row_order(data.X, data.offset, groups)
     )
     n = len(source)
     columns, standardizer = layout.standardized_columns(data.X, source, intercept)
@@ -91,6 +92,16 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
     basis = (whitener @ (standardizer if intercept else standardizer[1:, 1:])).T
     offset = None if data.offset is None else layout.gathered(data.offset, source, n)
     return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
+
+
+def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indices:
+    """By cluster, with equal rows together. Many rows are not sorted further if a sample shows none to be equal."""
+    if len(X) > 4 * _SAMPLE:
+        sample = (np.arange(_SAMPLE // 8)[:, None] * (len(X) // (_SAMPLE // 8)) + np.arange(8)).ravel()
+        keys = np.sort(layout.sort_keys(X[sample], None if offset is None else offset[sample], None))
+        if (keys[1:] != keys[:-1]).all():
+            return np.arange(len(X)) if groups is None else groups.argsort(kind="stable")
+    return layout.sort_keys(X, offset, groups).argsort()
 
 
 def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Floats, intercept: bool) -> Floats:

@@ -150,7 +150,7 @@ def plain_search(model: Model, family: Likelihood) -> Newton | None:
     """The search without groups or penalty that a fit begins with, if any."""
     if not model.penalty:
         return Newton(family, True)
-    if model.design.n_rows <= 200 * family.size:
+    if model.design.n_rows <= max(50 * family.size, 1000):
         return None
     rough = Newton(family, False)  # With many rows, cheaper unpenalized steps get most of the way.
     rough.relax(30, 30)
