@@ -11,6 +11,7 @@ from scipy import stats
 import datasets
 import oracles
 import penalty_oracles
+import rarefit as rf
 from rarefit._kernels.ladder import spread_of
 from test_kernels import assert_derivatives_match
 
@@ -151,3 +152,15 @@ def test_infinite_summary_names_the_soft_penalty(case):
 def test_wrong_penalty_names_soft():
     with pytest.raises(ValueError, match=r"penalty=.soft"):
         datasets.sparse_trial().fit(penalty="firth")
+
+
+def test_far_limit_under_separation_in_large_data():
+    rng, n = np.random.default_rng(0), 4000
+    events = np.r_[rng.binomial(n, 0.05 * rng.lognormal(0, 0.5, 10)), np.zeros(10)]
+    fit = rf.logistic(events, np.arange(20) // 10, trials=n, groups=np.arange(20), penalty="soft")
+    (low,), _ = fit.confidence_interval(names="x0")
+    # Far out only the penalty changes, by sqrt(p / n) for each unit of the coefficient.
+    statistic, slope = fit.lr_test("x0 = -30").statistic, np.sqrt(2 / (20 * n))
+    assert low == pytest.approx(-30 - (3.841459 - statistic) / (2 * slope), rel=1e-4)
+    curve = fit.profile("x0")
+    assert np.interp(low, curve.values, curve.loglik) == pytest.approx(fit.loglik - 3.841459 / 2, abs=1e-3)

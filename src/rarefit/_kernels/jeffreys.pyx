@@ -48,7 +48,9 @@ cdef class Jeffreys(Wrapper):
         copy(self.family.information, p * p, self.factor)
         for i in range(p):
             highest = max(highest, self.factor[i * p + i])
-        if cholesky(self.factor, p, 1e-14 * highest, 0) < 1e-7 * highest and not self.partial:
+        cdef double weakest = cholesky(self.factor, p, 1e-14 * highest, 0) / highest
+        self.fading = weakest < 1e-12
+        if weakest < 1e-7 and not self.partial:
             # Rounding has eaten the weakest direction, which a second pass in the new coordinates recovers.
             invert_lower(self.factor, p, self.whitener)
             fill(self.square, p * p, 0)
@@ -155,7 +157,7 @@ cdef class Jeffreys(Wrapper):
         while start < end:
             self.add_rows(start, min(<Py_ssize_t>PANEL, end - start), self.gradient)
             start += PANEL
-        if self.careful or self.largest_hat > 0.02:
+        if self.careful or self.largest_hat > 0.06:
             add_gram(self.family.x, self.family.stride, p, end, self.scratch, self.information, self.size)
         if self.careful and self.pairwise:
             self.add_pairwise_term()

@@ -22,7 +22,7 @@ cdef class Likelihood(Workspace):
     cdef readonly Py_ssize_t size
     cdef readonly Py_ssize_t outcome_size
     cdef Py_ssize_t key_size, n_thresholds
-    cdef bint exact, concave, barrier, careful
+    cdef bint exact, concave, barrier, careful, fading
     cdef Py_ssize_t patience
     cdef readonly double knee
     cdef double* gradient

@@ -40,7 +40,8 @@ cdef class Likelihood(Workspace):
     ``exact`` says that the tolerance makes no difference. A positive ``knee`` says that the
     last parameter is the spread of a random intercept (see mixed.pyx), and ``barrier`` that the value
     falls without end as it nears 0. ``concave`` is about the other parameters. The information may be
-    approximate unless ``careful``, which a solver sets after ``patience`` steps.
+    approximate unless ``careful``, which a solver sets after ``patience`` steps. ``fading`` says that a penalty's
+    determinant was, at the last evaluation, about to be lost in rounding.
     """
 
     cdef int allocate(self, Py_ssize_t size) except -1:

@@ -16,5 +16,6 @@ cdef class Profiler(Workspace):
     cdef double ceiling, slope, error
     cdef double solve_at(self, double t, bint everywhere, Accuracy accuracy) noexcept nogil
     cdef double find_limit(self, double top, double drop, int side, double scale, bint from_infinity) noexcept nogil
+    cdef bint on_asymptote(self) noexcept nogil
     cdef double past_ceiling(self, double room) noexcept nogil
     cdef bint endless(self, double t, int side, double room) noexcept nogil

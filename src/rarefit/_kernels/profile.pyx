@@ -12,6 +12,7 @@ from rarefit._kernels.newton cimport Accuracy, Newton
 cnp.import_array()
 
 cdef double FAR = 1000  # Far enough to see a limit at infinite tau, and well short of tau's ceiling.
+cdef double LONGEST_SHIFT = 16  # Of the log odds in one step, lest a soft penalty's determinant vanish unseen.
 
 
 @cython.final
@@ -58,6 +59,7 @@ cdef class Profiler(Workspace):
         cdef double t = origin if from_infinity else origin + side * scale * target, stride = scale * target
         cdef double value, root, miss, move, proposal, close = 1e-4
         cdef bint everywhere = False, bracketed, barrier = self.on_axis and self.search.likelihood.barrier
+        cdef bint barrier_off_axis = self.search.likelihood.barrier and not self.on_axis
         cdef Accuracy accuracy = Accuracy(1e-9, 3e-3, 3e-3)
         cdef int iteration
         copy(self.inside, n, self.theta)
@@ -67,6 +69,8 @@ cdef class Profiler(Workspace):
                 t = min(max(t, 0.0), self.ceiling)
             elif self.search.bounded and side * inner < FAR < side * t:
                 t = side * FAR
+            if barrier_off_axis and isnan(outer):
+                t = last + side * min(side * (t - last), LONGEST_SHIFT / self.search.reach(self.path))
             add_scaled(t - last, self.path, n, self.theta)
             value = self.solve_at(t, everywhere, accuracy)
             if isnan(value) or (not everywhere and self.search.unbounded(self.theta)):
@@ -99,6 +103,9 @@ cdef class Profiler(Workspace):
                     return INFINITY if side > 0 else 0
                 if not self.on_axis and self.search.unbounded(self.theta) and self.endless(t, side, value - top + drop):
                     return side * INFINITY
+                if self.on_asymptote() and side * self.slope < 0:
+                    value = self.solve_at(t, False, self.search.accuracy)
+                    return t + (top - drop - value) / self.slope
                 inner = t
                 copy(self.theta, n, self.inside)
                 copy(self.path, n, self.inside_path)
@@ -123,6 +130,10 @@ cdef class Profiler(Workspace):
                 t = inner
             last, t = t, proposal
         return NAN
+
+    cdef bint on_asymptote(self) noexcept nogil:
+        """Along a separation, the soft penalty falls so slowly that its straight tail must be extrapolated."""
+        return self.search.likelihood.barrier and self.search.likelihood.fading and not self.on_axis
 
     cdef double past_ceiling(self, double room) noexcept nogil:
         """Where a penalized profile, by now -c log t - b / t, falls by ``room`` from its value at the ceiling."""
@@ -165,5 +176,8 @@ cdef class Profiler(Workspace):
         copy(self.restart, self.size, self.theta)
         with nogil:
             for i in range(points.shape[0]):
-                out[i] = self.solve_at(t[i], True, self.search.accuracy)
+                if i and self.on_asymptote():
+                    out[i] = out[i - 1] + self.slope * (t[i] - t[i - 1])
+                else:
+                    out[i] = self.solve_at(t[i], True, self.search.accuracy)
         return result
