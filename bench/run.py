@@ -10,7 +10,7 @@ import sys
 import harness
 
 # Each area is a module whose cases(seed) yields (name, function returning a harness.Comparison).
-AREAS = ("mixed", "firth", "tables", "ordinal", "diagnostics", "influence", "reports", "embedding", "system")
+AREAS = ("mixed", "awkward", "firth", "scan", "tables", "ordinal", "diagnostics", "influence", "reports", "embedding", "system")
 
 
 def main():

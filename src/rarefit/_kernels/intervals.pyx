@@ -11,7 +11,7 @@ from rarefit._kernels.algebra cimport add_products, cross
 from rarefit._kernels.arrays cimport fill, padded
 from rarefit._kernels.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax
 from rarefit._kernels.likelihood cimport Unit
-from rarefit._kernels.links cimport CLOGLOG, LOGIT, Bounds, Link, Terms, interval_terms, logit_slopes
+from rarefit._kernels.links cimport CLOGLOG, LOGIT, PROBIT, Bounds, Link, Terms, interval_terms, logit_slopes
 from rarefit._kernels.ordinal cimport BELOW, CROSS, DIAGONAL, SLOPE, Ordinal, tally_of
 from rarefit._kernels.quadrature cimport MAX_NODES
 
@@ -80,13 +80,15 @@ cdef class Intervals(Ordinal):
     cdef double* node_fall
     cdef double* ignored
     cdef double* means
-    cdef double widest
+    cdef double widest, far_above, far_below
 
     def __init__(self, design, Py_ssize_t n_levels, Link link, bint sequential):
         cdef Py_ssize_t i, row, k, m = n_levels - 1, most = 0
         self.bind_levels(design, n_levels)
         self.link, self.sequential, self.n_kinds = link, sequential, 2 * m if sequential else n_levels
         self.strip = M_PI if link == LOGIT else 1.2 if link == CLOGLOG else 2.4
+        self.far_below = 9 if link == PROBIT else 40
+        self.far_above = 3.8 if link == CLOGLOG else self.far_below
         self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
         self.expected = <Expected*>self.take(self.n_kinds, sizeof(Expected))
         for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
@@ -140,6 +142,12 @@ cdef class Intervals(Ordinal):
 
     cdef inline Terms terms(self, const Kind* kind, vec eta) noexcept nogil:
         return interval_terms(self.link, Bounds(kind.low - eta, kind.high - eta, splat(kind.odds)))
+
+    cdef inline bint is_certain(self, const Item* item, const double* b) noexcept nogil:
+        """Whether the chance rounds to 1 at a register of nodes, as most do when tau is large."""
+        cdef double eta = self.eta[item.row]
+        return (self.kinds[item.kind].high - eta - b[LANES - 1] > self.far_above
+                and eta + b[0] - self.kinds[item.kind].low > self.far_below)
 
     cdef void level_probabilities(self, const double* eta) noexcept nogil:
         cdef Py_ssize_t level
@@ -223,6 +231,8 @@ cdef class Intervals(Ordinal):
             for j in range(first, end):
                 item = self.items + j
                 for k in range(n_nodes // LANES):
+                    if self.is_certain(item, b + k * LANES):
+                        continue
                     store(out + k * LANES, load(out + k * LANES) + item.count * self.terms(
                         self.kinds + item.kind, self.eta[item.row] + load(b + k * LANES)).value)
             return
@@ -260,6 +270,8 @@ cdef class Intervals(Ordinal):
             i = k * LANES
             if factored:
                 t = logit_slopes(fall * load(self.node_fall + i), rise * load(self.node_rise + i), odds)
+            elif self.is_certain(item, b + i):
+                continue
             else:
                 t = self.terms(kind, self.eta[item.row] + load(b + i))
             store(upper + i, load(upper + i) + count * t.up)

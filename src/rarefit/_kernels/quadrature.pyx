@@ -227,7 +227,7 @@ cdef class Quadrature(Workspace):
         cdef double zone = (self.depth + 12) * unit_b, at = 0, width
         while at < half and n < MAX_NODES // 2:
             width = finest * min(max((at - slack) * self.tau / self.depth, 1 / steepest), 1.0)
-            width = min(max(width, min(0.7 * (at - zone), 1.2)), half - at)
+            width = min(max(width, min(0.7 * (at - zone) if at < 2 * zone else 1.2, 1.2)), half - at)
             for k in range(8):
                 self.b[n + k] = at + width * LEGENDRE_NODES[k]
                 self.weights[n + k] = width * LEGENDRE_WEIGHTS[k]

@@ -13,7 +13,7 @@ from libc.string cimport memcmp, memcpy
 from rarefit._kernels.algebra cimport add_scaled, invert
 from rarefit._kernels.arrays cimport checked, copy, copy_of, doubles, fill, indices, new_doubles
 from rarefit._kernels.likelihood cimport Likelihood, Workspace
-from rarefit._kernels.newton cimport Accuracy, Newton
+from rarefit._kernels.newton cimport Accuracy, Newton, Signal
 from rarefit._kernels.streams cimport Stream, hypergeometric, open_stream
 
 cnp.import_array()
@@ -106,6 +106,7 @@ cdef class Replicator(Workspace):
 
     cdef readonly Likelihood likelihood
     cdef Newton null, full, plain
+    cdef readonly Signal signal
     cdef Cache cache
     cdef Py_ssize_t size
     cdef bint always_check
@@ -123,7 +124,7 @@ cdef class Replicator(Workspace):
         cdef Py_ssize_t n = full.size
         self.likelihood, self.null, self.full, self.plain = full.likelihood, null, full, plain
         self.size, self.always_check, self.cache, self.seed = n, always_check, cache, seed
-        null.signal = plain.signal = full.signal
+        self.signal = null.signal = plain.signal = full.signal
         null.scouting = True
         self.key = <int*>self.take(self.likelihood.key_size, sizeof(int))
         self.outcome = self.zeros(self.likelihood.outcome_size)

@@ -3,7 +3,6 @@
 import math
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from rarefit._display import PlainText
 from rarefit._kernels import replicates
+from rarefit._lazy import cached_property
 from rarefit._messages import warn
 from rarefit._types import Floats, frozen
 from rarefit.exceptions import ConvergenceWarning, Interrupted

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from rarefit._display import PlainText
 from rarefit._kernels import replicates
 from rarefit._kernels.newton import Signal
+from rarefit._lazy import cached_property
 from rarefit._messages import counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen

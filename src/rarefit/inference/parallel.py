@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -127,4 +128,5 @@ def _timed(run: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T, float]
 
 
 def _run_remotely(job: Job[T], *arguments: Any) -> tuple[T, float]:
+    job, arguments = deepcopy((job, arguments))  # Arrays can arrive misaligned, in an executor's own buffers.
     return _timed(job.start(Signal()), arguments)

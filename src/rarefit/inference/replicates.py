@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from rarefit._kernels.newton import Newton, Signal
 from rarefit._kernels.replicates import Cache, Replicator, simulate_rows
+from rarefit._lazy import cached_property
 from rarefit._types import Floats
 from rarefit.inference.asymptotic import restriction_of
 from rarefit.inference.hypothesis import Hypothesis
