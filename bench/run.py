@@ -10,7 +10,20 @@ import sys
 import harness
 
 # Each area is a module whose cases(seed) yields (name, function returning a harness.Comparison).
-AREAS = ("mixed", "awkward", "firth", "scan", "tables", "ordinal", "diagnostics", "influence", "reports", "embedding", "system")
+AREAS = (
+    "mixed",
+    "awkward",
+    "firth",
+    "scan",
+    "tables",
+    "ordinal",
+    "diagnostics",
+    "influence",
+    "reports",
+    "calls",
+    "embedding",
+    "system",
+)
 
 
 def main():

@@ -4,11 +4,11 @@ It is an exponential family in the counts at or below each threshold, so its inf
 """
 
 cimport cython
-from libc.math cimport M_PI
+from libc.math cimport M_PI, exp
 
 from rarefit._kernels.algebra cimport add_products, cross, dot
 from rarefit._kernels.arrays cimport BLOCK, fill, padded
-from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax
+from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax, vmin, where_less
 from rarefit._kernels.likelihood cimport Unit
 from rarefit._kernels.ordinal cimport CROSS, Ordinal, tally_of
 from rarefit._kernels.quadrature cimport MAX_NODES
@@ -29,6 +29,10 @@ cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t ro
 @cython.final
 cdef class Adjacent(Ordinal):
     cdef double* intercepts
+    cdef double* heights  # exp of each intercept less the highest.
+    cdef double highest
+    cdef bint factored
+    cdef Py_ssize_t batch
     cdef double* row_scores  # The sum of each stored row's levels.
     cdef double* residuals
     cdef double* means
@@ -42,7 +46,7 @@ cdef class Adjacent(Ordinal):
     def __init__(self, design, Py_ssize_t n_levels):
         self.bind_levels(design, n_levels)
         self.steepest, self.strip = n_levels - 1, M_PI / (n_levels - 1)
-        self.intercepts = self.zeros(n_levels)
+        self.intercepts, self.heights = self.zeros(n_levels), self.zeros(n_levels)
         self.row_scores, self.residuals = self.zeros(self.stride), self.zeros(self.stride)
         self.means, self.crossed = self.zeros(MEANS + n_levels * BLOCK), self.zeros(n_levels * BLOCK)
         self.below, self.above = self.zeros(n_levels * BLOCK), self.zeros(n_levels * BLOCK)
@@ -66,13 +70,33 @@ cdef class Adjacent(Ordinal):
 
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t k
+        self.highest = 0
         for k in range(self.n_thresholds):
             self.intercepts[k + 1] = self.intercepts[k] - theta[k]
+            self.highest = max(self.highest, self.intercepts[k + 1])
+        # The end levels' odds bound the sum of all from below, so they say how many sums can be multiplied.
+        cdef double depth = self.highest - min(self.intercepts[self.n_thresholds], 0.0)
+        self.factored, self.batch = depth < 100, 64 if depth >= 100 else <Py_ssize_t>(600 / max(depth, 9.0))
+        for k in range(self.n_levels):
+            self.heights[k] = exp(max(self.intercepts[k] - self.highest, -300.0))
 
     cdef inline vec weigh(self, vec eta, vec* peak) noexcept nogil:
-        """Fill ``chances`` with odds against the likeliest level, and return their sum."""
-        cdef Py_ssize_t level
-        cdef vec odds, result = splat(0), top = splat(0)
+        """Fill ``chances`` with each level's odds, divided by exp(peak), and return their sum."""
+        cdef Py_ssize_t level, m = self.n_thresholds
+        cdef vec odds, result = splat(0), top = splat(0), one = splat(1), small, ratio, power
+        if self.factored:  # Powers of one exponential, counted from whichever end eta favours.
+            small = vexp(vmin(eta, -eta))
+            ratio, power = where_less(eta, top, small, one), one
+            for level in range(m + 1):
+                store(self.chances + level * LANES, self.heights[level] * power)
+                power = vmax(power * ratio, splat(1e-150))
+            ratio, power = where_less(eta, top, one, small), one
+            for level in range(m, -1, -1):
+                odds = load(self.chances + level * LANES) * power
+                store(self.chances + level * LANES, odds)
+                result, power = result + odds, vmax(power * ratio, splat(1e-150))
+            peak[0] = self.highest + <double>m * vmax(eta, top)
+            return result
         for level in range(1, self.n_levels):
             top = vmax(top, self.intercepts[level] + <double>level * eta)
         for level in range(self.n_levels):
@@ -155,7 +179,7 @@ cdef class Adjacent(Ordinal):
             for row in range(unit.first_row, unit.end_row):
                 mass = self.weigh(self.eta[row] + node, &peak)
                 result, product = result - self.trials[row] * peak, product * mass
-                if row == unit.end_row - 1 or row % 64 == 0 or self.trials[row + 1] != self.trials[row]:
+                if row == unit.end_row - 1 or row % self.batch == 0 or self.trials[row + 1] != self.trials[row]:
                     result, product = result - self.trials[row] * vlog(product), splat(1)
             store(out + k * LANES, result)
 
