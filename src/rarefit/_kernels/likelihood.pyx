@@ -8,6 +8,17 @@ from rarefit._kernels.algebra cimport combine, mirror
 from rarefit._kernels.arrays cimport BLOCK, copy, copy_of, doubles, fill, indices, padded
 from rarefit._kernels.streams cimport normal
 
+cdef extern from *:
+    """
+    #ifdef RAREFIT_SANITIZE
+    #include <sanitizer/asan_interface.h>
+    #define forbid(start, end) __asan_poison_memory_region(start, (end) - (start))
+    #else
+    #define forbid(start, end) ((void)0)
+    #endif
+    """
+    void forbid(char* start, char* end)  # Has AddressSanitizer report any use of these bytes.
+
 cnp.import_array()
 
 
@@ -20,7 +31,10 @@ cdef class Workspace:
             raise MemoryError(f"Cannot allocate {count * width:,} bytes of working space.")
         block[0] = self.blocks
         self.blocks = block
-        return <void*>((<size_t>block + 71) & ~<size_t>63)
+        cdef char* start = <char*>((<size_t>block + 71) & ~<size_t>63)
+        forbid(<char*>(block + 1), start)
+        forbid(start + count * width, <char*>block + count * width + 80)
+        return start
 
     cdef double* zeros(self, Py_ssize_t count) except NULL:
         return <double*>self.take(count, sizeof(double))

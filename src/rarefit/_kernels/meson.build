@@ -26,6 +26,18 @@ if cc.has_type('unsigned __int128')
   c_args += '-DRAREFIT_INT128'
 endif
 
+bounds = 'False'
+if get_option('sanitize')
+  bounds = 'True'
+  sanitizers = ['-fsanitize=address,undefined,float-cast-overflow', '-fno-sanitize-recover=all']
+  add_project_arguments(sanitizers, '-DRAREFIT_SANITIZE', '-g1', '-fno-wrapv', language: 'c')
+  add_project_link_arguments(sanitizers, language: 'c')
+  more_inlining = []
+  if 'avx512' in levels and cc.run('int main(void) { return !__builtin_cpu_supports("avx512bw"); }').returncode() != 0
+    levels = {'baseline': [], 'avx2': avx2}  # This build never leaves the machine.
+  endif
+endif
+
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
 numpy = declare_dependency(compile_args: '-I' + numpy_include)
 npyrandom = [
@@ -36,7 +48,7 @@ libm = cc.find_library('m', required: false)
 
 cython = [
   meson.get_compiler('cython').cmd_array(), '-3', '--depfile', '-I', meson.project_source_root() / 'src',
-  '-X', 'cdivision=True,boundscheck=False,wraparound=False,auto_pickle=False,autotestdict=False,binding=False',
+  '-X', f'cdivision=True,boundscheck=@bounds@,wraparound=False,auto_pickle=False,autotestdict=False,binding=False',
 ]
 
 foreach name : vector_modules + scalar_modules
