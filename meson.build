@@ -10,8 +10,8 @@ cc = meson.get_compiler('c')
 
 # Exclusions take no patterns, so each package's bytecode cache is named. _kernels installs its own files.
 excluded = ['_kernels', '__pycache__']
-foreach package : ['diagnostics', 'exact', 'formula', 'inference', 'models', 'plot', 'prediction', 'reporting',
-  'scanning', 'tables']
+foreach package : ['common', 'diagnostics', 'diagnostics/checks', 'exact', 'formula', 'inference', 'models', 'plot',
+  'prediction', 'remedies', 'reporting', 'scanning', 'tables']
   excluded += package / '__pycache__'
 endforeach
 subdir('src/rarefit')

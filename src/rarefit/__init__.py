@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 from rarefit import formula
 from rarefit._lazy import load_kernels
+from rarefit._version import __version__ as __version__
 from rarefit.exceptions import ConvergenceWarning, DataWarning, Interrupted, RarefitWarning, UndefinedTestWarning
 
 if TYPE_CHECKING:
     from rarefit import plot
     from rarefit._kernels import simd_level
     from rarefit.checking import diagnose
+    from rarefit.common.chi_square import ChiSquareTest
+    from rarefit.common.findings import Finding
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.diagnosis import Diagnosis
-    from rarefit.diagnostics.findings import Finding
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
-    from rarefit.diagnostics.remedies import Remedies, Remedy
     from rarefit.exact.contingency import ContingencyTest
     from rarefit.exact.fisher import FisherTest, fisher_exact
     from rarefit.exact.intervals import OddsRatioInterval
@@ -26,29 +27,27 @@ if TYPE_CHECKING:
     from rarefit.fit import Fit
     from rarefit.fitting import logistic, ordinal
     from rarefit.inference.bootstrap import BootstrapTest
-    from rarefit.inference.chi_square import ChiSquareTest
     from rarefit.inference.inversion import BootstrapInterval
     from rarefit.inference.outcomes import Refits
     from rarefit.inference.profiles import Interval, Profile
     from rarefit.inference.published import lr_test, wald_test
     from rarefit.merging import merge_levels
     from rarefit.prediction.results import Prediction, RandomEffects
+    from rarefit.remedies.results import Remedies, Remedy
     from rarefit.scanning.genes import collapse_variants
     from rarefit.scanning.result import Scan
     from rarefit.scanning.scan import scan
-
-__version__ = "0.1.0"
 
 # Each name is imported when first used, so that a program pays only for the features it calls.
 _HOMES = {
     "BootstrapInterval": "inference.inversion",
     "BootstrapTest": "inference.bootstrap",
     "Calibration": "diagnostics.calibration",
-    "ChiSquareTest": "inference.chi_square",
+    "ChiSquareTest": "common.chi_square",
     "ClusterInfluence": "diagnostics.influence",
     "ContingencyTest": "exact.contingency",
     "Diagnosis": "diagnostics.diagnosis",
-    "Finding": "diagnostics.findings",
+    "Finding": "common.findings",
     "FisherTest": "exact.fisher",
     "Fit": "fit",
     "Interval": "inference.profiles",
@@ -59,8 +58,8 @@ _HOMES = {
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
     "Refits": "inference.outcomes",
-    "Remedies": "diagnostics.remedies",
-    "Remedy": "diagnostics.remedies",
+    "Remedies": "remedies.results",
+    "Remedy": "remedies.results",
     "Scan": "scanning.result",
     "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",

@@ -9,8 +9,8 @@ import numpy as np
 
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
+from rarefit.common.chi_square import ChiSquareTest, log_upper_tail
 from rarefit.inference import asymptotic, intervals, profiles
-from rarefit.inference.chi_square import ChiSquareTest, log_upper_tail
 from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
 from rarefit.models.estimate import Estimate
 
@@ -20,21 +20,21 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import ArrayLike, NDArray
 
+    from rarefit.common.parallel import Progress, Workers
+    from rarefit.common.report import Report
+    from rarefit.common.seeds import Rng
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.diagnostics.families import FamilyComparison
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
-    from rarefit.diagnostics.remedies import Remedies
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.common_slopes import CommonSlopeTest
     from rarefit.inference.outcomes import Refits
-    from rarefit.inference.parallel import Progress, Workers
-    from rarefit.inference.seeds import Rng
     from rarefit.prediction.results import Prediction, RandomEffects
+    from rarefit.remedies.results import Remedies
     from rarefit.reporting.methods import Test
-    from rarefit.reporting.report import Report
     from rarefit.reporting.summary import Coefficients
 
 
@@ -391,7 +391,7 @@ class Fit:
             Every level from lowest to highest, scored 1, 2, ..., or each level's score. Numeric levels are their
             own default; no other order is assumed.
         """
-        from rarefit.diagnostics.remedies import compare_remedies
+        from rarefit.remedies.results import compare_remedies
 
         return compare_remedies(self._estimate, Fit, term, collapse, drop, scores, confidence_level)
 

@@ -14,19 +14,19 @@ from rarefit._kernels.newton import Signal
 from rarefit._kernels.replicates import Replicator
 from rarefit._messages import counted, show
 from rarefit._types import Floats
-from rarefit.diagnostics.findings import Finding
+from rarefit.common.chi_square import ChiSquareTest
+from rarefit.common.findings import Finding
+from rarefit.common.parallel import Progress, Workers, run_blocks
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.seeds import Rng, read_count, read_seed
 from rarefit.inference.asymptotic import restriction_of
 from rarefit.inference.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
-from rarefit.inference.chi_square import ChiSquareTest
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.inference.parallel import Progress, Workers, run_blocks
 from rarefit.inference.refits import batch_size, refit
 from rarefit.inference.replicates import ReplicateJob, draw_counts
 from rarefit.inference.restrictions import describe, read_finite
-from rarefit.inference.seeds import Rng, read_count, read_seed
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Restriction
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 MAX_SIMULATIONS = 10_000_000
 _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "bootstrap": "Bootstrap"}

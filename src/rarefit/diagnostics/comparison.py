@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from rarefit.diagnostics.events import EventPattern, LevelPattern, event_pattern
-from rarefit.diagnostics.findings import Finding
-from rarefit.diagnostics.scale_findings import scale_findings
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue
+from rarefit.common.findings import Finding
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_pattern
+from rarefit.diagnostics.checks.scale_findings import scale_findings
 from rarefit.inference.asymptotic import lr_test, wald_obstacle, wald_test
 from rarefit.inference.bootstrap import BootstrapTest
-from rarefit.inference.chi_square import ChiSquareTest, format_pvalue
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimate import Estimate
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 _ALPHA = 0.05
 

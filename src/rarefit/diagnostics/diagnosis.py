@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rarefit._messages import counted, show, show_some
-from rarefit.diagnostics.causes import Separation, explain_separation, plain_model
-from rarefit.diagnostics.cells import Cell, Cells
-from rarefit.diagnostics.collinearity import Collinearity, measure_collinearity
-from rarefit.diagnostics.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
-from rarefit.diagnostics.events import EventPattern, LevelPattern, pattern_of
-from rarefit.diagnostics.findings import Finding
-from rarefit.diagnostics.limits import limit_findings
-from rarefit.diagnostics.numerics import Numerics, check_numerics
-from rarefit.diagnostics.sparsity import Concentration, cluster_findings, concentration, count_findings
+from rarefit.common.findings import Finding
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.diagnostics.checks.causes import Separation, explain_separation, plain_model
+from rarefit.diagnostics.checks.cells import Cell, Cells
+from rarefit.diagnostics.checks.collinearity import Collinearity, measure_collinearity
+from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
+from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, pattern_of
+from rarefit.diagnostics.checks.limits import limit_findings
+from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
+from rarefit.diagnostics.checks.sparsity import Concentration, cluster_findings, concentration, count_findings
 from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.labels import find_lookalikes
 from rarefit.models.observations import Observations
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 if TYPE_CHECKING:
     from rarefit.diagnostics.influence import ClusterInfluence

@@ -10,18 +10,18 @@ import numpy as np
 from rarefit._messages import show_some
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.diagnostics.findings import Finding
+from rarefit.common.chi_square import read_level
+from rarefit.common.findings import Finding
+from rarefit.common.parallel import Workers
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.seeds import Rng, read_seed
 from rarefit.inference.asymptotic import lr_test, restriction_of
 from rarefit.inference.bootstrap import bootstrap_test
-from rarefit.inference.chi_square import read_level
 from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
-from rarefit.inference.parallel import Workers
 from rarefit.inference.profiles import profile_intervals
 from rarefit.inference.restrictions import describe
-from rarefit.inference.seeds import Rng, read_seed
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.ordinal import FAMILIES, OrdinalModel
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd

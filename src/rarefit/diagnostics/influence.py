@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from rarefit._messages import counted, show, show_some
 from rarefit._optional import require
 from rarefit._types import Floats, Indices, frozen
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue
+from rarefit.common.findings import Finding
+from rarefit.common.parallel import Workers, run_blocks
+from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
-from rarefit.diagnostics.findings import Finding
 from rarefit.inference.asymptotic import lr_test
-from rarefit.inference.chi_square import ChiSquareTest, format_pvalue
 from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
-from rarefit.inference.parallel import Workers, run_blocks
 from rarefit.models.estimate import Estimate
 from rarefit.models.observations import Factor
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
 from rarefit._types import Floats, Indices
-from rarefit.diagnostics.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
-from rarefit.diagnostics.findings import Finding
-from rarefit.diagnostics.scale_findings import contradicting_rows, scale_findings
+from rarefit.common.findings import Finding
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
+from rarefit.diagnostics.checks.scale_findings import contradicting_rows, scale_findings
 from rarefit.models.model import Model
 from rarefit.models.ordinal import OrdinalModel
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 _MAX_SHOWN = 20
 

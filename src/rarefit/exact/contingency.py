@@ -13,12 +13,12 @@ from rarefit._kernels.network import TooLarge
 from rarefit._kernels.newton import Signal
 from rarefit._kernels.shuffles import Margins
 from rarefit._types import Counts, Floats
+from rarefit.common.chi_square import format_pvalue
+from rarefit.common.parallel import Workers, run_blocks
+from rarefit.common.report import Report, Reportable
+from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.exact.network import log_pvalue_ratio
 from rarefit.exact.wording import counts_table
-from rarefit.inference.chi_square import format_pvalue
-from rarefit.inference.parallel import Workers, run_blocks
-from rarefit.inference.seeds import Rng, read_count, read_seed, stream_key
-from rarefit.reporting.report import Report, Reportable
 from rarefit.tables.counts import Labels
 
 MAX_RESAMPLES = 10**10

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rarefit._kernels.fisher import RULES, pvalues
 from rarefit._messages import check_choice
 from rarefit._types import Counts
+from rarefit.common.chi_square import format_pvalue
+from rarefit.common.report import Report, Reportable
 from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
-from rarefit.inference.chi_square import format_pvalue
-from rarefit.reporting.report import Report, Reportable
 from rarefit.tables.counts import Labels, read_tables
 from rarefit.tables.estimates import cross_product_ratio
 
 if TYPE_CHECKING:
-    from rarefit.inference.parallel import Workers
-    from rarefit.inference.seeds import Rng
+    from rarefit.common.parallel import Workers
+    from rarefit.common.seeds import Rng
 
 _TWO_SIDED = {
     "minlike": "two-sided, by probability ordering",

@@ -11,12 +11,12 @@ from rarefit._kernels import odds
 from rarefit._kernels.matching import matching_limits
 from rarefit._messages import check_choice
 from rarefit._types import Counts, Floats
+from rarefit.common.chi_square import read_level
 from rarefit.exact.batches import PerTable, map_tables, per_table
-from rarefit.inference.chi_square import read_level
 from rarefit.tables import estimates
 
 if TYPE_CHECKING:
-    from rarefit.inference.parallel import Workers
+    from rarefit.common.parallel import Workers
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 

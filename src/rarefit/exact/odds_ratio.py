@@ -8,15 +8,15 @@ import numpy as np
 from rarefit._kernels import odds
 from rarefit._messages import check_choice
 from rarefit._types import Counts
+from rarefit.common.report import Report, Reportable
 from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.exact.intervals import OddsRatioInterval, tail_interval
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
-from rarefit.reporting.report import Report, Reportable
 from rarefit.tables import estimates
 from rarefit.tables.counts import Labels, read_two_by_two
 
 if TYPE_CHECKING:
-    from rarefit.inference.parallel import Workers
+    from rarefit.common.parallel import Workers
 
 _KINDS = {
     "conditional": "conditional maximum likelihood",

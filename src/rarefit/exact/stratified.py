@@ -10,11 +10,11 @@ import numpy as np
 from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, show
 from rarefit._types import Counts
+from rarefit.common.chi_square import format_pvalue
+from rarefit.common.report import Report, Reportable
 from rarefit.exact.fisher import CONVENTIONS, fisher_exact
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, tail_probabilities
 from rarefit.exact.wording import counts_table, effect_facts
-from rarefit.inference.chi_square import format_pvalue
-from rarefit.reporting.report import Report, Reportable
 from rarefit.tables.counts import Labels, read_two_by_two
 from rarefit.tables.strata import Strata
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from rarefit._types import Counts, Floats
+from rarefit.common.report import Report, Table, number
 from rarefit.exact.intervals import OddsRatioInterval
-from rarefit.reporting.report import Report, Table, number
 from rarefit.tables.counts import Labels
 
 _SHOWN = 6

@@ -7,8 +7,8 @@ import numpy as np
 from rarefit._kernels.newton import Newton
 from rarefit._messages import warn
 from rarefit._types import Floats
+from rarefit.common.chi_square import ChiSquareTest
 from rarefit.exceptions import UndefinedTestWarning
-from rarefit.inference.chi_square import ChiSquareTest
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.published import wald_statistic
 from rarefit.models.estimate import Estimate

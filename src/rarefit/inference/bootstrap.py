@@ -13,11 +13,11 @@ from rarefit._kernels import replicates
 from rarefit._lazy import cached_property
 from rarefit._messages import warn
 from rarefit._types import Floats, frozen
+from rarefit.common.parallel import Progress, Workers, run_blocks
+from rarefit.common.seeds import Rng, read_count, read_seed
 from rarefit.exceptions import ConvergenceWarning, Interrupted
 from rarefit.inference.asymptotic import lr_statistic
-from rarefit.inference.parallel import Progress, Workers, run_blocks
 from rarefit.inference.replicates import ReplicateJob
-from rarefit.inference.seeds import Rng, read_count, read_seed
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Restriction
 

@@ -13,16 +13,16 @@ from rarefit._kernels.replicates import simulate_rows
 from rarefit._messages import show_some, warn
 from rarefit._optional import require
 from rarefit._types import Floats
-from rarefit.diagnostics.findings import Finding
+from rarefit.common.chi_square import log_upper_tail
+from rarefit.common.findings import Finding
+from rarefit.common.parallel import Workers, run_blocks
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.bootstrap import count_extreme
-from rarefit.inference.chi_square import log_upper_tail
-from rarefit.inference.parallel import Workers, run_blocks
-from rarefit.inference.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.inference.slope_scores import SlopeScores
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.ordinal import OrdinalModel
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd

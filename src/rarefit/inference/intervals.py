@@ -8,8 +8,8 @@ import numpy as np
 
 from rarefit._messages import check_choice, suggestion, warn
 from rarefit._types import Floats
+from rarefit.common.chi_square import critical_value
 from rarefit.exceptions import UndefinedTestWarning
-from rarefit.inference.chi_square import critical_value
 from rarefit.inference.profiles import Interval, profile_intervals
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model

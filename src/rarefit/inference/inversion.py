@@ -7,12 +7,12 @@ import numpy as np
 
 from rarefit._kernels.ladder import LARGEST_TAU, spread_of
 from rarefit._types import Floats
+from rarefit.common.chi_square import critical_value
+from rarefit.common.parallel import Workers
+from rarefit.common.seeds import Rng, read_count, read_seed
 from rarefit.exceptions import Interrupted
 from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest, bootstrap_test, check_resolution
-from rarefit.inference.chi_square import critical_value
-from rarefit.inference.parallel import Workers
 from rarefit.inference.profiles import Interval, Profiles
-from rarefit.inference.seeds import Rng, read_count, read_seed
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Restriction
 

@@ -16,9 +16,9 @@ from rarefit._lazy import cached_property
 from rarefit._messages import counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.inference.chi_square import ChiSquareTest
+from rarefit.common.chi_square import ChiSquareTest
+from rarefit.common.parallel import Progress, Workers, run_each
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.inference.parallel import Progress, Workers, run_each
 from rarefit.inference.refits import Refitted, batch_size, refit
 from rarefit.inference.replicates import ReplicateJob
 from rarefit.models.columns import as_array

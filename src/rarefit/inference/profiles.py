@@ -12,8 +12,8 @@ from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.profile import Profiler
 from rarefit._messages import warn
 from rarefit._types import Floats, frozen
+from rarefit.common.chi_square import critical_value
 from rarefit.exceptions import ConvergenceWarning
-from rarefit.inference.chi_square import critical_value
 from rarefit.models.estimate import Estimate
 
 

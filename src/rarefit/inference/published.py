@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from rarefit._messages import counted, show
 from rarefit._types import Floats
-from rarefit.inference.chi_square import ChiSquareTest
+from rarefit.common.chi_square import ChiSquareTest
 from rarefit.inference.restrictions import check_independent, describe, read_finite, read_restrictions
 from rarefit.models.columns import check_aligned
 

@@ -11,9 +11,9 @@ from rarefit._kernels.newton import Newton, Signal
 from rarefit._kernels.replicates import Cache, Replicator, simulate_rows
 from rarefit._lazy import cached_property
 from rarefit._types import Floats
+from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.inference.asymptotic import restriction_of
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.inference.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model, Restriction
 

@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from rarefit._optional import require
-from rarefit.diagnostics.counts import label_text
-from rarefit.reporting.report import one_line
+from rarefit.common.report import one_line
+from rarefit.diagnostics.checks.counts import label_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rarefit._types import Floats
+from rarefit.common.report import number
 from rarefit.fit import Fit
 from rarefit.inference.intervals import select
 from rarefit.plot import canvas
-from rarefit.reporting.report import number
 from rarefit.reporting.summary import has_odds_ratios
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rarefit.common.chi_square import ChiSquareTest, critical_value
+from rarefit.common.report import number
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
 from rarefit.inference.bootstrap import BootstrapTest, count_extreme
-from rarefit.inference.chi_square import ChiSquareTest, critical_value
 from rarefit.inference.intervals import select
 from rarefit.inference.profiles import Profiles
 from rarefit.plot import canvas
-from rarefit.reporting.report import number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ import numpy as np
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.diagnostics.counts import CountTable, binned, subgroups, tabulate
+from rarefit.diagnostics.checks.counts import CountTable, binned, subgroups, tabulate
 from rarefit.fit import Fit
 from rarefit.models.model import Model
 from rarefit.models.observations import Factor

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rarefit._kernels.ladder import LARGEST_TAU
 from rarefit._lazy import cached_property
 from rarefit._types import Floats
-from rarefit.inference.chi_square import critical_value
+from rarefit.common.chi_square import critical_value
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.chances import chances
 from rarefit.models.estimate import estimate

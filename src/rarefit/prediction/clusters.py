@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 from rarefit._kernels.ladder import LARGEST_TAU
 from rarefit._kernels.mixed import Mixed
 from rarefit._types import Floats, Indices, frozen
-from rarefit.inference.chi_square import critical_value
+from rarefit.common.chi_square import critical_value
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
 from rarefit.prediction import binary, contrasts

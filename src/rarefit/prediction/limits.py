@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._types import Floats
-from rarefit.inference.chi_square import critical_value
+from rarefit.common.chi_square import critical_value
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate
 from rarefit.models.separation import Cone

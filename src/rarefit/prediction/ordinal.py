@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._types import Floats, Indices
-from rarefit.inference.chi_square import critical_value
+from rarefit.common.chi_square import critical_value
 from rarefit.models.chances import chances, quantile, tails
 from rarefit.models.estimate import Estimate
 from rarefit.prediction.bounds import Bounds

@@ -9,7 +9,7 @@ import numpy as np
 from rarefit._kernels.ladder import LARGEST_TAU
 from rarefit._messages import show
 from rarefit._types import Floats, frozen
-from rarefit.inference.chi_square import critical_value
+from rarefit.common.chi_square import critical_value
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate
 from rarefit.prediction.binary import inverse_link

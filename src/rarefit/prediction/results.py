@@ -11,8 +11,8 @@ import numpy as np
 from rarefit._lazy import cached_property
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
+from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.prediction.limits import TooManyProfilesError
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd

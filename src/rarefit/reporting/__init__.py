@@ -1,1 +1,1 @@
-"""Text, HTML and frames for people to read."""
+"""A fit's summary, methods paragraph and frame."""

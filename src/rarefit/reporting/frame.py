@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rarefit._optional import require
+from rarefit.common.chi_square import log_upper_tail
 from rarefit.inference.asymptotic import lr_test
-from rarefit.inference.chi_square import log_upper_tail
 from rarefit.inference.hypothesis import parse_hypothesis
 from rarefit.inference.intervals import confidence_interval
 from rarefit.models.estimate import Estimate

@@ -3,17 +3,17 @@
 import math
 from typing import Any
 
-from rarefit import __version__
 from rarefit._messages import counted, show, show_some
+from rarefit._version import __version__
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.common.report import number
+from rarefit.diagnostics.checks.events import EventPattern, event_pattern
+from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
-from rarefit.diagnostics.events import EventPattern, event_pattern
-from rarefit.diagnostics.limits import limit_findings
 from rarefit.inference.bootstrap import BootstrapTest
-from rarefit.inference.chi_square import ChiSquareTest, format_pvalue, read_level
 from rarefit.inference.inversion import BootstrapInterval
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
-from rarefit.reporting.report import number
 
 Test = ChiSquareTest | BootstrapTest | TestComparison
 

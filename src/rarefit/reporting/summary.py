@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
-from rarefit.diagnostics.events import event_pattern
-from rarefit.diagnostics.limits import limit_findings
+from rarefit.common.chi_square import format_pvalue, log_upper_tail
+from rarefit.common.report import Report, Table, number, ratio
+from rarefit.diagnostics.checks.events import event_pattern
+from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.inference.asymptotic import overall_test
-from rarefit.inference.chi_square import format_pvalue, log_upper_tail
 from rarefit.inference.intervals import confidence_interval
 from rarefit.inference.profiles import Interval
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
 from rarefit.models.ordinal import OrdinalModel
-from rarefit.reporting.report import Report, Table, number, ratio
 
 _ODDS_OF = {
     "cumulative": "lying above any split of the scale",

@@ -12,8 +12,8 @@ from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.inference.chi_square import format_pvalue, log_upper_tail
-from rarefit.reporting.report import Report, Reportable, Table, number, ratio
+from rarefit.common.chi_square import format_pvalue, log_upper_tail
+from rarefit.common.report import Report, Reportable, Table, number, ratio
 
 if TYPE_CHECKING:
     import pandas as pd

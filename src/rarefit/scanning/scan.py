@@ -13,8 +13,8 @@ from rarefit._kernels.newton import Signal
 from rarefit._kernels.variants import COLUMNS, STATUSES, Scanner
 from rarefit._messages import counted
 from rarefit._types import Floats
-from rarefit.inference.chi_square import critical_value
-from rarefit.inference.parallel import Progress, Workers, run_each
+from rarefit.common.chi_square import critical_value
+from rarefit.common.parallel import Progress, Workers, run_each
 from rarefit.models.columns import as_column, check_aligned
 from rarefit.models.design import RedundantColumnError
 from rarefit.models.inputs import read_binary

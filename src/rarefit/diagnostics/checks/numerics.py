@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from rarefit.common.chi_square import critical_value
+from rarefit.common.findings import Finding
 
 from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.likelihood import Likelihood
 from rarefit._messages import show_some
 from rarefit._types import Floats
-from rarefit.diagnostics.findings import Finding
-from rarefit.inference.chi_square import critical_value
 from rarefit.models.estimate import Estimate
 
 _DROP = critical_value(0.95) / 2

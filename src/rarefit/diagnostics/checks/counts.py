@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from rarefit.common.report import number
 
 from rarefit._types import Floats
 from rarefit.models.observations import Factor, Observations
-from rarefit.reporting.report import number
 
 _MAX_VALUES = 6  # A numeric predictor with more distinct values is cut at its quartiles.
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.counts import categorical_terms, row_sizes
 
 from rarefit._messages import show_some
 from rarefit._types import Floats
-from rarefit.diagnostics.counts import categorical_terms, row_sizes
-from rarefit.diagnostics.findings import Finding
 from rarefit.models.observations import Observations
 
 _HIGH_VIF = 10

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.diagnostics.checks.counts import categorical_terms
+from rarefit.remedies.inputs import Variable, find_variable, read_cells, read_merges, read_scores, read_term
+from rarefit.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, holds, score_levels
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.diagnostics.counts import categorical_terms
-from rarefit.diagnostics.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, holds, score_levels
 from rarefit.diagnostics.refits import model_like
-from rarefit.diagnostics.remedy_inputs import Variable, find_variable, read_cells, read_merges, read_scores, read_term
 from rarefit.inference.asymptotic import lr_test
-from rarefit.inference.chi_square import ChiSquareTest, format_pvalue, read_level
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.intervals import select
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
-from rarefit.reporting.report import Report, Reportable, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
+from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.scale_findings import scale_findings, thresholds_of_empty_levels
 
 from rarefit._messages import show_some
-from rarefit.diagnostics.findings import Finding
-from rarefit.diagnostics.scale_findings import scale_findings, thresholds_of_empty_levels
 from rarefit.models.estimate import Estimate
 
 _USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tests, which remain defined."

@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from rarefit.diagnostics.checks.limits import infinite_parameters
 
 from rarefit._kernels.newton import Newton
 from rarefit._messages import counted, show_some
 from rarefit._types import Indices, frozen
-from rarefit.diagnostics.limits import infinite_parameters
 from rarefit.models.estimate import Estimate, find_separation
 from rarefit.models.logistic import LogisticModel
 from rarefit.models.model import Model

@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from rarefit.common.findings import Finding
 
 from rarefit._messages import counted, show, show_some
-from rarefit.diagnostics.findings import Finding
 from rarefit.models.model import Model
 from rarefit.models.observations import Scale
 from rarefit.models.ordinal import OrdinalModel

@@ -1,0 +1,1 @@
+"""What every feature builds on: chi-square tails, reports, findings, seeds and parallel runs."""

@@ -1,0 +1,1 @@
+"""The ways round a zero cell, side by side. None replaces the user's fit."""
