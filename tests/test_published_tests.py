@@ -6,9 +6,9 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-from rarefit.common.chi_square import ChiSquareTest, critical_value
 from scipy import stats
 
+from rarefit.common.chi_square import ChiSquareTest, critical_value
 from rarefit.inference.published import lr_test, wald_statistic, wald_test
 
 

@@ -103,8 +103,7 @@ class Fit:
     @property
     def nobs(self) -> int:
         """The number of rows, each counted as often as its weight."""
-        data = self._estimate.model.data
-        return len(data.y) if data.weights is None else int(data.weights.sum())
+        return self._estimate.model.data.n_weighted_rows
 
     @property
     def aic(self) -> float:

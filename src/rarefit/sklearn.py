@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from rarefit._messages import counted, show, show_some, warn
 from rarefit._optional import require
-from rarefit._types import Floats, frozen
+from rarefit._types import Floats
 from rarefit.exceptions import DataWarning
 from rarefit.fit import Fit
 from rarefit.models.columns import as_column, read_numbers, refuse_rows
@@ -155,8 +155,8 @@ def _independent_model(data: Observations) -> LogisticModel:
         return LogisticModel(data, "firth")
     except RedundantColumnError as error:
         partners = error.partners
-        kept = [j for j, name in enumerate(data.names) if name not in partners]
-        if not kept and not data.intercept:
+        rest = data.without_columns(partners)
+        if not rest.names and not data.intercept:
             raise ValueError("X is 0 in every row and fit_intercept is False, so there is nothing to fit.") from None
     warn(
         f"Left out {counted(len(partners), 'redundant column')} of X: {describe_redundancy(partners)}. Their "
@@ -164,6 +164,4 @@ def _independent_model(data: Observations) -> LogisticModel:
         "the reference level.",
         DataWarning,
     )
-    names = tuple(data.names[j] for j in kept)
-    terms = {name: (j,) for j, name in enumerate(names)}
-    return _independent_model(replace(data, X=frozen(data.X.take(kept, axis=1)), names=names, terms=terms))
+    return _independent_model(rest)

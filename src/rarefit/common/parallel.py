@@ -12,9 +12,8 @@ from itertools import islice
 from numbers import Integral
 from typing import Any, Protocol, TypeVar
 
-from rarefit.common.progress import Progress, tracking
-
 from rarefit._kernels.newton import Signal
+from rarefit.common.progress import Progress, tracking
 
 __all__ = ["Job", "Progress", "Workers", "count_threads", "run_blocks", "run_each"]
 

@@ -19,12 +19,12 @@ from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.likelihood import Likelihood
 from rarefit._kernels.newton import Newton, Signal
 from rarefit._types import Floats, Indices
-from rarefit.diagnostics.refits import cluster_obstacle, find_redundant, model_like, without_columns
 from rarefit.inference.asymptotic import lr_statistic, lr_test, restriction_of
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.design import RedundantColumnError
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.model import Model, Restriction
+from rarefit.models.subsets import cluster_obstacle, find_redundant
 
 # With this many clusters, and tau this many standard errors above 0, a move of less than a standard error
 # stays on the one peak that the full fit found, so tau's profile need not be walked again.
@@ -70,14 +70,13 @@ def distinct_clusters(model: Model) -> tuple[list[Cluster], Indices]:
 def status_of(fit: Estimate) -> str:
     """What kind of estimate it is; the gravest where several apply."""
     model, cone = fit.model, fit.separation
-    n_thresholds = model.basis.shape[1] - len(model.data.names) if model.n_thresholds else 0
     if not fit.converged:
         return "not_converged"
-    if cone is not None and (cone.complete or not cone.only_thresholds(n_thresholds)):
+    if cone is not None and (cone.complete or not cone.only_thresholds(model.n_kept_thresholds)):
         return "separation"
     if fit.diverged:
         return "tau_infinite"
-    if cone is not None or n_thresholds < model.n_thresholds:
+    if cone is not None or model.n_kept_thresholds < model.n_thresholds:
         return "empty_level"
     return "tau_zero" if fit.tau == 0 else "ok"
 
@@ -200,7 +199,7 @@ class DeletionJob:
             return Refit(params, math.nan, math.nan, "too_few_clusters")
         kept, undefined, lead = np.arange(len(params)), np.zeros(len(params), bool), len(params) - len(data.names)
         try:
-            model = model_like(own, data, own.penalty)
+            model = own.with_data(data, own.penalty)
         except RedundantColumnError:
             # Leaving out what is redundant changes nothing for the parameters that take no part in it.
             dropped, involved, _ = find_redundant(data, sizes > 0)
@@ -208,7 +207,7 @@ class DeletionJob:
             kept = np.delete(kept, np.array(dropped) + lead)
             if not len(kept):
                 return Refit(params, math.nan, math.nan, "redundant")
-            model = model_like(own, without_columns(data, dropped), own.penalty)
+            model = own.with_data(data.without_columns(data.names[j] for j in dropped), own.penalty)
         fit, statistic = estimate(model), math.nan
         params[kept] = fit.limits(model.basis)
         params[undefined] = np.nan

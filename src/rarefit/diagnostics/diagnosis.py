@@ -146,11 +146,10 @@ def diagnose_data(data: Observations, family: str, min_count: int) -> Diagnosis:
     _check_min_count(min_count)
     redundant: dict[str, tuple[str, ...]] = {}
     while True:
-        columns = [j for j, name in enumerate(data.names) if name not in redundant]
         try:
-            model = plain_model(data, columns, family)
+            model = plain_model(data, redundant, family)
         except RedundantColumnError as error:
-            if len(error.partners) == len(columns) and not data.intercept:
+            if len(error.partners) + len(redundant) == len(data.names) and not data.intercept:
                 raise
             redundant |= error.partners
         else:

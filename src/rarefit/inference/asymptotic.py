@@ -83,7 +83,7 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
     search, zero = model.search(model.likelihoods()[1]), np.zeros(1)
     search.relax(1e-10, 1e-6)
     statistics = np.empty(len(model.names))
-    rows = model.internal_rows(np.eye(len(model.names)))
+    rows = model.parameter_rows()
     starts = np.tile(estimate.restart(), (len(rows), 1))
     rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
     if estimate.regular and not model.has_groups and not math.isnan(estimate.covariance[0, 0]):

@@ -155,7 +155,7 @@ def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Worke
     model = _check(null.model)
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
     if model.penalty:
-        model = OrdinalModel(model.data, model.family, model.link, None)
+        model = model.with_data(model.data, None)
         null = estimate(model)
     observed = SlopeScores(model, null.restart(), Signal()).statistics(model.outcome)
     if not null.converged or np.isnan(observed).any():

@@ -17,7 +17,7 @@ from rarefit.models.model import Model
 
 def select(model: Model, names: str | Iterable[str] | None) -> dict[str, Floats | None]:
     """Each named parameter as a function of theta, with None for tau. A term stands for its coefficients."""
-    rows = model.internal_rows(np.eye(len(model.names)))
+    rows = model.parameter_rows()
     position = {name: j for j, name in enumerate(model.names)}
     chosen: dict[str, Floats | None] = {}
     for name in model.names if names is None else [names] if isinstance(names, str) else names:

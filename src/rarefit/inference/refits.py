@@ -43,7 +43,7 @@ def refit(
     doubtful = flags & replicates.DOUBTFUL > 0
     table[doubtful, 2:] = np.nan
     theta, covariance = table[:, 3 : 3 + n], table[:, 3 + n :].reshape(-1, n, n)
-    basis, (rows, values, _) = model.internal_rows(np.eye(len(model.names))), job.restriction
+    basis, (rows, values, _) = model.parameter_rows(), job.restriction
     gaps = theta @ rows.T - values
     wald = np.vecdot(gaps, np.linalg.solve(rows @ covariance @ rows.T, gaps[..., None])[..., 0])
     result = Refitted(

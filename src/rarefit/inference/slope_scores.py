@@ -32,7 +32,7 @@ class SlopeScores:
         rows = design.row_of_cell()
         self.x = np.vstack([np.ones(len(rows)), design.columns[:, rows]])
         self.offset = np.zeros(len(rows)) if design.offset is None else design.offset[rows]
-        self.cluster = np.repeat(np.arange(design.n_clusters), np.repeat(np.diff(design.start), design.copies))
+        self.cluster = design.cluster_of_cell()
         p = len(design.columns)
         columns = np.linalg.inv(model.basis[-p:, -p:])
         # What each test frees, as orthonormal combinations of the design's columns.

@@ -64,6 +64,15 @@ class Design(NamedTuple):
         shifts: Indices = np.repeat(np.repeat(self.start[:-1], self.copies) - first_cells, lengths)
         return shifts + np.arange(len(shifts))
 
+    def cluster_of_cell(self) -> Indices:
+        return np.repeat(np.arange(self.n_clusters), np.repeat(np.diff(self.start), self.copies))
+
+    def predictors(self, slopes: Floats) -> Floats:
+        """The linear predictor of each stored row."""
+        n = self.n_rows
+        eta: Floats = slopes @ self.columns[:, :n]
+        return eta if self.offset is None else eta + self.offset[:n]
+
     def cell_totals(self, values: Floats) -> Floats:
         """Sum one value per row of the data within cells."""
         return np.bincount(self.cell_of_row + 1, values)[1:].astype(np.float64, copy=False)

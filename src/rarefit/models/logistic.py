@@ -22,9 +22,7 @@ class LogisticModel(Model):
     title = "logistic model"
 
     def __init__(self, data: Observations, penalty: str | None) -> None:
-        self.data, self.penalty = data, penalty
-        weights = 1 if data.weights is None else data.weights
-        self.sizes = data.weights if data.trials is None else data.trials * weights
+        self.data, self.penalty, self.sizes = data, penalty, data.sizes
         self.design = build_design(data, self.sizes, data.intercept)
         self.basis = self.design.basis
         if data.intercept:
@@ -69,6 +67,9 @@ class LogisticModel(Model):
     def new_family(self) -> binary.Binary:
         return binary.Binary(self.design)
 
+    def with_data(self, data: Observations, penalty: str | None) -> "LogisticModel":
+        return LogisticModel(data, penalty)
+
     def with_counts(self, counts: Floats) -> "LogisticModel":
         return LogisticModel(replace(self.data, y=counts[:, 0].copy(), trials=self.sizes, weights=None), self.penalty)
 
@@ -81,13 +82,8 @@ class LogisticModel(Model):
             theta -= design.columns[:, : design.n_rows] @ design.offset[: design.n_rows] / design.n_rows
         return theta
 
-    def _predictors(self, theta: Floats) -> Floats:
-        design = self.design
-        eta: Floats = theta @ design.columns[:, : design.n_rows]
-        return eta if design.offset is None else eta + design.offset[: design.n_rows]
-
     def looks_extreme(self, theta: Floats) -> bool:
-        return not np.abs(self._predictors(theta)).max() < SUSPECT_MARGIN
+        return not np.abs(self.design.predictors(theta)).max() < SUSPECT_MARGIN
 
     def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
         design = self.design
@@ -95,5 +91,5 @@ class LogisticModel(Model):
         has_events = np.bincount(row_of_cell, self.outcome) > 0
         has_others = np.bincount(row_of_cell, design.trials[row_of_cell] - self.outcome) > 0
         sign = np.where(has_events, 1.0, -1.0)
-        margins = np.where(has_events & has_others, -np.inf, sign * self._predictors(theta))
+        margins = np.where(has_events & has_others, -np.inf, sign * self.design.predictors(theta))
         return (design.columns[:, : design.n_rows] * sign).T, margins

@@ -68,6 +68,10 @@ class Model(ABC):
         """The kernel for the model without groups or penalty."""
 
     @abstractmethod
+    def with_data(self, data: Observations, penalty: str | None) -> "Model":
+        """A model of the same family and link."""
+
+    @abstractmethod
     def with_counts(self, counts: Floats) -> "Model":
         """The same model for another outcome: each row's count in each of the kernel's categories."""
 
@@ -132,6 +136,11 @@ class Model(ABC):
         return len(self.outcome) // self.design.n_cells
 
     @property
+    def n_kept_thresholds(self) -> int:
+        """Those in theta, where thresholds that coincide around an empty level are one."""
+        return self.basis.shape[1] - len(self.data.names) if self.n_thresholds else 0
+
+    @property
     def row_sizes(self) -> Floats:
         return np.ones(len(self.data.y)) if self.sizes is None else self.sizes
 
@@ -164,6 +173,10 @@ class Model(ABC):
         rows = np.zeros((len(R), self.basis.shape[1] + self.has_groups))
         rows[:, : self.basis.shape[1]] = R @ self.basis
         return rows
+
+    def parameter_rows(self) -> Floats:
+        """Each of the user's parameters as a function of theta."""
+        return self.internal_rows(np.eye(len(self.names)))
 
     def restriction(self, R: Floats, r: Floats, no_tau: bool = False) -> Restriction:
         if no_tau and self.penalty:

@@ -1,13 +1,13 @@
 """Validated data, one entry per row as the user gave it."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices, frozen
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -17,6 +17,9 @@ class Factor:
     name: str
     codes: NDArray[np.intp]
     labels: tuple[Hashable, ...] | NDArray[np.generic]
+
+    def take(self, rows: Indices) -> "Factor":
+        return Factor(self.name, frozen(self.codes[rows]), self.labels)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,3 +99,51 @@ class Observations:
     n_dropped: int = 0
     source_rows: NDArray[np.intp] | None = None
     encoder: Encoder | None = None
+
+    @property
+    def sizes(self) -> Floats | None:
+        """Each row's trials times its weight; None is one each."""
+        return row_sizes(self.trials, self.weights)
+
+    @property
+    def n_weighted_rows(self) -> int:
+        return len(self.y) if self.weights is None else int(self.weights.sum())
+
+    def source_of(self, rows: Indices) -> Indices:
+        """Where these rows are in the user's data."""
+        return rows if self.source_rows is None else self.source_rows[rows]
+
+    def take_rows(self, rows: Indices) -> "Observations":
+        """These rows, which may repeat. Factors and groups keep every label."""
+        arrays = {name: getattr(self, name) for name in ("y", "X", "trials", "weights", "offset")}
+        scale = self.scale
+        if scale is not None and scale.not_offered:
+            scale = replace(scale, not_offered={k: absent[rows] for k, absent in scale.not_offered.items()})
+        return replace(
+            self,
+            groups=self.groups and self.groups.take(rows),
+            factors={name: factor.take(rows) for name, factor in self.factors.items()},
+            scale=scale,
+            source_rows=self.source_of(rows),
+            **{name: frozen(values[rows]) for name, values in arrays.items() if values is not None},
+        )
+
+    def without_columns(self, names: Iterable[str]) -> "Observations":
+        """Without these columns of ``X``, and any term that is left with none."""
+        if not (dropped := set(names)):
+            return self
+        kept = [j for j, name in enumerate(self.names) if name not in dropped]
+        place = {j: i for i, j in enumerate(kept)}
+        terms = {term: tuple(place[j] for j in columns if j in place) for term, columns in self.terms.items()}
+        return replace(
+            self,
+            X=frozen(self.X.take(kept, axis=1)),
+            names=tuple(self.names[j] for j in kept),
+            terms={term: columns for term, columns in terms.items() if columns},
+        )
+
+
+def row_sizes(trials: Floats | None, weights: Floats | None) -> Floats | None:
+    if trials is None or weights is None:
+        return weights if trials is None else trials
+    return trials * weights

@@ -127,17 +127,13 @@ class OrdinalModel(Model):
             counts = np.eye(len(levels))[codes] * sizes[:, None]
         return counts, np.full(len(counts), self.constant)
 
+    def with_data(self, data: Observations, penalty: str | None) -> "OrdinalModel":
+        return OrdinalModel(data, self.family, self.link, penalty)
+
     def with_counts(self, counts: Floats) -> "OrdinalModel":
-        data, (rows, levels) = self.data, np.nonzero(counts)
-        spread_out = replace(
-            data,
-            y=np.array(self.kept_levels, np.float64)[levels],
-            X=data.X[rows],
-            weights=counts[rows, levels],
-            offset=None if data.offset is None else data.offset[rows],
-            groups=None if data.groups is None else replace(data.groups, codes=data.groups.codes[rows]),
-        )
-        return OrdinalModel(spread_out, self.family, self.link, self.penalty)
+        rows, levels = np.nonzero(counts)
+        y = np.array(self.kept_levels, np.float64)[levels]
+        return self.with_data(replace(self.data.take_rows(rows), y=y, weights=counts[rows, levels]), self.penalty)
 
     def plain_start(self) -> Floats:
         counts = [count + 0.5 for count in self._kept_counts]
@@ -152,9 +148,7 @@ class OrdinalModel(Model):
         return theta
 
     def _predictors(self, theta: Floats) -> Floats:
-        design = self.design
-        eta: Floats = theta[len(self.kept_levels) - 1 :] @ design.columns[:, : design.n_rows]
-        return eta if design.offset is None else eta + design.offset[: design.n_rows]
+        return self.design.predictors(theta[len(self.kept_levels) - 1 :])
 
     def looks_extreme(self, theta: Floats) -> bool:
         eta, thresholds = self._predictors(theta), theta[: len(self.kept_levels) - 1].tolist()

@@ -113,7 +113,7 @@ def widest_gap(model: OrdinalModel, empty_level: int, confidence_level: float) -
     @cache
     def loglik(width: float) -> float:
         offset = (0 if data.offset is None else data.offset) - width * (data.y > empty_level)
-        return estimate(OrdinalModel(replace(data, offset=offset), model.family, model.link, None)).value
+        return estimate(model.with_data(replace(data, offset=offset), None)).value
 
     inside, outside = 0.0, 8 * drop / model.n_trials
     while not loglik(outside) < loglik(0.0) - drop:

@@ -23,7 +23,7 @@ def _stored_clusters(model: Model) -> tuple[Indices, Indices]:
     """The stored cluster of each cell, and of each label; -1 for a label without trials."""
     design, groups = model.design, model.data.groups
     assert groups is not None
-    of_cell = np.repeat(np.arange(design.n_clusters), np.repeat(np.diff(design.start), design.copies))
+    of_cell = design.cluster_of_cell()
     of_label, used = np.full(len(groups.labels), -1), design.cell_of_row >= 0
     of_label[groups.codes[used]] = of_cell[design.cell_of_row[used]]
     return of_cell, of_label

@@ -5,14 +5,14 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from rarefit.diagnostics.checks.counts import categorical_terms
-from rarefit.remedies.recoding import Block, find_blocks, indicator_block
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats
+from rarefit.diagnostics.checks.counts import categorical_terms
 from rarefit.inference.restrictions import read_finite
 from rarefit.models.observations import Factor, Observations
 from rarefit.models.outcomes import is_zero_one
+from rarefit.remedies.recoding import Block, find_blocks, indicator_block
 
 REFERENCE = "reference"
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._types import Floats, Indices, frozen
-from rarefit.diagnostics.refits import cluster_obstacle, find_redundant
+from rarefit._types import Floats, frozen
 from rarefit.models.observations import Encoder, Factor, Observations
+from rarefit.models.subsets import cluster_obstacle, find_redundant
 
 
 class NotApplicableError(Exception):
@@ -218,24 +218,15 @@ def drop_rows(
         raise NotApplicableError("No coefficient would be left.")
     needed = [column for j, column in enumerate(columns) if j not in redundant]
     recoded = _with_columns(data, needed, data.factors, relations).data
-    return _take(recoded, np.flatnonzero(keep)), [columns[j].name for j in redundant]
+    return _without_unused_labels(recoded.take_rows(np.flatnonzero(keep))), [columns[j].name for j in redundant]
 
 
-def _take(data: Observations, rows: Indices) -> Observations:
-    def subset(factor: Factor) -> Factor:
-        used, codes = np.unique(factor.codes[rows], return_inverse=True)
+def _without_unused_labels(data: Observations) -> Observations:
+    def compact(factor: Factor) -> Factor:
+        used, codes = np.unique(factor.codes, return_inverse=True)
         labels = factor.labels
         kept = frozen(labels[used]) if isinstance(labels, np.ndarray) else tuple(labels[i] for i in used)
         return Factor(factor.name, frozen(codes), kept)
 
-    per_row = {name: getattr(data, name) for name in ("y", "X", "trials", "weights", "offset")}
-    factors = {name: subset(factor) for name, factor in data.factors.items()}
-    scale = data.scale and replace(data.scale, not_offered={k: v[rows] for k, v in data.scale.not_offered.items()})
-    return replace(
-        data,
-        groups=data.groups and subset(data.groups),
-        factors={name: factor for name, factor in factors.items() if len(factor.labels) > 1},
-        scale=scale,
-        source_rows=rows if data.source_rows is None else data.source_rows[rows],
-        **{name: frozen(values[rows]) for name, values in per_row.items() if values is not None},
-    )
+    factors = {name: left for name, factor in data.factors.items() if len((left := compact(factor)).labels) > 1}
+    return replace(data, groups=data.groups and compact(data.groups), factors=factors)

@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
-from rarefit.common.report import Report, Reportable, Table, number
-from rarefit.diagnostics.checks.counts import categorical_terms
-from rarefit.remedies.inputs import Variable, find_variable, read_cells, read_merges, read_scores, read_term
-from rarefit.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, holds, score_levels
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.diagnostics.refits import model_like
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.diagnostics.checks.counts import categorical_terms
 from rarefit.inference.asymptotic import lr_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.intervals import select
@@ -25,6 +22,8 @@ from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
+from rarefit.remedies.inputs import Variable, find_variable, read_cells, read_merges, read_scores, read_term
+from rarefit.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, holds, score_levels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -194,7 +193,7 @@ class _Option(NamedTuple):
 def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
     """The note joins the formula, so that the remedy's own summary says what was changed."""
     data = replace(data, formula=data.formula and f"{data.formula}, {note}")
-    return estimate(model_like(own.model, data, own.model.penalty))
+    return estimate(own.model.with_data(data, own.model.penalty))
 
 
 def _submodel(own: Estimate, recoded: Recoded, note: str, change: str, claim: str) -> _Option:
@@ -250,7 +249,7 @@ def _drop(own: Estimate, variables: list[Variable], drop: Any, zero: list[_Cell]
             blocks = variables[0].blocks(data)
     rest, redundant = drop_rows(data, own.model.row_sizes, keep, variables[0].factor, blocks)
     what = ", or ".join(map(str, cells[:8])) + f", or {len(cells) - 8:,} more cells" * (len(cells) > 8)
-    lost = counted(_count_rows(data) - _count_rows(rest), "row")
+    lost = counted(data.n_weighted_rows - rest.n_weighted_rows, "row")
     if data.trials is not None:
         lost += f" ({counted(int(own.model.row_sizes[~keep].sum()), 'trial')})"
     change = (
@@ -268,16 +267,12 @@ def _penalize(own: Estimate) -> _Option:
         raise NotApplicableError(f"The fit already has penalty={model.penalty!r}, which the other remedies keep.")
     if model.applicable_penalty is None:
         raise NotApplicableError("No penalty is available for ordinal models with groups.")
-    fit = estimate(model_like(model, model.data, model.applicable_penalty))
+    fit = estimate(model.with_data(model.data, model.applicable_penalty))
     return _Option(
         fit,
         f"Keeps every row and level, but estimates by {fit.model.estimator} (penalty={fit.model.penalty!r}). All "
         "estimates shrink, and the size of one that was infinite reflects the penalty.",
     )
-
-
-def _count_rows(data: Observations) -> int:
-    return len(data.y) if data.weights is None else int(data.weights.sum())
 
 
 def _describe(
@@ -309,7 +304,7 @@ def _describe(
         name=name,
         fit=wrap(fit),
         change=change,
-        n_rows=_count_rows(model.data),
+        n_rows=model.data.n_weighted_rows,
         names=names,
         estimates=frozen(params[shown]),
         low=low,

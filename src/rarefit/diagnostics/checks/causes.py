@@ -1,16 +1,16 @@
 """The terms and rows behind a separation."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from rarefit.diagnostics.checks.limits import infinite_parameters
 
 from rarefit._kernels.newton import Newton
 from rarefit._messages import counted, show_some
 from rarefit._types import Indices, frozen
+from rarefit.diagnostics.checks.limits import infinite_parameters
 from rarefit.models.estimate import Estimate, find_separation
 from rarefit.models.logistic import LogisticModel
 from rarefit.models.model import Model
@@ -54,31 +54,19 @@ class Separation:
         return f"{cause} {counted(len(self.rows), 'row')} with certainty, at {positions}."
 
 
-def plain_model(data: Observations, columns: Collection[int], family: str, link: str = "logit") -> Model:
-    """The model for some of the columns, without groups, offset or penalty, none of which bears on separation."""
-    place = {j: i for i, j in enumerate(sorted(columns))}
-    terms = {term: tuple(place[j] for j in own if j in place) for term, own in data.terms.items()}
-    reduced = replace(
-        data,
-        X=data.X if len(place) == len(data.names) else data.X.take(list(place), axis=1),
-        names=tuple(data.names[j] for j in place),
-        terms={term: own for term, own in terms.items() if own},
-        groups=None,
-        offset=None,
-    )
-    return LogisticModel(reduced, None) if data.scale is None else OrdinalModel(reduced, family, link, None)
+def plain_model(data: Observations, dropped: Iterable[str], family: str) -> Model:
+    """The model without some columns, and without groups, offset or penalty, none of which bears on separation."""
+    reduced = replace(data.without_columns(dropped), groups=None, offset=None)
+    return LogisticModel(reduced, None) if data.scale is None else OrdinalModel(reduced, family, "logit", None)
 
 
 def explain_separation(estimate: Estimate) -> Separation:
     model, cone = estimate.model, estimate.separation
     infinite = infinite_parameters(estimate)
-    n_thresholds = model.basis.shape[1] - len(model.data.names) if model.n_thresholds else 0
-    if cone is None or (cone.only_thresholds(n_thresholds) and not cone.complete):
+    if cone is None or (cone.only_thresholds(model.n_kept_thresholds) and not cone.complete):
         return Separation("none", infinite, (), frozen(np.empty(0, np.intp)))
     certain = _certain(model, cone)
-    rows = np.flatnonzero(certain)
-    if model.data.source_rows is not None:
-        rows = model.data.source_rows[rows]
+    rows = model.data.source_of(np.flatnonzero(certain))
     return Separation(
         "complete" if cone.complete else "quasi", infinite, _terms(model, infinite, certain), frozen(rows)
     )
@@ -120,7 +108,8 @@ def _terms(model: Model, infinite: Mapping[str, int], certain: NDArray[np.intp])
     def suffice(terms: list[str]) -> bool:
         if not terms and not data.intercept:
             return False
-        smaller = plain_model(data, [j for term in terms for j in data.terms[term]], family)
+        needed = {j for term in terms for j in data.terms[term]}
+        smaller = plain_model(data, [name for j, name in enumerate(data.names) if j not in needed], family)
         theta, value = Newton(smaller.likelihoods()[0], True).search(smaller.plain_start())
         cone = find_separation(smaller, theta, not np.isnan(value))
         return cone is not None and np.array_equal(_certain(smaller, cone), certain)

@@ -7,10 +7,10 @@ from itertools import islice, product
 from typing import Any
 
 import numpy as np
-from rarefit.common.findings import Finding
-from rarefit.diagnostics.checks.counts import CountTable, categorical_terms
 
 from rarefit._messages import counted, show, show_some
+from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.counts import CountTable, categorical_terms
 from rarefit.models.observations import Observations
 
 _MAX_LISTED = 4

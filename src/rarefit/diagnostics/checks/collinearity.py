@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from rarefit.common.findings import Finding
-from rarefit.diagnostics.checks.counts import categorical_terms, row_sizes
 
 from rarefit._messages import show_some
 from rarefit._types import Floats
+from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.counts import categorical_terms
 from rarefit.models.observations import Observations
 
 _HIGH_VIF = 10
@@ -56,7 +56,7 @@ def _r_factor(columns: Floats) -> Floats:
 
 def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
     """The R factor of the centred columns at unit length, and their means and standard deviations."""
-    X, sizes, first = data.X, row_sizes(data), int(data.intercept)
+    X, sizes, first = data.X, data.sizes, int(data.intercept)
     shares = np.full(len(X), 1 / len(X)) if sizes is None else sizes / sizes.sum()
     centre = shares @ X if first else np.zeros(X.shape[1])
     triangle, step = np.empty((0, X.shape[1] + first)), max(_BLOCK, 4 * X.shape[1])

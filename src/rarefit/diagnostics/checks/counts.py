@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from rarefit.common.report import number
 
 from rarefit._types import Floats
+from rarefit.common.report import number
 from rarefit.models.observations import Factor, Observations
 
 _MAX_VALUES = 6  # A numeric predictor with more distinct values is cut at its quartiles.
@@ -61,16 +61,9 @@ def label_text(label: Hashable) -> str:
     return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
-def row_sizes(data: Observations) -> Floats | None:
-    """Each row's trials times its weight; None is one each."""
-    if data.trials is None or data.weights is None:
-        return data.weights if data.trials is None else data.trials
-    return data.trials * data.weights
-
-
 def tabulate(data: Observations, factor: Factor) -> CountTable:
     """Subgroups without observations are left out."""
-    sizes, height = row_sizes(data), len(factor.labels)
+    sizes, height = data.sizes, len(factor.labels)
     if data.scale is None:
         events = np.bincount(factor.codes, data.y if data.weights is None else data.y * data.weights, height)
         counts = np.column_stack([np.bincount(factor.codes, sizes, height) - events, events])
@@ -123,7 +116,7 @@ def _split(term: str, variables: Collection[str]) -> tuple[str, ...]:
 
 
 def subgroups(data: Observations) -> Iterator[Factor]:
-    sizes, categorical = row_sizes(data), categorical_terms(data)
+    sizes, categorical = data.sizes, categorical_terms(data)
 
     def column(j: int) -> Factor:
         return binned(data.names[j], np.ascontiguousarray(data.X[:, j]), sizes)

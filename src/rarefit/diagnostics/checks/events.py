@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from rarefit.diagnostics.checks.counts import CountTable, tabulate, tabulate_all
 
 from rarefit._messages import counted
+from rarefit.diagnostics.checks.counts import CountTable, tabulate, tabulate_all
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
 

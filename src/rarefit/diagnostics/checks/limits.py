@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from rarefit.common.findings import Finding
-from rarefit.diagnostics.checks.scale_findings import scale_findings, thresholds_of_empty_levels
 
 from rarefit._messages import show_some
+from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.scale_findings import scale_findings, thresholds_of_empty_levels
 from rarefit.models.estimate import Estimate
 
 _USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tests, which remain defined."
@@ -23,8 +23,7 @@ def infinite_parameters(estimate: Estimate) -> dict[str, int]:
 def _separated_parameters(estimate: Estimate) -> list[str]:
     """The parameters that the predictors' separation sends to infinity; empty ordinal levels are reported apart."""
     model, cone = estimate.model, estimate.separation
-    n_thresholds = model.basis.shape[1] - len(model.data.names) if model.n_thresholds else 0
-    if cone is None or cone.only_thresholds(n_thresholds):
+    if cone is None or cone.only_thresholds(model.n_kept_thresholds):
         return []
     explained = thresholds_of_empty_levels(model)
     return [name for name in infinite_parameters(estimate) if name not in explained]

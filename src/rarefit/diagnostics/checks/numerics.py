@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from rarefit.common.chi_square import critical_value
-from rarefit.common.findings import Finding
 
 from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.likelihood import Likelihood
 from rarefit._messages import show_some
 from rarefit._types import Floats
+from rarefit.common.chi_square import critical_value
+from rarefit.common.findings import Finding
 from rarefit.models.estimate import Estimate
 
 _DROP = critical_value(0.95) / 2
@@ -154,7 +154,7 @@ def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[st
     model, covariance = estimate.model, estimate.covariance
     if np.isnan(covariance).any():
         return {}
-    rows = model.internal_rows(np.eye(len(model.names)))
+    rows = model.parameter_rows()
     rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
     chosen = np.arange(len(rows))[-len(model.data.names) :]
     chosen = chosen[estimate.estimable(rows[chosen])]

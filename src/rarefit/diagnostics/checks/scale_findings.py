@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from rarefit.common.findings import Finding
 
 from rarefit._messages import counted, show, show_some
+from rarefit.common.findings import Finding
 from rarefit.models.model import Model
 from rarefit.models.observations import Scale
 from rarefit.models.ordinal import OrdinalModel
@@ -35,8 +35,7 @@ def thresholds_of_empty_levels(model: Model) -> list[str]:
 
 def contradicting_rows(model: OrdinalModel, position: int, absent: NDArray[np.bool]) -> NDArray[np.intp]:
     """The rows that have a level although it was not on offer, as positions in the user's data."""
-    rows = np.flatnonzero(absent & (model.data.y == position) & (model.row_sizes > 0))
-    return rows if model.data.source_rows is None else model.data.source_rows[rows]
+    return model.data.source_of(np.flatnonzero(absent & (model.data.y == position) & (model.row_sizes > 0)))
 
 
 def _absence_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from rarefit.common.findings import Finding
-from rarefit.diagnostics.checks.counts import CountTable
 
 from rarefit._messages import counted, show
+from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.counts import CountTable
 from rarefit.models.observations import Observations
 
 _FEW_EVENTS = 20

@@ -1,26 +1,14 @@
-"""The same model fitted to other rows or columns, without reading the data again."""
+"""What a subset of the rows can no longer support: a random intercept, or some columns."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels import layout
-from rarefit._types import Floats, frozen
+from rarefit._types import Floats
 from rarefit.models.design import find_dependencies
-from rarefit.models.logistic import LogisticModel
-from rarefit.models.model import Model
 from rarefit.models.observations import Observations
-from rarefit.models.ordinal import OrdinalModel
-
-
-def model_like(model: Model, data: Observations, penalty: str | None) -> Model:
-    """A model of the same family and link."""
-    if isinstance(model, OrdinalModel):
-        return OrdinalModel(data, model.family, model.link, penalty)
-    return LogisticModel(data, penalty)
 
 
 def cluster_obstacle(data: Observations, sizes: Floats) -> str | None:
@@ -54,16 +42,3 @@ def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
     relations = weights @ standardizer
     involved = (np.abs(relations / standardizer.diagonal()) > 1e-7).any(axis=0)
     return Redundancy([j - first for j in dependencies], np.asarray(involved), relations)
-
-
-def without_columns(data: Observations, dropped: Iterable[int]) -> Observations:
-    """The data without these columns of X."""
-    kept = sorted(set(range(len(data.names))).difference(dropped))
-    position = {j: i for i, j in enumerate(kept)}
-    terms = {term: tuple(position[j] for j in columns if j in position) for term, columns in data.terms.items()}
-    return replace(
-        data,
-        X=frozen(data.X.take(kept, axis=1)),
-        names=tuple(data.names[j] for j in kept),
-        terms={term: columns for term, columns in terms.items() if columns},
-    )
