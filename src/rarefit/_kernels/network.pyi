@@ -16,6 +16,7 @@ class Network:
         starts: NDArray[np.int64],
         ends: NDArray[np.int64],
         log_factorials: NDArray[np.float64],
+        plain: Floats | None,
         tolerance: float,
         max_steps: int,
         max_bytes: int,

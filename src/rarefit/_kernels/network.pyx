@@ -2,7 +2,8 @@
 
 A table's cost is the sum of its cells' log factorials, and its probability is proportional to exp(-cost). A node
 is the sorted row totals left after some columns. It holds the distinct costs of reaching it, in order, so that
-each way to finish the table finds all its extreme beginnings by one search.
+each way to finish the table finds all its extreme beginnings by one search. Where even the cheapest way to go on is
+extreme, all the ways are added at once, in closed form.
 """
 
 cimport cython
@@ -11,7 +12,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.math cimport exp, fabs, log, log1p
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from rarefit._kernels.arrays cimport checked, doubles
 
@@ -79,10 +80,14 @@ cdef class Network:
     cdef Cost observed
     cdef const Path* beginnings
     cdef double* log_tails
+    cdef const double* plain  # log(n!) up to the total, then log(n); NULL if doubles are too coarse for pruning.
+    cdef const double* logs
     cdef double tolerance, tie_share, total, node_total, shift
 
-    def __init__(self, rows, columns, cells, starts, ends, log_factorials, tolerance, max_steps, max_bytes):
-        self.arrays = columns, starts, ends, log_factorials
+    def __init__(self, rows, columns, cells, starts, ends, log_factorials, plain, tolerance, max_steps, max_bytes):
+        self.arrays = columns, starts, ends, log_factorials, plain
+        if plain is not None:
+            self.plain, self.logs = doubles(plain), doubles(plain[1])
         self.columns = <int64_t*>checked(columns, cnp.NPY_INT64)
         self.starts, self.ends = <int64_t*>checked(starts, cnp.NPY_INT64), <int64_t*>checked(ends, cnp.NPY_INT64)
         self.log_factorials = <Cost*>doubles(log_factorials)
@@ -108,7 +113,6 @@ cdef class Network:
             self.gather()
         for i in range(3):
             self.buffers[KEYS + i], self.buffers[NEW_KEYS + i] = self.buffers[NEW_KEYS + i], self.buffers[KEYS + i]
-        self.n_nodes = self.n_new
         self.stage += 1
 
     def finish(self, double tie_share):
@@ -160,11 +164,61 @@ cdef class Network:
     cdef inline Cost cost(self, int64_t count) noexcept nogil:
         return self.entry(count)[0]
 
+    cdef double least_cost(self, const int64_t* rows, int n_rows, const int64_t* columns, int n_columns,
+                           double* log_mass) noexcept nogil:
+        """A bound on the cost of any table with these margins. Also sets the log of the sum of exp(-cost) over all.
+
+        Subtracting x log(expected x) from each cell changes every table's cost alike, and leaves each cell least at
+        the floor of its expectation.
+        """
+        cdef int i, j
+        cdef int64_t mode, total = 0
+        cdef double result = 0, share
+        log_mass[0] = 0
+        for i in range(n_rows):
+            total += rows[i]
+            result, log_mass[0] = result + rows[i] * self.logs[rows[i]], log_mass[0] - self.plain[rows[i]]
+        for j in range(n_columns):
+            result, log_mass[0] = result + columns[j] * self.logs[columns[j]], log_mass[0] - self.plain[columns[j]]
+            share = <double>columns[j] / max(total, 1)
+            for i in range(n_rows):
+                mode = <int64_t>(rows[i] * share)
+                result += self.plain[mode] - mode * (self.logs[rows[i]] + self.logs[columns[j]] - self.logs[total])
+        log_mass[0] += self.plain[total]
+        self.steps += n_rows * n_columns // 2
+        return result - total * self.logs[total] - 1e-6
+
+    cdef inline void add(self, double log_term) noexcept nogil:
+        """Add to the sum, in units of the observed table's probability."""
+        cdef double factor, exponent = log_term - self.shift
+        if exponent > 300:
+            factor = exp(-exponent)
+            self.node_total, self.total = self.node_total * factor, self.total * factor
+            self.shift, exponent = log_term, 0
+        if exponent > -50:  # The sum ends above exp(shift) / 2, so all smaller terms add under 1e-12 of it.
+            self.node_total += exp(exponent)
+
+    cdef bint settle(self, int column, int row, const int64_t* left, int64_t needed, int64_t room,
+                     Cost cost) noexcept nogil:
+        """If every way to finish is extreme with every beginning, add them all and say so."""
+        cdef int64_t last[2]
+        cdef double log_mass, spare = minus(self.observed, plus(cost, self.beginnings[0].cost))
+        cdef const int64_t* columns = self.columns + column
+        if row:
+            last[0], last[1], columns = needed, room - needed, &last[0]
+        if spare > self.least_cost(left + row, self.n_rows - row, columns, self.n_columns - column, &log_mass):
+            return False
+        self.add(self.log_tails[0] + spare + log_mass)
+        return True
+
     cdef int fill(self, int column, int row, int64_t* left, int64_t needed, int64_t room, Cost cost) except -1 nogil:
         """Share ``needed`` in every way among the rows from ``row`` on, which have ``room`` left in all."""
         cdef int64_t own = left[row], count, low = max(0, needed - (room - own)), high = min(own, needed)
         cdef bint closing = self.parent < 0 and column == self.n_columns - 2
         cdef Cost here
+        if self.plain and self.parent < 0 and (closing or row == 0) and high > low + 1:
+            if self.settle(column, row, left, needed, room, cost):
+                return 0
         if closing and row == self.n_rows - 2:
             return self.close(low, high, own, needed, left[row + 1], cost)
         self.spend(high - low + 1)
@@ -252,15 +306,28 @@ cdef class Network:
     cdef int gather(self) except -1 nogil:
         cdef Node* node
         cdef Path* paths
-        cdef int i, edge
-        self.n_paths = 0
+        cdef int64_t* keys = <int64_t*>self.buffers[NEW_KEYS].data
+        cdef int i, edge, width = self.n_rows
+        cdef double least, log_mass, spare
+        self.n_paths = self.n_nodes = 0
         for i in range(self.n_new):
             node = <Node*>self.buffers[NEW_NODES].data + i
             paths = <Path*>self.reserve(NEW_PATHS, (self.n_paths + node.size) * sizeof(Path)) + self.n_paths
             edge = node.last_edge
             node.size = self.merge(&edge, node.n_edges, paths, <Path*>self.reserve(SCRATCH, node.size * sizeof(Path)))
-            node.first = self.n_paths
-            self.n_paths += node.size
+            if self.plain:
+                least = self.least_cost(keys + i * width, width, self.columns + self.stage + 1,
+                                        self.n_columns - self.stage - 1, &log_mass)
+                while node.size and minus(self.observed, paths[node.size - 1].cost) <= least:
+                    node.size -= 1
+                    spare = minus(self.observed, paths[node.size].cost)
+                    self.add(paths[node.size].log_count + spare + log_mass)
+                self.total, self.node_total = self.total + self.node_total, 0
+            if node.size:
+                node.first = self.n_paths
+                (<Node*>self.buffers[NEW_NODES].data)[self.n_nodes] = node[0]
+                memmove(keys + self.n_nodes * width, keys + i * width, 8 * width)
+                self.n_paths, self.n_nodes = self.n_paths + node.size, self.n_nodes + 1
         return 0
 
     cdef int merge(self, int* next_edge, int n_edges, Path* out, Path* scratch) except -1 nogil:
@@ -332,7 +399,7 @@ cdef class Network:
         cdef const Cost* c = self.entry(needed - low)
         cdef const Cost* d = self.entry(lower - needed + low)
         cdef Cost ending, target
-        cdef double gap, exponent, term, total = 0
+        cdef double gap, log_term
         cdef Py_ssize_t i, at
         for i in range(high - low + 1):
             ending = plus(plus(plus(a[i], b[-i]), plus(c[-i], d[i])), cost)
@@ -341,16 +408,8 @@ cdef class Network:
             if at == self.n_beginnings:
                 continue
             gap = minus(self.beginnings[at].cost, target)
-            exponent = self.log_tails[at] - gap - self.shift
-            if exponent < -50:  # The sum is at least exp(shift) / 2, so all such terms add under 1e-12 of it.
-                continue
-            if exponent > 300:
-                term = exp(-exponent)
-                total, self.node_total, self.total = total * term, self.node_total * term, self.total * term
-                self.shift, exponent = self.shift + exponent, 0
-            term = exp(exponent)
-            if gap <= self.tolerance:
-                term *= 1 - (1 - self.tie_share) * exp(self.beginnings[at].log_count - self.log_tails[at])
-            total += term
-        self.node_total += total
+            log_term = self.log_tails[at] - gap
+            if gap <= self.tolerance and self.tie_share < 1:
+                log_term += log1p((self.tie_share - 1) * exp(self.beginnings[at].log_count - self.log_tails[at]))
+            self.add(log_term)
         return self.spend(high - low + 2)

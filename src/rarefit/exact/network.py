@@ -17,6 +17,7 @@ MAX_CELLS = 20_000
 _BITS = 128
 _PATH_STEPS = 4  # What it costs to carry a path forward, against one search among the paths.
 _MOST_CARRIED = 150_000_000
+_MOST_PRUNED = 4000  # Observations.
 
 
 def log_pvalue_ratio(table: NDArray[np.int64], tie_share: float) -> float:
@@ -31,7 +32,9 @@ def log_pvalue_ratio(table: NDArray[np.int64], tie_share: float) -> float:
         raise TooLarge
     cells = table.ravel().tolist()
     costs, tolerance = _log_factorials(starts, ends, rows, columns)
-    network = Network(rows, columns, cells, starts, ends, costs, tolerance, MAX_STEPS, MAX_BYTES)
+    network = Network(
+        rows, columns, cells, starts, ends, costs, _plain_logs(int(rows.sum()), starts), tolerance, MAX_STEPS, MAX_BYTES
+    )
     log_fillings = _log_fillings(rows, columns[:-1])
     log_endings = np.cumsum(log_fillings[::-1])[::-1]
     for stage in range(len(columns) - 2):
@@ -43,6 +46,13 @@ def log_pvalue_ratio(table: NDArray[np.int64], tie_share: float) -> float:
             break
         network.advance()
     return network.finish(tie_share)
+
+
+def _plain_logs(total: int, starts: NDArray[np.int64]) -> Floats | None:
+    """What pruning needs, if costs are plain log factorials that doubles hold well enough."""
+    if starts.tolist() != [0] or total > _MOST_PRUNED:
+        return None
+    return np.array([[math.lgamma(n + 1) for n in range(total + 1)], [math.log(n or 1) for n in range(total + 1)]])
 
 
 def _log_fillings(rows: NDArray[np.int64], columns: NDArray[np.int64]) -> Floats:
