@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show
 from rarefit._types import Floats
-from rarefit.models.columns import as_array, as_column, check_aligned, is_number, read_counts, read_numbers
+from rarefit.models.columns import MAX_COUNT, as_array, as_column, check_aligned, is_number, read_counts, read_numbers
 from rarefit.models.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
 from rarefit.models.observations import Factor, Observations, Scale, row_sizes
 from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
@@ -172,7 +172,7 @@ def observe(
         weights = read_counts(_per_row(weights, "weights", n_rows), "weights", advice)
     if offset is not None:
         offset = read_numbers(_per_row(offset, "offset", n_rows), "offset")
-    sizes = row_sizes(trials, weights)
+    sizes = _checked_sizes(trials, weights)
     return Observations(
         y=y,
         X=matrix,
@@ -200,6 +200,18 @@ def _per_row(values: Any, what: str, n_rows: int) -> NDArray[Any]:
     if type(values) is not np.ndarray and is_number(values) and not isinstance(values, bool):
         return np.full(n_rows, values)
     return as_column(values, what, n_rows)
+
+
+def _checked_sizes(trials: Floats | None, weights: Floats | None) -> Floats | None:
+    sizes = row_sizes(trials, weights)
+    if sizes is not None:
+        what = "weights" if trials is None else "trials" if weights is None else "trials times weights"
+        total = sizes.sum()
+        if total == 0:
+            raise ValueError(f"{what} is 0 in every row, so there is nothing to fit.")
+        if total >= MAX_COUNT:
+            raise ValueError(f"The sum of {what} is {total:.4g}, but only totals below 2**53 are supported.")
+    return sizes
 
 
 def _read_groups(groups: Any, name: str, n_rows: int, sizes: Floats | None) -> Factor:
