@@ -11,7 +11,7 @@ from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import ChiSquareTest, log_upper_tail
 from rarefit.inference import asymptotic, intervals, profiles
-from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Fit:
     @property
     def loglik(self) -> float:
         """The maximum or supremum, with binomial coefficients and any penalty."""
-        return self._estimate.value + self._estimate.model.constant
+        return self._estimate.loglik
 
     @property
     def converged(self) -> bool:
@@ -108,12 +108,12 @@ class Fit:
     @property
     def aic(self) -> float:
         """-2 loglik + 2 k, where k counts ``params`` and tau."""
-        return 2 * (len(self.names) + (self.tau is not None)) - 2 * self.loglik
+        return self._estimate.aic
 
     @property
     def bic(self) -> float:
         """-2 loglik + k log(nobs)."""
-        return math.log(self.nobs) * (len(self.names) + (self.tau is not None)) - 2 * self.loglik
+        return self._estimate.bic
 
     @cached_property
     def _lr_statistics(self) -> Floats:
@@ -125,8 +125,7 @@ class Fit:
         return frozen(np.array([math.exp(log_upper_tail(statistic, 1)) for statistic in self._lr_statistics]))
 
     def _hypothesis(self, h: object) -> Hypothesis:
-        model = self._estimate.model
-        return parse_hypothesis(h, model.names, model.terms, has_groups=model.has_groups)
+        return asymptotic.hypothesis_of(self._estimate.model, h)
 
     def wald_test(self, h: object) -> ChiSquareTest:
         """The Wald test; NaN, with a warning that names the cause, where it is undefined."""
@@ -280,10 +279,7 @@ class Fit:
 
     def profile(self, name: str) -> profiles.Profile:
         """The profile log-likelihood of one coefficient, or of ``"tau"``, beside its Wald parabola."""
-        chosen = intervals.select(self._estimate.model, name)
-        if len(chosen) != 1:
-            raise ValueError(f"{name!r} has {len(chosen)} coefficients. Profile one of them: {list(chosen)}.")
-        return profiles.Profiles(self._estimate).trace(*chosen.popitem())
+        return profiles.Profiles(self._estimate).trace(*intervals.select_one(self._estimate.model, name))
 
     def simulate(self, n_simulations: int = 1, *, rng: Rng = None, null: object = None) -> NDArray[Any]:
         """New outcomes, of shape ``(n_simulations, rows)``, with new random intercepts.
@@ -390,7 +386,7 @@ class Fit:
             Every level from lowest to highest, scored 1, 2, ..., or each level's score. Numeric levels are their
             own default; no other order is assumed.
         """
-        from rarefit.remedies.results import compare_remedies
+        from rarefit.remedies.compare import compare_remedies
 
         return compare_remedies(self._estimate, Fit, term, collapse, drop, scores, confidence_level)
 

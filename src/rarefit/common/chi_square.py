@@ -41,9 +41,7 @@ class ChiSquareTest(PlainText):
     @property
     def logpvalue(self) -> float:
         """The natural logarithm of the p-value, accurate where the p-value itself underflows."""
-        if self.statistic <= 0:
-            return 0.0
-        return log_upper_tail(self.statistic, self.df) - (math.log(2) if self.boundary else 0.0)
+        return log_pvalue(self.statistic, self.df, self.boundary)
 
     @property
     def pvalue(self) -> float:
@@ -74,6 +72,11 @@ def format_pvalue(logpvalue: float) -> str:
     exponent, fraction = divmod(logpvalue / math.log(10), 1)
     digits, carry = f"{10**fraction:.2e}".split("e")
     return f"{digits}e{int(exponent) + int(carry)}"
+
+
+def log_pvalue(statistic: float, df: int, boundary: bool) -> float:
+    """On the ``boundary``, the statistic is an equal mixture of 0 and chi-square."""
+    return log_upper_tail(statistic, df) - (math.log(2) if boundary and statistic > 0 else 0.0)
 
 
 def log_upper_tail(statistic: float, df: int) -> float:
@@ -116,13 +119,17 @@ def _erfc_over_leading_term(x: float) -> float:
     return ratio
 
 
+def read_fraction(value: object, name: str, example: float) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number such as {example}, not {show(value)}.")
+    fraction = float(value)
+    if not 0 < fraction < 1:
+        raise ValueError(f"{name} must lie between 0 and 1 ({example} for {example:.0%}), but is {show(fraction)}.")
+    return fraction
+
+
 def read_level(confidence_level: float) -> float:
-    if not isinstance(confidence_level, Real):
-        raise TypeError(f"confidence_level must be a number such as 0.95, not {show(confidence_level)}.")
-    level = float(confidence_level)
-    if not 0 < level < 1:
-        raise ValueError(f"confidence_level must lie between 0 and 1 (0.95 for 95%), but is {show(level)}.")
-    return level
+    return read_fraction(confidence_level, "confidence_level", 0.95)
 
 
 def critical_value(confidence_level: float) -> float:

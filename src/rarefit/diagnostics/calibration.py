@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +11,9 @@ from numpy.typing import ArrayLike
 from rarefit._kernels.ladder import LARGEST_TAU, spread_of, tau_of
 from rarefit._kernels.newton import Signal
 from rarefit._kernels.replicates import Replicator
-from rarefit._messages import counted, show
+from rarefit._messages import counted
 from rarefit._types import Floats
-from rarefit.common.chi_square import ChiSquareTest
+from rarefit.common.chi_square import read_fraction
 from rarefit.common.findings import Finding
 from rarefit.common.parallel import Progress, Workers, run_blocks
 from rarefit.common.report import Report, Reportable, Table, number
@@ -119,7 +118,7 @@ class _Simulations:
         replicator, batch = job.replicator(signal), batch_size(job.model)
 
         def pvalue(statistic: float) -> float:
-            return ChiSquareTest("", "", statistic, max(len(hypothesis.R), 1), boundary=hypothesis.tests_tau).pvalue
+            return math.exp(hypothesis.logpvalue(statistic))
 
         def run(first: int, count: int) -> Floats:
             rows: list[tuple[float, float]] = []
@@ -161,8 +160,7 @@ def calibrate(
     workers: Workers,
     progress: Progress,
 ) -> Calibration:
-    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
-        raise ValueError(f"alpha must lie between 0 and 1 (0.05 for 5%), but is {show(alpha)}.")
+    alpha = read_fraction(alpha, "alpha", 0.05)
     n, seed = read_count(n_simulations, "n_simulations", MAX_SIMULATIONS), read_seed(rng)
     if n_resamples != 0:
         n_resamples = read_count(n_resamples, "n_resamples", MAX_RESAMPLES)
@@ -204,7 +202,7 @@ def _read_effect(
 ) -> tuple[Restriction, str]:
     """The restriction under which the other parameters are fitted, and its label."""
     values, model = read_finite(effect, "effect").ravel(), estimate.model
-    if len(values) != (size := max(len(hypothesis.R), 1)):
+    if len(values) != (size := hypothesis.df):
         raise ValueError(f"effect needs {counted(size, 'value')} for {hypothesis.label}, but has {len(values)}.")
     if not hypothesis.tests_tau:
         return model.restriction(hypothesis.R, values), describe(hypothesis.R, values, model.names)

@@ -15,9 +15,9 @@ from rarefit.common.findings import Finding
 from rarefit.common.parallel import Workers
 from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.common.seeds import Rng, read_seed
-from rarefit.inference.asymptotic import lr_test, restriction_of
+from rarefit.inference.asymptotic import hypothesis_of, lr_test, restriction_of
 from rarefit.inference.bootstrap import bootstrap_test
-from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.profiles import profile_intervals
 from rarefit.inference.restrictions import describe
 from rarefit.models.estimate import Estimate, estimate
@@ -127,7 +127,7 @@ class FamilyComparison(Reportable):
 
 def _hypotheses(model: OrdinalModel, h: object) -> list[Hypothesis]:
     chosen = list(model.terms) or ["sd(groups)"] * model.has_groups if h is None else [h]
-    found = [parse_hypothesis(each, model.names, model.terms, has_groups=model.has_groups) for each in chosen]
+    found = [hypothesis_of(model, each) for each in chosen]
     for hypothesis in found:
         if hypothesis.R[:, : model.n_thresholds].any() or hypothesis.r.any():
             raise ValueError(
@@ -181,8 +181,8 @@ def compare_families(
     owned = [(i, *item) for i, hypothesis in enumerate(hypotheses) for item in _quantities(model, hypothesis).items()]
     owners, names, quantities = zip(*owned, strict=True)
     estimates, low, high = frozen(np.stack([_estimates(fit, list(quantities), level) for fit in fits], axis=1))
-    loglik = np.array([fit.value + fit.model.constant for fit in fits])
-    aic = np.full(len(fits), np.nan) if model.penalty else 2 * (len(model.names) + model.has_groups) - 2 * loglik
+    loglik = np.array([fit.loglik for fit in fits])
+    aic = np.array([math.nan if model.penalty else fit.aic for fit in fits])
     return FamilyComparison(
         outcome_name=model.data.outcome_name,
         families=tuple(links),

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -13,13 +12,13 @@ from numpy.typing import NDArray
 from rarefit._messages import counted, show, show_some
 from rarefit._optional import require
 from rarefit._types import Floats, Indices, frozen
-from rarefit.common.chi_square import ChiSquareTest, format_pvalue
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_fraction
 from rarefit.common.findings import Finding
 from rarefit.common.parallel import Workers, run_blocks
 from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
-from rarefit.inference.asymptotic import lr_test
-from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.inference.asymptotic import hypothesis_of, lr_test
+from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimate import Estimate
 from rarefit.models.observations import Factor
 
@@ -130,8 +129,7 @@ def cluster_influence(
     model, groups = estimate.model, estimate.model.data.groups
     if groups is None or estimate.tau is None:
         raise ValueError("influence leaves out clusters, and this model has none. Fit it with groups= or (1 | group).")
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise ValueError(f"alpha must be a level between 0 and 1, such as 0.05, not {show(alpha)}.")
+    alpha = read_fraction(alpha, "alpha", 0.05)
     labels = list(groups.labels)
     if isinstance(groups.labels, np.ndarray) and groups.labels.dtype.kind in "biuf":
         labels = groups.labels.tolist()
@@ -199,7 +197,7 @@ def _retests(
         towards_zero = -shifts * np.sign(result.full_params[list(columns)])
         for i in {int(np.nan_to_num(sizes).max(axis=1).argmax()) for sizes in (towards_zero, -towards_zero)}:
             if np.abs(shifts[i]).max() > 0.5:
-                hypothesis = parse_hypothesis(term, model.names, model.terms, has_groups=True)
+                hypothesis = hypothesis_of(model, term)
                 job = DeletionJob(fit, hypothesis, [clusters[i]])
                 test = lr_test(fit, hypothesis, job.statistic)
                 yield i, test, replace(test, statistic=_run(job, 1)[0].statistic)

@@ -1,7 +1,7 @@
 """Fisher's test for an r x c table, exactly or from random tables."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from rarefit.common.parallel import Workers, run_blocks
 from rarefit.common.report import Report, Reportable
 from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.exact.network import log_pvalue_ratio
+from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import counts_table
 from rarefit.tables.counts import Labels
 
@@ -25,7 +26,7 @@ MAX_RESAMPLES = 10**10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ContingencyTest(Reportable):
+class ContingencyTest(Reportable, Unpacks[float]):
     """Fisher's test of an r x c table. Unpacks as ``(statistic, pvalue)``.
 
     ``statistic`` is the table's probability given its margins. ``n_resamples``, ``seed`` and ``mc_error``, the
@@ -41,15 +42,6 @@ class ContingencyTest(Reportable):
     n_resamples: int | None = None
     seed: int | None = None
     mc_error: float | None = None
-
-    def __iter__(self) -> Iterator[float]:
-        return iter((self.statistic, self.pvalue))
-
-    def __len__(self) -> int:
-        return 2
-
-    def __getitem__(self, index: int) -> float:
-        return (self.statistic, self.pvalue)[index]
 
     def report(self) -> Report:
         facts = [("p-value", f"{format_pvalue(self.logpvalue)} ({self.convention})")]

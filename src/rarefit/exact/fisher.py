@@ -1,7 +1,6 @@
 """Fisher's exact test."""
 
 import math
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rarefit._kernels.fisher import RULES, pvalues
@@ -11,6 +10,7 @@ from rarefit.common.chi_square import format_pvalue
 from rarefit.common.report import Report, Reportable
 from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
+from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
 from rarefit.tables.counts import Labels, read_tables
 from rarefit.tables.estimates import cross_product_ratio
@@ -39,7 +39,7 @@ class _Outcome(NamedTuple):
     midp: bool
 
 
-class FisherTest(Reportable):
+class FisherTest(Reportable, Unpacks[PerTable]):
     """Fisher's test of one 2 x 2 table, or of each in a batch. Unpacks as ``(statistic, pvalue)``."""
 
     __slots__ = ("_outcome", "_workers")
@@ -49,15 +49,6 @@ class FisherTest(Reportable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FisherTest, (self._outcome, 1)
-
-    def __iter__(self) -> Iterator[PerTable]:
-        return iter((self.statistic, self.pvalue))
-
-    def __len__(self) -> int:
-        return 2
-
-    def __getitem__(self, index: int) -> PerTable:
-        return (self.statistic, self.pvalue)[index]
 
     @property
     def statistic(self) -> PerTable:

@@ -1,7 +1,6 @@
 """The exact conditional test of a common odds ratio over strata."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +13,14 @@ from rarefit.common.chi_square import format_pvalue
 from rarefit.common.report import Report, Reportable
 from rarefit.exact.fisher import CONVENTIONS, fisher_exact
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, tail_probabilities
+from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import counts_table, effect_facts
 from rarefit.tables.counts import Labels, read_two_by_two
 from rarefit.tables.strata import Strata
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class StratifiedTest(Reportable):
+class StratifiedTest(Reportable, Unpacks[float]):
     """The exact test of a common odds ratio. Unpacks as ``(statistic, pvalue)``.
 
     ``n_uninformative`` of the ``n_strata`` have an empty row or column. They stay in ``tables`` and change no result.
@@ -32,15 +32,6 @@ class StratifiedTest(Reportable):
     tables: Counts
     labels: Labels | None
     _strata: Strata
-
-    def __iter__(self) -> Iterator[float]:
-        return iter((self.statistic, self.pvalue))
-
-    def __len__(self) -> int:
-        return 2
-
-    def __getitem__(self, index: int) -> float:
-        return (self.statistic, self.pvalue)[index]
 
     @cached_property
     def statistic(self) -> float:

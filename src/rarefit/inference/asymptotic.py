@@ -9,10 +9,14 @@ from rarefit._messages import warn
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
 from rarefit.exceptions import UndefinedTestWarning
-from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
 from rarefit.inference.published import wald_statistic
 from rarefit.models.estimate import Estimate
-from rarefit.models.model import Restriction
+from rarefit.models.model import Model, Restriction
+
+
+def hypothesis_of(model: Model, h: object) -> Hypothesis:
+    return parse_hypothesis(h, model.names, model.terms, has_groups=model.has_groups)
 
 
 def restriction_of(estimate: Estimate, hypothesis: Hypothesis) -> Restriction:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rarefit._messages import show
 from rarefit._types import Floats
+from rarefit.common.chi_square import log_pvalue
 from rarefit.inference.constraints import ConstraintReader
 from rarefit.inference.restrictions import check_independent, describe, read_restrictions
 
@@ -35,6 +36,14 @@ class Hypothesis:
     def __post_init__(self) -> None:
         self.R.setflags(write=False)
         self.r.setflags(write=False)
+
+    @property
+    def df(self) -> int:
+        return max(len(self.R), 1)
+
+    def logpvalue(self, statistic: float) -> float:
+        """Of a statistic's large-sample p-value."""
+        return log_pvalue(statistic, self.df, self.tests_tau)
 
 
 def parse_hypothesis(

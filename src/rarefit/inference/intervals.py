@@ -34,6 +34,13 @@ def select(model: Model, names: str | Iterable[str] | None) -> dict[str, Floats 
     return chosen
 
 
+def select_one(model: Model, name: str) -> tuple[str, Floats | None]:
+    chosen = select(model, name)
+    if len(chosen) != 1:
+        raise ValueError(f"{name!r} has {len(chosen)} coefficients. Profile one of them: {list(chosen)}.")
+    return chosen.popitem()
+
+
 def wald_intervals(estimate: Estimate, chosen: dict[str, Floats | None], confidence_level: float) -> Floats:
     z = math.sqrt(critical_value(confidence_level))
     limits = np.full((len(chosen), 2), np.nan)

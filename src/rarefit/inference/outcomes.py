@@ -16,7 +16,6 @@ from rarefit._lazy import cached_property
 from rarefit._messages import counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.common.chi_square import ChiSquareTest
 from rarefit.common.parallel import Progress, Workers, run_each
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.refits import Refitted, batch_size, refit
@@ -71,9 +70,7 @@ class Refits(PlainText):
         """The natural logarithm of ``pvalue``."""
         if self._hypothesis is None or self.statistic is None:
             return None
-        df, boundary = max(len(self._hypothesis.R), 1), self._hypothesis.tests_tau
-        tests = (ChiSquareTest("", "", value, df, boundary=boundary) for value in self.statistic.tolist())
-        return frozen(np.array([test.logpvalue for test in tests]))
+        return frozen(np.array([self._hypothesis.logpvalue(value) for value in self.statistic.tolist()]))
 
     @property
     def pvalue(self) -> Floats | None:

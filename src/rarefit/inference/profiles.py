@@ -139,7 +139,7 @@ class Profiles:
         split = int(np.searchsorted(points, direction @ estimate.theta))
         below = profiler.trace(points[:split][::-1].copy())[::-1]
         loglik = np.concatenate([below, profiler.trace(points[split:])]) + estimate.model.constant
-        maximum = estimate.value + estimate.model.constant
+        maximum = estimate.loglik
         parabola = maximum - (values - centre) ** 2 / (2 * variance) if variance > 0 else np.full(n_points, np.nan)
         return Profile(name, centre, maximum, frozen(values), frozen(loglik), frozen(parabola))
 

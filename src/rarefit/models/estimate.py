@@ -59,6 +59,18 @@ class Estimate:
     def regular(self) -> bool:
         return self.cone is None and not self.diverged and self.converged
 
+    @property
+    def loglik(self) -> float:
+        return self.value + self.model.constant
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.model.n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.model.data.n_weighted_rows) * self.model.n_parameters - 2 * self.loglik
+
     @cached_property
     def separation(self) -> Cone | None:
         """The separation in the data, which a penalized estimate does not follow."""

@@ -127,6 +127,10 @@ class Model(ABC):
         return _ESTIMATORS[self.penalty]
 
     @property
+    def n_parameters(self) -> int:
+        return len(self.names) + self.has_groups
+
+    @property
     def n_trials(self) -> int:
         return len(self.data.y) if self.sizes is None else int(self.sizes.sum())
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rarefit.common.chi_square import ChiSquareTest, critical_value
+from rarefit.common.chi_square import critical_value, log_pvalue
 from rarefit.common.report import number
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
 from rarefit.inference.bootstrap import BootstrapTest, count_extreme
-from rarefit.inference.intervals import select
+from rarefit.inference.intervals import select_one
 from rarefit.inference.profiles import Profiles
 from rarefit.plot import canvas
 
@@ -33,7 +33,7 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
     found, first, last = fit.profile(name), 0, None
     if math.isinf(found.estimate):
         # Most of the range may be flat, so trace it finely and show a plateau no longer than the bend.
-        found = Profiles(fit._estimate).trace(*select(fit._estimate.model, name).popitem(), _FINE_PROFILE)
+        found = Profiles(fit._estimate).trace(*select_one(fit._estimate.model, name), _FINE_PROFILE)
         if (bend := np.flatnonzero(found.loglik < found.maximum - 0.01)).size > 1:
             first, last = max(bend[0] - len(bend), 0), bend[-1] + len(bend)
     values, loglik = found.values[first:last], found.loglik[first:last]
@@ -70,7 +70,7 @@ def bootstrap(test: BootstrapTest | TestComparison, *, ax: Axes | None = None) -
     grid = np.linspace(0, 1.05 * max(largest, run.statistic * in_view), _GRID)
     grid = np.union1d(grid, [run.statistic * in_view])
     tail = np.array([(1 + count_extreme(null, x)) / (1 + n) for x in grid])
-    reference = [ChiSquareTest("", "", x, run.df, boundary=boundary).pvalue for x in grid]
+    reference = [math.exp(log_pvalue(x, run.df, boundary)) for x in grid]
     reached = grid <= np.nanmax(null, initial=0) + grid[1]
 
     ax = canvas.axes(ax)

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
-from numbers import Real
 
 import numpy as np
 
 from rarefit._messages import show
 from rarefit._types import Floats
+from rarefit.common.chi_square import read_fraction
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.logistic import LogisticModel
 from rarefit.models.model import Model
@@ -27,11 +27,7 @@ def _event_rate(model: Model, option: str) -> float:
 
 def prevalence_shift(model: Model, prevalence: object) -> float:
     """What turns the log odds in a case-control sample into those in its population."""
-    if not isinstance(prevalence, Real):
-        raise TypeError(f"prevalence must be a number such as 0.01, not {show(prevalence)}.")
-    target = float(prevalence)
-    if not 0 < target < 1:
-        raise ValueError(f"prevalence must lie between 0 and 1 (0.01 for 1%), but is {show(target)}.")
+    target = read_fraction(prevalence, "prevalence", 0.01)
     rate = _event_rate(model, "prevalence")
     return math.log(target / (1 - target)) - math.log(rate / (1 - rate))
 

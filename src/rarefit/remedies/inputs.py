@@ -91,7 +91,7 @@ def _position(factor: Factor, level: object) -> int | None:
     return next(iter(found or [i for i, label in enumerate(labels) if str(label) == str(level)]), None)
 
 
-def read_level(factor: Factor, level: object, what: str) -> int:
+def _find_level(factor: Factor, level: object, what: str) -> int:
     position = _position(factor, level)
     if position is None:
         raise ValueError(
@@ -118,7 +118,7 @@ def read_merges(variables: list[Variable], collapse: Any) -> tuple[Variable, dic
     sets = [as_list(levels) for levels in (collapse.values() if named else [collapse])]
     variable = _owner(variables, [level for levels in sets for level in levels], "collapse")
     factor = variable.factor
-    positions = [sorted(read_level(factor, level, "collapse") for level in levels) for levels in sets]
+    positions = [sorted(_find_level(factor, level, "collapse") for level in levels) for levels in sets]
     merged = [level for levels in positions for level in levels]
     if min(map(len, positions), default=0) < 2 or len(set(merged)) < len(merged):
         raise ValueError(f"collapse must name two or more levels for a merge, and none twice, not {show(collapse)}.")
@@ -142,7 +142,7 @@ def read_scores(variables: list[Variable], scores: Any) -> tuple[Variable, Float
     levels = list(scores.keys()) if hasattr(scores, "keys") else as_list(scores)
     variable = _owner(variables, levels, "scores")
     factor = variable.factor
-    positions = [read_level(factor, level, "scores") for level in levels]
+    positions = [_find_level(factor, level, "scores") for level in levels]
     if sorted(positions) != list(range(len(factor.labels))):
         raise ValueError(
             f"scores must name each level of {factor.name!r} once ({show_some(factor.labels)}), but names "
@@ -165,6 +165,6 @@ def read_cells(variables: list[Variable], drop: Any) -> list[tuple[int, ...]]:
             f"tuple with one of each) or a list of those, not {show(drop)}."
         )
     return [
-        tuple(read_level(each.factor, level, "drop") for each, level in zip(variables, cell, strict=True))
+        tuple(_find_level(each.factor, level, "drop") for each, level in zip(variables, cell, strict=True))
         for cell in cells
     ]

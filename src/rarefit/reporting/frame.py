@@ -7,8 +7,7 @@ import numpy as np
 
 from rarefit._optional import require
 from rarefit.common.chi_square import log_upper_tail
-from rarefit.inference.asymptotic import lr_test
-from rarefit.inference.hypothesis import parse_hypothesis
+from rarefit.inference.asymptotic import hypothesis_of, lr_test
 from rarefit.inference.intervals import confidence_interval
 from rarefit.models.estimate import Estimate
 from rarefit.reporting.summary import Coefficients, has_odds_ratios
@@ -49,6 +48,6 @@ def _tau_row(estimate: Estimate, confidence_level: float) -> dict[str, object]:
     row: dict[str, object] = {"term": model.data.groups.name, "kind": "sd", "estimate": estimate.tau}
     row |= {"se": estimate.tau_se, "profile_low": low, "profile_high": high}
     if not model.penalty:  # The soft penalty rules out tau = 0.
-        test = lr_test(estimate, parse_hypothesis("sd(groups)", model.names, model.terms, has_groups=True))
+        test = lr_test(estimate, hypothesis_of(model, "sd(groups)"))
         row |= {"lr_statistic": test.statistic, "lr_pvalue": test.pvalue}
     return row

@@ -51,7 +51,7 @@ def _facts(estimate: Estimate) -> list[tuple[str, str]]:
         merges = [f"{show_some(parts, len(parts))} into {show(label)}" for label, parts in data.scale.merged.items()]
         facts.append(("Merged", "; ".join(merges)))
     likelihood = "Penalized log-likelihood" if model.penalty else "Log-likelihood"
-    facts.append((likelihood, f"{estimate.value + model.constant:.4f}"))
+    facts.append((likelihood, f"{estimate.loglik:.4f}"))
     return facts
 
 

@@ -31,13 +31,19 @@ class Cell:
     total: int
 
 
+def outcome_ends(data: Observations, overall: CountTable) -> tuple[int, int]:
+    """The lowest and highest level in play. A subgroup with nothing other than one of them is a zero cell."""
+    seen = np.flatnonzero(overall.counts[0])
+    return (0, 1) if data.scale is None else (int(seen[0]), int(seen[-1]))
+
+
 class Cells:
     """The tables of the terms that are made of categorical variables alone."""
 
     def __init__(self, data: Observations, tables: Mapping[str, CountTable], overall: CountTable) -> None:
         self.data, self.tables, self.terms = data, tables, categorical_terms(data)
         self.outcomes = (0, 1) if data.scale is None else data.scale.levels
-        self.seen = np.flatnonzero(overall.counts[0])
+        self.varies, self.ends = np.count_nonzero(overall.counts) > 1, outcome_ends(data, overall)
 
     def _level(self, term: str, i: int) -> Any:
         label = self.tables[term].labels[i]
@@ -60,8 +66,8 @@ class Cells:
 
     def _thin(self, term: str, min_count: int) -> Iterator[tuple[int, int, str]]:
         """Subgroups with little outside one end of the scale. Only those threaten a slope common to all splits."""
-        table, (bottom, top) = self.tables[term], self.seen[[0, -1]]
-        above, below = table.totals - table.counts[:, bottom], table.totals - table.counts[:, top]
+        table, (bottom, top) = self.tables[term], self.ends
+        above, below = table.other_than(bottom), table.other_than(top)
         kinds = "events", "non-events"
         if self.data.scale is not None:
             kinds = f"above {show(self.outcomes[bottom])}", f"below {show(self.outcomes[top])}"
@@ -72,7 +78,7 @@ class Cells:
     def findings(self, min_count: int) -> list[Finding]:
         """At most one of each code for a term, without the cells that a simpler term's zero cell implies."""
         findings: list[Finding] = []
-        if len(self.seen) < 2:
+        if not self.varies:
             return findings
         zeros: dict[tuple[str, ...], set[tuple[Hashable, ...]]] = {}
         for term, parts in sorted(self.terms.items(), key=lambda item: len(item[1])):

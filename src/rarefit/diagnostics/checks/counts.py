@@ -39,6 +39,10 @@ class CountTable:
         """The observations in each subgroup."""
         return np.asarray(self.counts.sum(axis=1))
 
+    def other_than(self, level: int) -> NDArray[np.int64]:
+        """The observations in each subgroup that lack the level at this position."""
+        return np.asarray(self.totals - self.counts[:, level])
+
     @property
     def information(self) -> Floats:
         """n p (1 - p) at each split of the scale, where p is the subgroup's share at or below it."""

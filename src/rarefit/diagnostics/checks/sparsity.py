@@ -45,7 +45,7 @@ def _rarer(data: Observations, table: CountTable) -> tuple[NDArray[np.int64], st
         name = ("events", "non-events")[commonest]
     else:
         name = f"outcomes other than {show(data.scale.levels[commonest])}"
-    return table.totals - table.counts[:, commonest], name
+    return table.other_than(commonest), name
 
 
 def _effective_number(counts: NDArray[np.int64]) -> float:
