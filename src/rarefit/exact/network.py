@@ -15,7 +15,7 @@ MAX_BYTES = 900_000_000
 MAX_CELL_VALUES = 500_000
 MAX_CELLS = 20_000
 _BITS = 128
-_PATH_STEPS = 4  # What it costs to carry a path forward, against one search among the paths.
+_PATH_STEPS = 100  # What it costs to carry a path forward, against one ending, most of which are pruned.
 _MOST_CARRIED = 150_000_000
 _MOST_PRUNED = 4000  # Observations.
 
