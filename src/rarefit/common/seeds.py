@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from rarefit._messages import show
+
 if TYPE_CHECKING:
     from numpy.random import BitGenerator, Generator, SeedSequence
 
@@ -17,7 +19,10 @@ def read_seed(rng: Rng) -> int:
         if rng < 0:
             raise ValueError(f"rng must not be negative, but is {rng}.")
         return int(rng)
-    return int(np.random.default_rng(rng).integers(2**63))
+    try:
+        return int(np.random.default_rng(rng).integers(2**63))
+    except (TypeError, ValueError):
+        raise TypeError(f"rng must be a whole number or a numpy.random.Generator, not {show(rng)}.") from None
 
 
 def stream_key(seed: int) -> list[int]:
@@ -29,7 +34,7 @@ def read_count(value: object, name: str, limit: int) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+        raise TypeError(f"{name} must be a whole number, not {show(value)}.")
     count = int(value)
     if not 1 <= count <= limit:
         raise ValueError(f"{name} must be from 1 to {limit:,}, not {count:,}.")

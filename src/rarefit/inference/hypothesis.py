@@ -10,6 +10,7 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import log_pvalue
 from rarefit.inference.constraints import ConstraintReader
 from rarefit.inference.restrictions import check_independent, describe, read_restrictions
+from rarefit.models.design import MAX_UNIT
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,9 +77,19 @@ def _all_zero(name: str, indices: tuple[int, ...], n_params: int) -> Hypothesis:
     return Hypothesis(R, np.zeros(len(indices)), f"{name} = 0")
 
 
+def _check(R: Floats, r: Floats, names: tuple[str, ...]) -> None:
+    check_independent(R, r, names)
+    sizes = np.abs(R).max(axis=1).tolist()
+    if min(sizes) < 1 / MAX_UNIT or max(*sizes, *np.abs(r).tolist()) > MAX_UNIT:
+        raise ValueError(
+            f"The hypothesis {show(describe(R, r, names))} holds a number above {MAX_UNIT:g} or a multiplier below "
+            f"{1 / MAX_UNIT:g}. Rescale it."
+        )
+
+
 def _from_matrix(R: object, r: object, names: tuple[str, ...]) -> Hypothesis:
     matrix, values = read_restrictions(R, r, len(names))
-    check_independent(matrix, values, names)
+    _check(matrix, values, names)
     return Hypothesis(matrix, values, describe(matrix, values, names))
 
 
@@ -101,7 +112,7 @@ def _parse_texts(
     R, r = np.concatenate([part.R for part in parts]), np.concatenate([part.r for part in parts])
     label = ", ".join(part.label for part in parts)
     if not R[:, tau].any():
-        check_independent(R, r, all_names)
+        _check(R, r, all_names)
         return Hypothesis(R[:, :tau].copy(), r, label)
     if not has_groups:
         raise ValueError(f"Cannot test {label}: the model has no random intercept. Fit it with groups= or (1 | group).")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefit._messages import check_choice, suggestion, warn
+from rarefit._messages import check_choice, show, suggestion, warn
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
 from rarefit.exceptions import UndefinedTestWarning
@@ -20,7 +20,10 @@ def select(model: Model, names: str | Iterable[str] | None) -> dict[str, Floats 
     rows = model.parameter_rows()
     position = {name: j for j, name in enumerate(model.names)}
     chosen: dict[str, Floats | None] = {}
-    for name in model.names if names is None else [names] if isinstance(names, str) else names:
+    listed = isinstance(names, Iterable) and not isinstance(names, str)
+    for name in model.names if names is None else names if listed else [names]:
+        if not isinstance(name, str):
+            raise TypeError(f"Give each parameter by its name, such as {model.names[-1]!r}, not as {show(name)}.")
         if name in position:
             chosen[name] = rows[position[name]]
         elif name in model.terms:
@@ -30,7 +33,7 @@ def select(model: Model, names: str | Iterable[str] | None) -> dict[str, Floats 
                 raise ValueError(f"{name!r} is the spread of a random intercept, but this model has no groups.")
             chosen[name] = None
         else:
-            raise ValueError(f"The model has no parameter {name!r}.{suggestion(str(name), model.names)}")
+            raise ValueError(f"The model has no parameter {show(name)}.{suggestion(name, model.names)}")
     return chosen
 
 

@@ -32,6 +32,8 @@ def wald_statistic(difference: Floats, covariance: Floats) -> float:
         return math.nan
     if root.diagonal().min() ** 2 < _SINGULAR:
         return math.nan
+    if (np.abs(difference) / 1e155 > se).any():  # The square of that one ratio overflows.
+        return math.inf
     whitened = np.linalg.solve(root, difference / se)
     return float(np.vdot(whitened, whitened))
 

@@ -13,6 +13,7 @@ from rarefit.models.observations import Observations
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
 _SAMPLE = 1024
+MAX_UNIT = 1e100
 
 
 class Design(NamedTuple):
@@ -94,6 +95,7 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
     )
     n = len(source)
     columns, standardizer = layout.standardized_columns(data.X, source, intercept)
+    _check_units(standardizer.diagonal().tolist(), data.names)
     whitener = layout.gram_whitener(columns, n)
     if whitener is None:
         whitener = _careful_whitener(columns[:, :n], ("Intercept",) * intercept + data.names, standardizer, intercept)
@@ -101,6 +103,16 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
     basis = (whitener @ (standardizer if intercept else standardizer[1:, 1:])).T
     offset = None if data.offset is None else layout.gathered(data.offset, source, n)
     return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
+
+
+def _check_units(factors: list[float], names: tuple[str, ...]) -> None:
+    """``factors`` has 1 for the intercept, then the reciprocal of each column's largest size."""
+    if max(factors) > MAX_UNIT or min(factors) < 1 / MAX_UNIT:
+        name, factor = max(zip(names, factors[1:], strict=True), key=lambda pair: abs(np.log(pair[1])))
+        raise ValueError(
+            f"The largest value of {name!r} has size {1 / factor:.3g}, but must be between {1 / MAX_UNIT:g} and "
+            f"{MAX_UNIT:g} for its coefficient's variance to be stored. Change its units, or correct the value."
+        )
 
 
 def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indices:

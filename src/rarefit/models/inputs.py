@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show
 from rarefit._types import Floats
-from rarefit.models.columns import MAX_COUNT, as_array, as_column, check_aligned, is_number, read_counts, read_numbers
+from rarefit.models.columns import (
+    MAX_COUNT,
+    as_array,
+    as_column,
+    check_aligned,
+    is_number,
+    read_counts,
+    read_numbers,
+    refuse_rows,
+)
 from rarefit.models.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
 from rarefit.models.observations import Factor, Observations, Scale, row_sizes
 from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
@@ -23,6 +32,7 @@ from rarefit.models.scales import (
     read_scale,
 )
 
+MAX_OFFSET = 10_000
 _SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
 
 
@@ -172,6 +182,8 @@ def observe(
         weights = read_counts(_per_row(weights, "weights", n_rows), "weights", advice)
     if offset is not None:
         offset = read_numbers(_per_row(offset, "offset", n_rows), "offset")
+        advice = "It is added to the log odds, so pass an exposure as its logarithm."
+        refuse_rows(np.abs(offset) > MAX_OFFSET, offset, f"offset must be at most {MAX_OFFSET:,} in size", advice)
     sizes = _checked_sizes(trials, weights)
     return Observations(
         y=y,

@@ -15,6 +15,7 @@ from rarefit._types import Floats
 from rarefit.models.design import Design
 from rarefit.models.observations import Observations
 
+MAX_NULL_PREDICTOR = 1e9
 _ESTIMATORS = {
     None: "maximum likelihood",
     "firth": "Firth's penalized likelihood",
@@ -192,5 +193,10 @@ class Model(ABC):
         if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
             raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
         orthonormal, triangle = np.linalg.qr(rows.T / scale)
+        if (np.abs(r) / MAX_NULL_PREDICTOR > scale).any():
+            raise ValueError(
+                f"The hypothesis sets a value of {np.abs(r).max():.3g}, which moves the log odds by more than "
+                f"{MAX_NULL_PREDICTOR:g}, too far for the null model to be fitted. Check the value and its units."
+            )
         values = np.linalg.solve(triangle.T, r / scale)
         return Restriction(np.ascontiguousarray(orthonormal.T), values, 0.0 if no_tau else None)
