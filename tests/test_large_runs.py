@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rarefit as rf
-from test_calibration import ARM, EVENTS, GROUPS, LEVELS, MODELS
+from every_model import ARM, EVENTS, GROUPS, LEVELS, MODELS
 
 FIT = MODELS["mixed"]()
 
@@ -186,6 +186,13 @@ def test_refits_take_labels_and_levels_that_the_fit_lacked():
     assert refits.to_frame().loc["itch", "x0"] == refits.params[1, 2]
     with pytest.raises(ValueError, match="Transpose"):
         fit.refit(frame.to_numpy())
+
+
+def test_refits_flag_a_separated_slope_beside_an_empty_level():
+    fit = rf.ordinal([0, 1, 2, 3] * 3, np.repeat([0, 1], 6))
+    refits = fit.refit([[0, 2, 3, 0, 2, 2, 3, 3, 3, 3, 3, 3], [0, 2, 3, 0, 2, 2, 0, 2, 3, 3, 3, 3]])
+    assert_array_equal(np.isinf(refits.params[:, -1]), [True, False])
+    assert_array_equal(refits.separated, [True, False])
 
 
 def test_refits_take_simulated_ordinal_counts():

@@ -69,7 +69,7 @@ def refit(
             result.se[i] = np.sqrt(single.covariance_of(single.model.basis).diagonal())
         result.tau[i], result.value[i] = math.nan if single.tau is None else single.tau, single.value
         cone = single.cone
-        if cone is not None and not cone.only_thresholds(model.n_thresholds):
+        if cone is not None and not cone.only_thresholds(single.model.n_kept_thresholds):
             flags[i] |= replicates.SEPARATED
         elif not model.penalty:
             flags[i] &= 255 - replicates.SEPARATED
