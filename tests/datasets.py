@@ -145,6 +145,15 @@ def often_separated(seed):
     return Data(y, X)
 
 
+def with_every_option():
+    """30 rows with trials, an offset, and weights of which some are 0."""
+    rng = np.random.default_rng(5)
+    data = regression(5, n_rows=30)
+    trials = rng.integers(1, 9, 30)
+    y = _draw(rng, data.X[:, 1] - 1, trials)
+    return data.replace(y=y, trials=trials, weights=rng.integers(0, 4, 30), offset=rng.normal(size=30))
+
+
 def in_bad_units(data):
     """Return the data with columns in wildly different units and origins, and each column's scale."""
     k = data.X.shape[1]

@@ -13,9 +13,8 @@ import datasets
 import oracles
 import penalty_oracles
 import rarefit as rf
+from derivatives import assert_derivatives_match
 from penalty_oracles import FirthSearch
-from test_kernels import assert_derivatives_match
-from test_logistic import with_every_option
 
 DROP = stats.chi2.ppf(0.95, 1) / 2
 MULTIMODAL_SEEDS = [1, 5, 13, 25, 45, 47, 59]
@@ -33,7 +32,7 @@ def hard(seed):
 CASES = {
     "simulated": lambda: datasets.regression(0),
     "separated": lambda: datasets.often_separated(1),
-    "options": with_every_option,
+    "options": datasets.with_every_option,
     "lecture": lecture_example,
     "one_predictor": lambda: datasets.Data(np.repeat([0, 1], [7, 3]), np.arange(10.0)[:, None]),
 }
@@ -131,7 +130,7 @@ def test_nearly_as_many_columns_as_rows(n_rows, n_columns):
 
 
 def test_weights_and_trials_are_repeated_rows():
-    data = with_every_option()
+    data = datasets.with_every_option()
     repeated = data.take(np.arange(30).repeat(data.weights)).replace(weights=None)
     fit = data.fit(penalty="firth")
     for form in (repeated, datasets.one_row_per_trial(repeated)):

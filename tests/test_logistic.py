@@ -9,16 +9,11 @@ import datasets
 import oracles
 import rarefit as rf
 
-
-def with_every_option():
-    rng = np.random.default_rng(5)
-    data = datasets.regression(5, n_rows=30)
-    trials = rng.integers(1, 9, 30)
-    y = rng.binomial(trials, special.expit(data.X[:, 1] - 1))
-    return data.replace(y=y, trials=trials, weights=rng.integers(0, 4, 30), offset=rng.normal(size=30))
-
-
-CASES = {"simulated": lambda: datasets.regression(0), "birthwt": datasets.birthwt, "options": with_every_option}
+CASES = {
+    "simulated": lambda: datasets.regression(0),
+    "birthwt": datasets.birthwt,
+    "options": datasets.with_every_option,
+}
 
 
 @pytest.fixture(params=CASES)
@@ -103,7 +98,7 @@ def test_raw_cubic_in_calendar_years_fits():
 
 
 def test_weights_are_repeated_rows():
-    data = with_every_option()
+    data = datasets.with_every_option()
     fit, repeated = data.fit(), data.take(np.arange(30).repeat(data.weights)).replace(weights=None).fit()
     assert_allclose(fit.params, repeated.params, atol=1e-7)
     assert_allclose(fit.se, repeated.se, rtol=1e-7)

@@ -12,8 +12,8 @@ import datasets
 import oracles
 import penalty_oracles
 import rarefit as rf
+from derivatives import assert_derivatives_match
 from rarefit._kernels.ladder import spread_of
-from test_kernels import assert_derivatives_match
 
 DROP = stats.chi2.ppf(0.95, 1) / 2
 
