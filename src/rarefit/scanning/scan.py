@@ -1,9 +1,10 @@
 """Run a scan: read blocks of genotypes, share them among workers, and gather the rows."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rarefit.common.parallel import Progress, Workers, run_each
 from rarefit.models.columns import as_column, check_aligned
 from rarefit.models.design import RedundantColumnError
 from rarefit.models.inputs import read_binary
+from rarefit.models.logistic import LogisticModel
 from rarefit.models.observations import Observations
 from rarefit.scanning.cohort import Cohort, cohorts
 from rarefit.scanning.genotypes import Calls, Piece, is_stream, join, split
@@ -70,9 +72,15 @@ def scan(
     Scan
     """
     check_aligned({"y": y, "genotypes": genotypes, "covariates": covariates})
-    data = read_binary(y, covariates, event=event)
+    data = read_binary(y, event=event)
     if data.y.min() == data.y.max():
         raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
+    try:
+        data = read_binary(data.y, covariates, estimable=False)
+        model = LogisticModel(data, "firth")
+    except (TypeError, ValueError) as error:  # Worded for rarefit.logistic.
+        message = re.sub(r"^(X|The design)\b", "covariates", str(error))
+        raise type(error)(re.sub(r", or use rarefit\.formula.*", ".", message)) from None
     drop = 0.0 if confidence_level is None else critical_value(confidence_level) / 2
     found: list[Any] = []
     pieces = split(genotypes, len(data.y), missing_code, found)
@@ -81,11 +89,11 @@ def scan(
         tasks = _bundles(pieces)
     elif is_stream(genotypes):  # The iterator may fill the same buffer again.
         tasks = map(Piece.read, pieces)
-    shape = getattr(genotypes, "shape", ())
+    shape: tuple[int, ...] = getattr(genotypes, "shape", ())
     total = shape[1] if len(shape) == 2 else None
     labels = None if names is None else as_column(names, "names").tolist()
     _check_names(labels, total)
-    with closing(run_each(_Job(data, *cohorts(data), drop), tasks, _count, total, workers, progress)) as done:
+    with closing(run_each(_Job(data, *cohorts(model), drop), tasks, _count, total, workers, progress)) as done:
         blocks = [rows for _, rows in sorted(done, key=lambda item: item[0])]
     table = np.concatenate([np.empty((0, len(COLUMNS))), *(rows for rows, _ in blocks)])
     flipped = np.concatenate([np.empty(0, bool), *(flags for _, flags in blocks)])
@@ -130,8 +138,10 @@ class _Job:
         def run(task: Piece | Calls) -> Rows:
             calls = task.read() if isinstance(task, Piece) else task
             rows = scanner.run(*calls[:3])
-            for j in np.flatnonzero(rows[:, 0] == STATUSES.index("thinned")).tolist():
-                rows[j, :-2] = self._among_called(*calls.variant(j), signal)[:-2]  # The last two count missing calls.
+            unsolved = rows[:, 0] >= STATUSES.index("not_converged")
+            for j in np.flatnonzero(unsolved & rows[:, -2:].any(axis=1)).tolist():  # The last two count missing calls.
+                if not signal.stop:
+                    rows[j, :-2] = self._among_called(*calls.variant(j), signal)[:-2]
             return rows, calls.flipped
 
         return run
@@ -140,14 +150,13 @@ class _Job:
         """Start afresh with the people who have a call, and the covariates that still vary independently."""
         dense = np.zeros(len(self.data.y))
         dense[people] = doses
-        called = ~np.isnan(dense)
-        data, dense = replace(self.data, y=self.data.y[called], X=self.data.X[called]), dense[called]
+        called = np.flatnonzero(~np.isnan(dense))
+        data, dense = self.data.take_rows(called), dense[called]
         try:
-            centred = cohorts(data)
+            model = LogisticModel(data, "firth")
         except RedundantColumnError as error:
-            kept = [j for j, name in enumerate(data.names) if name not in error.partners]
-            names = tuple(data.names[j] for j in kept)
-            centred = cohorts(replace(data, X=np.ascontiguousarray(data.X[:, kept]), names=names, terms={}))
-        scanner = Scanner(centred[0].expansion(), centred[1].expansion(), self.drop, signal)
+            model = LogisticModel(data.without_columns(error.partners), "firth")
+        firth, plain = cohorts(model)
+        scanner = Scanner(firth.expansion(), plain.expansion(), self.drop, signal)
         people = np.flatnonzero(dense)
         return np.asarray(scanner.run(np.array([0, len(people)], np.intp), people, dense[people])[0])
