@@ -6,6 +6,7 @@ The order of the random draws is part of each workload: changing it changes the 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 
 class Clustered(NamedTuple):
@@ -83,6 +84,17 @@ def case_control(seed=0, rows=100, columns=5):
     X[:, 1:] = rng.standard_normal((rows, columns - 1))
     slopes = np.array([1.5, *rng.normal(scale=0.3, size=columns - 1)])
     return draw_events(rng, X @ slopes - 2.5), X
+
+
+def variants(seed=0, people=50_000, count=5_000):
+    """Return ``(y, genotypes, X)``: 2% cases, sparse flags of under 300 carriers, most far fewer; ten covariates."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((people, 10))
+    y = draw_events(rng, X @ rng.normal(scale=0.2, size=10) - 4.1)
+    n_carriers = np.exp(rng.uniform(high=np.log(300), size=count)).astype(int)
+    carriers = np.concatenate([rng.choice(people, size=n, replace=False) for n in n_carriers])
+    places = carriers, np.arange(count).repeat(n_carriers)
+    return y, sparse.csc_array((np.ones(len(carriers)), places), shape=(people, count)), X
 
 
 def tables(seed=0, count=200_000, rare=True):

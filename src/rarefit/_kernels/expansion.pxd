@@ -17,6 +17,7 @@ cdef class Expansion(Wrapper):
     cdef const double* whole
     cdef const double* leverage_gram
     cdef const double* hat_gram
+    cdef const double* origin
     cdef Py_ssize_t n_people, p
     cdef double loosest
     cdef bint expanded, curved

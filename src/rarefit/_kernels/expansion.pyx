@@ -7,11 +7,11 @@ The moments are the score u, the information A, the curvature of half the log de
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, exp, isnan, sqrt
+from libc.math cimport INFINITY, exp, isnan, log, sqrt
 
-from rarefit._kernels.algebra cimport add_gram, add_products, add_scaled, dot, mirror
+from rarefit._kernels.algebra cimport add_gram, add_products, add_scaled, cholesky, dot, invert_lower, mirror
 from rarefit._kernels.arrays cimport copy, copy_of, doubles, fill, padded
-from rarefit._kernels.lanes cimport LANES, load, prefetch, store, vec, vexpit
+from rarefit._kernels.lanes cimport LANES, load, prefetch, splat, store, vec, vexpit
 
 cnp.import_array()
 
@@ -41,6 +41,7 @@ cdef class Expansion(Wrapper):
         self.family, self.owner, self.p, self.n_people = family, cohort, p, family.n_rows
         self.people, self.whole, self.loosest = doubles(cohort.people), doubles(cohort.moments), cohort.loosest
         self.leverage_gram, self.hat_gram = doubles(cohort.leverage_gram), doubles(cohort.hat_gram)
+        self.origin = doubles(cohort.origin)
         self.turned, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
         if self.whole:
             self.moments = self.zeros(p * (1 + p * (2 + p)))
@@ -182,6 +183,19 @@ cdef class ExpandedJeffreys(Jeffreys):
         Jeffreys.__init__(self, expansion.family, expansion, 1)
         self.expansion, self.covariance = expansion, self.zeros(expansion.p * expansion.p)
 
+    cdef double factorize(self) noexcept nogil:
+        """Carriers whom the covariates all but separate have next to no information, which no floor may raise."""
+        cdef Py_ssize_t i, n = self.size
+        cdef double result = 0
+        if self.family.information[n * n - 1] > 1e-12:
+            return Jeffreys.factorize(self)
+        copy(self.family.information, n * n, self.factor)
+        cholesky(self.factor, n, 1e-15 * self.family.information[n * n - 1], 0)
+        invert_lower(self.factor, n, self.whitener)
+        for i in range(n):
+            result += log(self.factor[i * n + i])
+        return result
+
     cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
         cdef Py_ssize_t a, k, p = self.expansion.p, size = self.size
         cdef const double* curvature = self.expansion.moments + p + p * p
@@ -202,9 +216,20 @@ cdef class ExpandedJeffreys(Jeffreys):
         return value
 
     cdef void inform(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t a, p = self.expansion.p
+        cdef Py_ssize_t a, k, p = self.expansion.p, n = padded(self.family.n_rows), stride = self.family.stride
+        cdef vec eta, variance, leverage, z
         Jeffreys.inform(self, theta)
-        for a in range(p if self.partial else 0):
+        if not self.partial:
+            return
+        for k in range(n // LANES):  # The carriers have just been counted, and are in hat_gram too.
+            eta, leverage = load(self.family.offset + k * LANES), splat(0)
+            for a in range(p):
+                z = load(self.family.x + a * stride + k * LANES)
+                leverage = leverage + z * z
+            variance = vexpit(eta) * vexpit(-eta)
+            store(self.scratch + k * LANES, -(variance * variance * leverage))
+        add_gram(self.family.x, stride, p, n, self.scratch, self.information, self.size)
+        for a in range(p):
             add_scaled(1, self.expansion.turned + a * p, a + 1, self.information + a * self.size)
             add_scaled(1, self.expansion.hat_gram + a * p, a + 1, self.information + a * self.size)
 

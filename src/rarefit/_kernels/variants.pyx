@@ -10,7 +10,7 @@ from rarefit._kernels.binary cimport Binary
 from rarefit._kernels.expansion cimport ExpandedJeffreys, Expansion, Variant
 from rarefit._kernels.explorer cimport Explorer
 from rarefit._kernels.likelihood cimport Workspace
-from rarefit._kernels.newton cimport Newton, Signal
+from rarefit._kernels.newton cimport Accuracy, Newton, Signal
 from rarefit._kernels.profile cimport Profiler
 from rarefit._kernels.tails cimport MOST_BINS, Score, convolved_tail, saddlepoint_tail
 
@@ -38,6 +38,8 @@ COLUMNS = (
 cdef double ALLOWED = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
 cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
 cdef double DOSE_STEPS = 16  # For convolution, a dosage is rounded to this fraction of the largest.
+cdef double DEEPEST_VALLEY = 3  # No further maximum is sought past such a fall in the profile.
+cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
 LEAST_CARRIED = CARRIER
 
 
@@ -162,7 +164,7 @@ cdef class Scanner(Workspace):
     cdef Status fit(self, Row* row) noexcept nogil:
         """Firth's fit to the rows held. Anything but EXPANSION from an expansion asks for the full fit."""
         cdef Py_ssize_t c, p = self.firth.p, n = p + 1
-        cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error, coupling
+        cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error, coupling, apart
         fill(self.null_theta, n, 0)
         self.firth.evaluate(self.null_theta, 0)
         cdef double left = self.factorize(self.firth)
@@ -171,11 +173,19 @@ cdef class Scanner(Workspace):
                 return THINNED
         if not left > 1e-11:
             return COLLINEAR
+        if self.firth.expanded and self.factor[n * n - 1] < 1e-5:  # Only everyone's rows can resolve so little.
+            return NOT_CONVERGED
         self.penalized.concave = self.has_one_maximum()
+        # Under separation the covariates' fit is too far out to be a safe start.
+        cdef bint afresh = self.firth.loosest > SEPARATED and not self.firth.expanded
+        if afresh:
+            copy(self.firth.origin, p, self.null_theta)
         self.null.values[0] = 0
         restricted = self.null.maximize(self.null_theta)
         error = self.penalized.error(self.null_theta)
         copy(self.null_theta, n, self.theta)
+        if afresh:
+            copy(self.firth.origin, p, self.theta)
         if self.firth.expanded and self.doses.least >= CARRIER:
             self.theta[p] = log((row.case_carriers + 0.5) * (carriers - row.expected_case_carriers + 0.01)
                                 / ((row.control_carriers + 0.5) * (row.expected_case_carriers + 1e-4)))
@@ -189,6 +199,8 @@ cdef class Scanner(Workspace):
         if not value > restricted - 1e-6:
             copy(self.null_theta, n, self.theta)
             value = self.full.maximize(self.theta)
+        if not self.penalized.concave and self.full.loosest > 0 and not isnan(value):
+            value = self.sweep(self.sweep(value, -1), 1)
         if isnan(value - restricted):
             return NOT_CONVERGED
         self.penalized.inform(self.theta)
@@ -200,14 +212,52 @@ cdef class Scanner(Workspace):
         row.beta, row.se, row.statistic = self.theta[p], sqrt(self.path[p]), 2 * max(value - restricted, 0.0)
         # An error of fourth order in d has a slope of four times its size over d, and path turns that into a shift.
         coupling = 2 * sqrt(dot(self.path, self.path, p) / max(dot(self.theta, self.theta, p), 1e-300))
-        if not (error + self.penalized.error(self.theta) <= ALLOWED * max(row.statistic, 1.0)
+        # Missing calls move both fits alike, and the error that they share leaves the statistic.
+        apart = 0
+        for c in range(p):
+            apart += (self.theta[c] - self.null_theta[c]) * (self.theta[c] - self.null_theta[c])
+        apart = min(1.0, 0.1 + 4 * sqrt(apart / max(dot(self.theta, self.theta, p), 1e-300)))
+        if not ((error + self.penalized.error(self.theta)) * apart <= ALLOWED * max(row.statistic, 1.0)
                 and self.penalized.error(self.theta) * coupling <= ALLOWED):
+            return NOT_CONVERGED
+        # The information lacks half the mean squared shift, which reaches the standard error through path too.
+        coupling = dot(self.path, self.path, p) / (4 * p * self.path[p])
+        if not self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= ALLOWED:
             return NOT_CONVERGED
         if self.drop > 0:
             row.low, row.high = self.limit(value, row.se, -1), self.limit(value, row.se, 1)
             if isnan(row.low + row.high):
                 return NOT_CONVERGED
         return EXPANSION if self.firth.expanded else FULL_FIT
+
+    cdef double sweep(self, double top, int side) noexcept nogil:
+        """Walk along the profile from ``theta``, climb each hill on the way, and return the highest value.
+
+        Carriers with very different risks make hills that the general search misses. NaN if the expansion ends first.
+        """
+        cdef Py_ssize_t n = self.firth.size
+        cdef double* point = self.profiler.theta
+        cdef double* hill = self.profiler.inside
+        cdef double value, slope, stride, walked = 0, last_slope = 0
+        copy(self.theta, n, point)
+        for _ in range(60):
+            if isnan(top) or not self.firth.error(point, 0) < INFINITY:
+                return NAN
+            self.null.values[0] = point[n - 1]
+            value = self.null.climb(point, Accuracy(1e-9, 1e-2, 1e-2))
+            if not value > top - self.drop - DEEPEST_VALLEY:
+                break
+            slope = side * self.null.tangent(self.profiler.direction, self.path)
+            if slope < 0 < last_slope:
+                copy(point, n, hill)
+                value = self.full.climb(hill, self.full.accuracy)
+                if self.full.record(hill, value) and value > top + 1e-8:
+                    top = value
+                    copy(hill, n, self.theta)
+            stride, last_slope = 0.5 / self.doses.most + 0.15 * walked, slope * (walked > 0)
+            add_scaled(side * stride, self.path, n, point)
+            walked += stride
+        return top
 
     cdef double limit(self, double top, double se, int side) noexcept nogil:
         """A profile limit, sought from the outermost maximum above the cutoff; NaN if the expansion is too rough."""
@@ -231,17 +281,18 @@ cdef class Scanner(Workspace):
         cdef const double* doses = family.x + p * family.stride
         cdef double tail = -1
         fill(self.theta, n, 0)
-        if self.doses.n_missing:
-            if isnan(self.plain_null.maximize(self.theta)):
-                return False
-            if not plain.error(self.theta, 0) <= 0.1 * ALLOWED * sqrt(dot(self.theta, self.theta, p)):
-                return False
+        if self.doses.n_missing and isnan(self.plain_null.maximize(self.theta)):
+            return False
         plain.evaluate(self.theta, 0)
         if self.doses.n_missing:
             row.expected_case_carriers = 0
             for i in range(family.n_rows):
                 row.expected_case_carriers += 1 / (1 + exp(-family.eta[i])) if doses[i] >= CARRIER else 0
         cdef double left = self.factorize(plain), variance = self.factor[n * n - 1] * self.factor[n * n - 1]
+        # An error in d reaches the score only through the carriers' leverage.
+        cdef double exposure = sqrt(min(max(plain.loosest, 1 - left), 1.0))
+        if not plain.error(self.theta, 0) * exposure <= ALLOWED * sqrt(dot(self.theta, self.theta, p)):
+            return False
         # These coefficients turn a row into its dose less what the covariates predict of that.
         fill(self.path, p, 0)
         add_scaled(-1, plain.information + p * n, p, self.path)

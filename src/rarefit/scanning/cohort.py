@@ -11,7 +11,6 @@ from rarefit._types import Floats
 from rarefit.models.design import Design
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.logistic import LogisticModel
-from rarefit.models.observations import Observations
 
 _MOST_EXPANDED = 150  # Covariates; the expansion keeps their cube.
 _CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfectly.
@@ -25,6 +24,8 @@ class Cohort:
     ----------
     leverage_gram, hat_gram : ndarray
         The sums of w z'z zz' and of w^2 z'z zz'.
+    origin : ndarray
+        The shift that makes every risk a half.
     extent : ndarray
         Each column's largest size, the variant's last.
     loosest : float
@@ -34,6 +35,7 @@ class Cohort:
     people: Floats
     leverage_gram: Floats
     hat_gram: Floats
+    origin: Floats
     extent: Floats
     loosest: float
     moments: Floats | None = None
@@ -49,9 +51,8 @@ class Cohort:
         return Expansion(Binary(room), self)
 
 
-def cohorts(data: Observations) -> tuple[Cohort, Cohort]:
+def cohorts(firth: LogisticModel) -> tuple[Cohort, Cohort]:
     """Centred on Firth's fit, and on the maximum-likelihood fit."""
-    firth = LogisticModel(data, "firth")
     plain = copy(firth)
     plain.penalty = None
     return _centre(estimate(firth)), _centre(estimate(plain))
@@ -75,5 +76,7 @@ def _centre(fit: Estimate) -> Cohort:
     people[:, -2] = fit.model.data.y
     weighted = z * (weight * leverage)
     extent = np.append(np.abs(z).max(axis=1), 2.0)
-    cohort = Cohort(people, weighted @ z.T, weighted * variance @ z.T, extent, float(leverage.max()))
+    cohort = Cohort(
+        people, weighted @ z.T, weighted * variance @ z.T, -z @ (weight * eta), extent, float(leverage.max())
+    )
     return cohort if len(z) > _MOST_EXPANDED else replace(cohort, moments=cohort.expansion().total_moments())

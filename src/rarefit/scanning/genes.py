@@ -13,7 +13,7 @@ from rarefit.models.columns import as_array, is_missing
 from rarefit.scanning.genotypes import split
 
 
-class GeneFlags(sparse.csc_array):  # type: ignore[type-arg]
+class GeneFlags(sparse.csc_array):
     """A sparse matrix of people by genes. ``columns`` names the genes; a slice or copy has no names."""
 
     columns: tuple[Hashable, ...] = ()
@@ -40,7 +40,8 @@ def collapse_variants(genotypes: Any, genes: Any, *, missing_code: float | None 
         Its ``columns`` are the genes, in order of first appearance.
     """
     names: list[Any] = []
-    carried, uncalled = [], []
+    carried: list[Any] = []
+    uncalled: list[Any] = []
     for piece in split(genotypes, None, missing_code, names):
         calls, shape = piece.read(), (piece.block.shape[0], piece.stop - piece.start)
         for blocks, chosen in (carried, calls.doses >= LEAST_CARRIED), (uncalled, np.isnan(calls.doses)):

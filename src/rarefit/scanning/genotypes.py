@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
 from rarefit._types import Floats, Indices
-from rarefit.models.columns import as_array, find_missing, read_numbers
+from rarefit.models.columns import as_array, find_missing, is_number, read_numbers
 
 _CELLS_AT_ONCE = 2**22
 _VARIANTS_AT_ONCE = 256
@@ -64,6 +64,8 @@ def is_stream(genotypes: Any) -> bool:
 
 def split(genotypes: Any, n_people: int | None, missing_code: float | None, names: list[Any]) -> Iterator[Piece]:
     """Pieces of bounded size. The column names of any data frames are added to ``names``."""
+    if missing_code is not None and not is_number(missing_code):
+        raise TypeError(f"missing_code must be a number, such as -1 or 9, not {show(missing_code)}.")
     if missing_code is not None and 0 <= missing_code <= _LARGEST_DOSE:
         raise ValueError(f"missing_code must lie outside 0 to 2, which are doses, but is {show(missing_code)}.")
     first = 0
@@ -134,7 +136,7 @@ def _sparse_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices
 def _dense_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices, NDArray[Any]]:
     values = block[:, start:stop]
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     values = _numbers(np.asarray(values))
     nonzero = values != 0
     if nonzero.flags.f_contiguous:

@@ -1,0 +1,138 @@
+"""Scans beside firthmodels and plink2; their threads, scaling, forms of input and memory."""
+
+import shutil
+import subprocess
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+import rarefit as rf
+import workloads
+from firth import PEER, STANDARD_ERROR_FRACTION, STATISTIC_TOLERANCE, peer_fit
+from harness import best_times, cost, megabytes, speedup
+from system import fresh_process, resident_bytes, tenfold_time
+
+N_PEER_VARIANTS = 20
+N_PLINK_VARIANTS = 100
+N_COMMON_VARIANTS = 100
+PLINK_FRACTION = 0.02  # It computes in single precision.
+
+variants = cache(workloads.variants)
+
+
+def scan(y, genotypes, X, workers=1):
+    found = rf.scan(y, genotypes, X, workers=workers)
+    return found, found.pvalue, found.firth_pvalue
+
+
+def peer_rows(y, genotypes, X):
+    fits = [peer_fit(y, np.c_[doses, X]).lrt(0) for doses in genotypes.T]
+    return np.array([(fit.coef_[0], special.chdtri(1, fit.lrt_pvalues_[0])) for fit in fits]).T
+
+
+def beside_firthmodels(y, genotypes, X, first, goal):
+    """The peer fits and tests only the variants in ``first``."""
+    ours, theirs, n = partial(scan, y, genotypes, X), partial(peer_rows, y, first, X), first.shape[1]
+    found, (beta, statistic) = ours()[0], theirs()
+    np.testing.assert_allclose((beta - found.beta[:n]) / found.se[:n], 0, atol=STANDARD_ERROR_FRACTION)
+    np.testing.assert_allclose(statistic, found.firth_statistic[:n], rtol=STATISTIC_TOLERANCE, atol=STATISTIC_TOLERANCE)
+    our_time, their_time = best_times(ours, theirs)
+    return speedup(our_time / len(found), their_time / n, PEER, goal)
+
+
+def rare(seed):
+    y, genotypes, X = variants(seed)
+    return beside_firthmodels(y, genotypes, X, genotypes[:, :N_PEER_VARIANTS].toarray(), 400)
+
+
+def common(seed, frequency):
+    y, _, X = variants(seed)
+    genotypes = np.random.default_rng([seed, 1]).binomial(2, frequency, (N_COMMON_VARIANTS, len(y))).astype(np.int8).T
+    return beside_firthmodels(y, genotypes, X, genotypes[:, :N_PEER_VARIANTS], None)
+
+
+def beside_plink(seed):
+    """plink2 is not charged for starting up and reading the people, and makes no likelihood-ratio test."""
+    from bed_reader import to_bed
+
+    y, genotypes, X = variants(seed)
+    ids = np.arange(1, len(y) + 1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        people = {"fid": ids, "iid": ids, "pheno": y + 1}
+        header = " ".join(["FID", "IID", *(f"x{j}" for j in range(X.shape[1]))])
+        np.savetxt(folder / "covariates", np.c_[ids, ids, X], "%.9g", header=header, comments="#")
+        for n in 1, N_PLINK_VARIANTS:
+            to_bed(folder / f"{n}.bed", genotypes[:, :n].toarray(), people | {"chromosome": ["1"] * n})
+
+        def theirs(n):
+            options = f"--bfile {n} --covar covariates --glm firth hide-covar cols=+beta --threads 1 --memory 2000"
+            subprocess.run(["plink2", *options.split(), "--out", str(n)], cwd=folder, check=True, capture_output=True)
+
+        ours = partial(scan, y, genotypes, X)
+        our_time, many, one = best_times(ours, partial(theirs, N_PLINK_VARIANTS), partial(theirs, 1))
+        table = np.genfromtxt(folder / f"{N_PLINK_VARIANTS}.PHENO1.glm.firth", names=True, delimiter="\t")
+    found = ours()[0]
+    gaps = (table["BETA"] - found.beta[:N_PLINK_VARIANTS]) / found.se[:N_PLINK_VARIANTS]
+    np.testing.assert_allclose(gaps, 0, atol=PLINK_FRACTION)
+    peer = " ".join(subprocess.check_output(["plink2", "--version"], text=True).split()[:2])
+    return speedup(our_time / len(found), (many - one) / (N_PLINK_VARIANTS - 1), peer, 400)
+
+
+def two_threads(seed):
+    two, one = (partial(scan, *variants(seed, count=50_000), workers) for workers in (2, 1))
+    np.testing.assert_array_equal(two()[1], one()[1])
+    return speedup(*best_times(two, one), "one thread", 1.8)
+
+
+def tenfold(seed, **larger):
+    return tenfold_time(partial(scan, *variants(seed, **larger)), partial(scan, *variants(seed)))
+
+
+def tenfold_people_per_variant(seed):
+    """Without the set-up, which is the time of a scan of one variant."""
+    cohorts = [variants(seed, people=people, count=20_000) for people in (500_000, 50_000)]
+    times = best_times(*(partial(scan, y, part, X) for y, whole, X in cohorts for part in (whole, whole[:, :1])))
+    return cost((times[0] - times[1]) / 20_000, (times[2] - times[3]) / 20_000, "a tenth the people", 1.5)
+
+
+def dense(seed, order, missing=0.0):
+    y, genotypes, X = variants(seed)
+    calls = genotypes.astype(np.int8).toarray(order=order)
+    places = np.random.default_rng([seed, 1]).integers(calls.size, size=int(missing * calls.size))
+    calls.flat[places] = -127
+    times = np.array(best_times(partial(scan, y, calls, X), partial(scan, y, genotypes, X))) / calls.shape[1]
+    return cost(*times, "sparse, none missing", None)
+
+
+def scan_many(seed, streamed):
+    """Return the peak size of the whole process, with its interpreter and data."""
+    y, genotypes, X = workloads.variants(seed, count=100_000)
+    blocks = (genotypes[:, j : j + 1000].astype(np.int8).toarray() for j in range(0, 100_000, 1000))
+    assert np.isfinite(scan(y, blocks if streamed else genotypes, X)[1]).all(), "a variant was not tested"
+    return resident_bytes("VmHWM")
+
+
+def memory(seed, streamed):
+    with fresh_process() as process:
+        return cost(process.submit(scan_many, seed, streamed).result(), 1e9, "the limit", 1, megabytes)
+
+
+def cases(seed):
+    yield "scan, per variant", partial(rare, seed)
+    if shutil.which("plink2"):
+        yield "scan, per variant, beside plink2", partial(beside_plink, seed)
+    for frequency in 0.05, 0.3:
+        yield f"scan, per variant of allele frequency {frequency}", partial(common, seed, frequency)
+    yield "scan of 50,000 variants on two threads", partial(two_threads, seed)
+    yield "scan of ten times the variants", partial(tenfold, seed, count=50_000)
+    yield "scan of ten times the people", partial(tenfold, seed, people=500_000)
+    yield "scan of ten times the people, per further variant", partial(tenfold_people_per_variant, seed)
+    yield "scan, per variant, dense int8 by variants", partial(dense, seed, "F")
+    yield "scan, per variant, dense int8 by people", partial(dense, seed, "C")
+    yield "scan, per variant, dense int8 with 1% missing calls", partial(dense, seed, "F", 0.01)
+    yield "peak memory, scan of 100,000 sparse variants", partial(memory, seed, False)
+    yield "peak memory, scan of 100,000 variants in dense blocks", partial(memory, seed, True)
