@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.diagnosis import Diagnosis
+    from rarefit.diagnostics.families import FamilyComparison
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
     from rarefit.exact.contingency import ContingencyTest
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from rarefit.fit import Fit
     from rarefit.fitting import logistic, ordinal
     from rarefit.inference.bootstrap import BootstrapTest
+    from rarefit.inference.common_slopes import CommonSlopeTest
     from rarefit.inference.inversion import BootstrapInterval
     from rarefit.inference.outcomes import Refits
     from rarefit.inference.profiles import Interval, Profile
@@ -45,8 +47,10 @@ _HOMES = {
     "Calibration": "diagnostics.calibration",
     "ChiSquareTest": "common.chi_square",
     "ClusterInfluence": "diagnostics.influence",
+    "CommonSlopeTest": "inference.common_slopes",
     "ContingencyTest": "exact.contingency",
     "Diagnosis": "diagnostics.diagnosis",
+    "FamilyComparison": "diagnostics.families",
     "Finding": "common.findings",
     "FisherTest": "exact.fisher",
     "Fit": "fit",
@@ -83,10 +87,12 @@ __all__ = [
     "Calibration",
     "ChiSquareTest",
     "ClusterInfluence",
+    "CommonSlopeTest",
     "ContingencyTest",
     "ConvergenceWarning",
     "DataWarning",
     "Diagnosis",
+    "FamilyComparison",
     "Finding",
     "FisherTest",
     "Fit",

@@ -38,9 +38,9 @@ class Calibration(Reportable):
 
     Attributes
     ----------
-    size, size_error : mapping
-        The rates when the null is true, and their standard errors.
-    power, power_error : mapping or None
+    size : mapping
+        The rates when the null is true.
+    power : mapping or None
         The same when ``effect`` is true.
     n_undefined : mapping
         The null simulations in which each test did not exist, as Wald's does not under separation.
@@ -65,14 +65,17 @@ class Calibration(Reportable):
 
     @property
     def size_error(self) -> Mapping[str, float]:
+        """The standard errors of ``size``."""
         return self._errors(self.size)
 
     @property
     def power_error(self) -> Mapping[str, float] | None:
+        """The standard errors of ``power``."""
         return None if self.power is None else self._errors(self.power)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """The tests whose size is clearly above or below ``alpha``."""
         found, margin = [], 3 * math.sqrt(self.alpha * (1 - self.alpha) / self.n_simulations)
         for test, size in self.size.items():
             evidence = f"The {_TESTS[test]} test rejects {size:.1%} of true nulls at a nominal {self.alpha:.3g}."

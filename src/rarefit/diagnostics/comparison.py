@@ -18,7 +18,7 @@ _ALPHA = 0.05
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class TestComparison(Reportable):
-    """Three tests of one hypothesis, with the event pattern and findings such as their disagreement."""
+    """The ``wald``, ``lr`` and ``bootstrap`` tests, the pattern of ``events``, and ``findings`` such as a conflict."""
 
     __test__ = False  # Not a pytest class, whatever its name.
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class FamilyComparison(Reportable):
-    """Every array has a row for each of ``families``.
+    """The three ordinal families, fitted to the same rows. Every array has a row for each of ``families``.
 
     Attributes
     ----------
@@ -68,6 +68,7 @@ class FamilyComparison(Reportable):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """Where the families disagree, or a fit failed."""
         findings, alpha = [], 1 - self.confidence_level
         families, advice = np.array(self.families), "Choose by how the outcome arises, not by p-value, and report all."
         if (failed := np.isnan(self.pvalues).any(axis=1)).any():

@@ -60,6 +60,7 @@ class FisherTest(Reportable, Unpacks[PerTable]):
 
     @property
     def pvalue(self) -> PerTable:
+        """The p-value, by the rule that ``convention`` names."""
         return self._outcome.pvalue
 
     @property
@@ -69,6 +70,7 @@ class FisherTest(Reportable, Unpacks[PerTable]):
 
     @property
     def table(self) -> Counts:
+        """The counts."""
         return self._outcome.table
 
     @property

@@ -21,10 +21,7 @@ from rarefit.tables.strata import Strata
 
 @dataclass(frozen=True, repr=False, eq=False)
 class StratifiedTest(Reportable, Unpacks[float]):
-    """The exact test of a common odds ratio. Unpacks as ``(statistic, pvalue)``.
-
-    ``n_uninformative`` of the ``n_strata`` have an empty row or column. They stay in ``tables`` and change no result.
-    """
+    """The exact test of a common odds ratio. Unpacks as ``(statistic, pvalue)``."""
 
     pvalue: float
     logpvalue: float
@@ -45,10 +42,12 @@ class StratifiedTest(Reportable, Unpacks[float]):
 
     @property
     def n_strata(self) -> int:
+        """The number of tables."""
         return len(self.tables)
 
     @property
     def n_uninformative(self) -> int:
+        """The strata with an empty row or column. They stay in ``tables`` and change no result."""
         return self.n_strata - int(self._strata.informative.sum())
 
     def confidence_interval(self, confidence_level: float = 0.95) -> OddsRatioInterval:

@@ -40,7 +40,7 @@ def check_resolution(n_resamples: int, alpha: float) -> None:
     if (n_resamples + 1) * alpha < 1 - 1e-9:
         raise ValueError(
             f"With n_resamples={n_resamples}, a bootstrap can never reject at {alpha:.3g}. "
-            f"Use at least {math.ceil(10 / alpha - 1e-6) - 1:,}."
+            f"Use at least {np.ceil(10 / alpha - 1e-6) - 1:,.0f}."
         )
 
 
@@ -94,6 +94,7 @@ class BootstrapTest(PlainText):
 
     @property
     def n_resamples(self) -> int:
+        """The number of replicates that were run."""
         return len(self.null_distribution)
 
     @cached_property
@@ -186,9 +187,11 @@ class BootstrapTest(PlainText):
 
     @property
     def method(self) -> str:
+        """The name of the test."""
         return "Bootstrap" if self.second_level is None else "Double bootstrap"
 
     def describe_replicates(self) -> str:
+        """The counts above and the seed, in words."""
         counts = {
             "separated": self.n_separated,
             "with tau = 0": self.n_boundary,

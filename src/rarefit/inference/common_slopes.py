@@ -45,12 +45,16 @@ class SlopeTest:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CommonSlopeTest(Reportable, SlopeTest):
-    """The test of all slopes at once.
+    """The score test that every slope is the same at each threshold.
 
     Attributes
     ----------
+    pvalue, mc_error : float
+        The bootstrap p-value for all terms together, and its simulation error.
+    statistic, df, pvalue_chi_square
+        The large-sample test. ``df`` counts only what the data can tell apart.
     terms : mapping
-        Each term's own `SlopeTest`, with the other slopes kept common.
+        Those five for each term, with the other slopes kept common; not adjusted for multiple tests.
     n_failed, n_empty_level : int
         Replicates that could not be refitted, and that lack a level which the data have. None is dropped.
     seed : int
@@ -66,6 +70,7 @@ class CommonSlopeTest(Reportable, SlopeTest):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """What the result does and does not show."""
         if not self.df:
             evidence = "The data cannot tell the slopes apart: too few levels occur, or they are separated."
             return (Finding("slopes_untestable", evidence, "The assumption must rest on what you know of the scale."),)

@@ -21,7 +21,10 @@ _LARGEST_ROOT = 12.0
 
 
 class BootstrapInterval(Interval):
-    """Also says how it was made. ``n_failed`` counts the failed refits at every value tried."""
+    """An `Interval` that also has the ``confidence_level``, ``n_resamples``, ``double`` and ``seed`` that made it.
+
+    ``n_failed`` counts the failed refits at every value tried.
+    """
 
     confidence_level: float
     n_resamples: int

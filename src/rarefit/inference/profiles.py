@@ -18,7 +18,7 @@ from rarefit.models.estimate import Estimate
 
 
 class Interval(NamedTuple):
-    """Lower and upper confidence limits."""
+    """The arrays ``low`` and ``high`` of confidence limits. Unpacks as ``(low, high)``."""
 
     low: Floats
     high: Floats
@@ -70,7 +70,8 @@ class Profiles:
                 search.margin = drop
                 search.search(estimate.theta)
                 modes = np.concatenate([modes, search.local_maxima()]) if len(modes) > 1 else search.local_maxima()
-            self._modes[drop] = modes[modes[:, -1] >= estimate.value - drop] if len(modes) > 1 else modes
+            modes = modes[modes[:, -1] >= estimate.value - drop] if len(modes) > 1 else modes
+            self._modes[drop] = modes if len(modes) else np.append(estimate.theta, estimate.value)[None]
         return self._modes[drop]
 
     def _profiler(self, row: Floats | None) -> tuple[Profiler, Floats, float]:

@@ -23,7 +23,10 @@ _SHOWN = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(Reportable):
-    """A probability and its confidence limits for each row. ``numpy.asarray`` gives the probabilities."""
+    """Each row's ``probability`` and its confidence limits. ``numpy.asarray`` gives the probabilities.
+
+    For an ordinal outcome the arrays have a column for each of ``levels``.
+    """
 
     title: str
     probability: Floats
@@ -101,7 +104,7 @@ class LevelPrediction(Prediction):
         shown, notes = _shown(n, each_end), []
         columns = {"probability": self.probability[shown]}
         try:
-            columns["low"], columns["high"] = self._find_limits(np.array(shown))
+            columns["low"], columns["high"] = self._find_limits(np.array(shown, np.intp))
         except TooManyProfilesError as error:
             notes.append(str(error))
         rows = [
