@@ -47,11 +47,13 @@ cdef void add_projection(const double* x, Py_ssize_t n, Py_ssize_t k, double sha
             scale[c] = max(scale[c], x[i * k + c])
     for c in range(k):
         irrational = sqrt(<double>(c + 2) + 0.6180339887498949) * 97
+        # Halves cannot overflow. A NaN key would split a cluster, and merge_rows has room for each only once.
+        low[c], scale[c] = low[c] / 2, scale[c] / 2
         scale[c] = share * (1 + irrational - floor(irrational)) / (2 * k) / max(scale[c] - low[c], 1e-300)
     for i in range(n):
         key = 0
         for c in range(k):
-            key += (x[i * k + c] - low[c]) * scale[c]
+            key += (x[i * k + c] / 2 - low[c]) * scale[c]
         keys[i] += key
 
 
