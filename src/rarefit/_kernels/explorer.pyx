@@ -43,6 +43,7 @@ cdef class Explorer(Newton):
         cdef Py_ssize_t i, n = self.size, free = n - self.held
         cdef Leverage* rows = &self.seen
         cdef double* column
+        cdef double hat = 0
         self.likelihood.leverage(rows)
         self.loosest = 0
         if rows.scale * rows.largest_variance < LOOSE / 2:
@@ -58,7 +59,9 @@ cdef class Explorer(Newton):
         add_row_forms(rows.x, rows.stride, rows.width, padded(rows.count), self.covariance, n, self.variance)
         for i in range(rows.count):
             self.loosest = max(self.loosest, rows.scale * self.variance[i])
-        return self.loosest > LOOSE
+            hat = max(hat, rows.eta_variance[i] * rows.weight[i])
+        # A zero cell has a variance of about 2, which is harmless while many rows share its leverage.
+        return self.loosest > (LOOSE if hat > 0.05 else 1.5 * LOOSE)
 
     cdef void add_move(self, const double* pull, Py_ssize_t stride, double factor, double length) noexcept nogil:
         """Plan the move ``factor covariance @ pull``, whose squared length is given, unless it is like another."""

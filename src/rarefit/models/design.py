@@ -12,7 +12,7 @@ from rarefit.models.observations import Observations
 
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
-_SAMPLE = 1024
+_ALWAYS_SORTED = 900
 MAX_UNIT = 1e100
 
 
@@ -117,10 +117,11 @@ def _check_units(factors: list[float], names: tuple[str, ...]) -> None:
 
 def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indices:
     """By cluster, with equal rows together. Many rows are not sorted further if a sample shows none to be equal."""
-    if len(X) > 4 * _SAMPLE:
-        sample = (np.arange(_SAMPLE // 8)[:, None] * (len(X) // (_SAMPLE // 8)) + np.arange(8)).ravel()
-        keys = np.sort(layout.sort_keys(X[sample], None if offset is None else offset[sample], None))
-        if (keys[1:] != keys[:-1]).all():
+    if len(X) > _ALWAYS_SORTED:
+        # By the birthday problem, these runs of eight almost surely hold a pair if merging would halve the rows.
+        sample = (np.arange(0, len(X) - 8, int(3 * len(X) ** 0.5))[:, None] + np.arange(8)).ravel()
+        keys = layout.sort_keys(X.take(sample, axis=0), None if offset is None else offset[sample], None)
+        if len(set(keys.tolist())) == len(keys):
             return np.arange(len(X)) if groups is None else groups.argsort(kind="stable")
     return layout.sort_keys(X, offset, groups).argsort()
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rarefit._kernels import binary
 from rarefit._kernels.jeffreys import Jeffreys, Soft
 from rarefit._kernels.likelihood import Family, Likelihood
+from rarefit._lazy import cached_property
 from rarefit._types import Floats
 from rarefit.models.design import build_design
 from rarefit.models.model import Model
@@ -34,7 +35,10 @@ class LogisticModel(Model):
         total = len(data.y) if self.sizes is None else float(self.sizes.sum())  # Internal weights can be fractions.
         self.rate = (float(self.outcome.sum()) + 0.5) / (total + 1)
         self.unit_information = self.rate * (1 - self.rate)
-        self.constant = self._constant(data.y, data.trials, data.weights)
+
+    @cached_property
+    def constant(self) -> float:
+        return self._constant(self.data.y, self.data.trials, self.data.weights)
 
     def _constant(self, y: Floats, trials: Floats | None, weights: Floats | None) -> float:
         constant = 0.0 if trials is None else binary.log_coefficients(y, trials, weights)
@@ -83,6 +87,8 @@ class LogisticModel(Model):
         return theta
 
     def looks_extreme(self, theta: Floats) -> bool:
+        if self.design.offset is None and np.abs(theta).dot(self.design.extent) < SUSPECT_MARGIN:
+            return False
         return not np.abs(self.design.predictors(theta)).max() < SUSPECT_MARGIN
 
     def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:

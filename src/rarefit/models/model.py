@@ -45,8 +45,6 @@ class Model(ABC):
         The user's parameters are ``basis @ theta[:len(names)]``.
     outcome : ndarray
         The observed outcome, as the family loads it.
-    constant : float
-        The part of the log-likelihood that kernels leave out.
     unit_information : float
         About what one trial tells of its linear predictor.
     """
@@ -60,9 +58,13 @@ class Model(ABC):
     terms: Mapping[str, tuple[int, ...]]
     basis: Floats
     outcome: Floats
-    constant: float
     unit_information: float
     n_thresholds: int = 0
+
+    @property
+    @abstractmethod
+    def constant(self) -> float:
+        """The part of the log-likelihood that kernels leave out."""
 
     @abstractmethod
     def new_family(self) -> Family:

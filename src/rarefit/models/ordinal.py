@@ -67,13 +67,16 @@ class OrdinalModel(Model):
         self.basis[:m, width - 1 :] = -full.basis[0, 1:]
         self.basis[m:, width - 1 :] = full.basis[1:, 1:]
         self.outcome = count_levels(full.cell_of_row, data.y, data.weights, np.array(rank, np.intp), full.n_cells)
-        self.constant = -sum(map(math.log, full.basis.diagonal()[1:].tolist())) if penalty else 0.0
 
         shares = [(count + 0.5) / (self.n_trials + width / 2) for count in self._kept_counts]
         self.unit_information = _LATENT_PRECISION[link] * (1 - sum(share**3 for share in shares))
         if family == "adjacent":
             mean = sum(k * share for k, share in enumerate(shares))
             self.unit_information = sum((k - mean) ** 2 * share for k, share in enumerate(shares))
+
+    @property
+    def constant(self) -> float:
+        return -sum(map(math.log, self.design.basis.diagonal()[1:].tolist())) if self.penalty else 0.0
 
     @property
     def applicable_penalty(self) -> str | None:
