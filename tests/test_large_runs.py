@@ -162,6 +162,15 @@ def test_refits_equal_separate_fits(model):
     assert_allclose(model().refit(outcomes).params, refits.params, rtol=1e-4, atol=1e-4)
 
 
+def test_refits_with_tau_at_zero_have_a_pvalue_of_one():
+    rng, clinic = np.random.default_rng(0), np.arange(200) // 10
+    outcomes = rng.random((40, 200)) < 0.08
+    fits = [rf.logistic(y, clinic % 2, groups=clinic) for y in outcomes]
+    expected = [fit.lr_test("tau").pvalue for fit in fits]
+    assert expected.count(1) > 10
+    assert_allclose(fits[0].refit(outcomes, "tau").pvalue, expected, atol=1e-3)
+
+
 def test_refits_of_weighted_counts():
     design = {"X": ARM, "groups": GROUPS, "trials": 3}
     weights = 1 + np.arange(48) % 3

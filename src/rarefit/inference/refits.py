@@ -77,4 +77,6 @@ def refit(
             result.wald[i] = wald_test(single, hypothesis, quiet=True).statistic
         if math.isnan(result.lr[i]):
             result.lr[i] = lr_test(single, hypothesis).statistic
+    if hypothesis.tests_tau and not len(hypothesis.r):
+        result.lr[result.tau == 0] = 0  # Rounding error would take the p-value from 1 to a half.
     return result
