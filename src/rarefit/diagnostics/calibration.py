@@ -78,7 +78,8 @@ class Calibration(Reportable):
         """The tests whose size is clearly above or below ``alpha``."""
         found, margin = [], 3 * math.sqrt(self.alpha * (1 - self.alpha) / self.n_simulations)
         for test, size in self.size.items():
-            evidence = f"The {_TESTS[test]} test rejects {size:.1%} of true nulls at a nominal {self.alpha:.3g}."
+            name = _TESTS[test] if test == "wald" else _TESTS[test].lower()
+            evidence = f"The {name} test rejects {size:.1%} of true nulls at a nominal {self.alpha:.3g}."
             if size > self.alpha + margin:
                 found.append(Finding("liberal_test", evidence, "Its p-values are too small on this design."))
             elif size < self.alpha - margin and self.n_undefined[test] < self.n_simulations:

@@ -87,7 +87,9 @@ def _disagrees(pvalue: float, bootstrap: BootstrapTest) -> bool:
 def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -> list[Finding]:
     findings, p = [], bootstrap.pvalue
     dissenters = [
-        f"{test.method} p = {format_pvalue(test.logpvalue)}" for test in others if _disagrees(test.pvalue, bootstrap)
+        f"{test.method if test.method == 'Wald' else test.method.lower()} p = {format_pvalue(test.logpvalue)}"
+        for test in others
+        if _disagrees(test.pvalue, bootstrap)
     ]
     if dissenters:
         findings.append(

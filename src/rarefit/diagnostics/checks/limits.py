@@ -54,7 +54,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
         )
     elif separated:
         evidence = f"The data are separated: only the penalty keeps {show_some(separated)} finite."
-        next_step = "Their size reflects the penalty, so report profile intervals, and say which penalty was used."
+        next_step = "The penalty sets such an estimate, so report profile intervals, and name the penalty."
         findings.append(Finding("separation", evidence, next_step))
     if estimate.tau == math.inf:
         uniform = "a single level" if estimate.model.n_thresholds else "only events or none"
