@@ -104,7 +104,7 @@ class _Pool:
             run = partial(_run_remotely, self.job) if self.remote else self._run_locally
             while True:
                 for position, arguments in islice(numbered, max(self.window - len(pending), 0)):
-                    pending[executor.submit(run, *arguments)] = position, arguments
+                    pending[self._submit(executor, run, arguments)] = position, arguments
                 if not pending:
                     return
                 for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
@@ -115,6 +115,14 @@ class _Pool:
                         busy = worked / (time.perf_counter() - began)
                         self.window = min(max(self.window, int(4 + 6 * busy)), _MOST_IN_FLIGHT)
                     yield *pending.pop(future), result, elapsed
+
+    def _submit(self, executor: Executor, run: Callable[..., T], arguments: tuple[Any, ...]) -> Future[T]:
+        try:
+            return executor.submit(run, *arguments)
+        except RuntimeError as error:
+            if self.remote or "can't start new thread" not in str(error):
+                raise
+            raise MemoryError(f"The system has no room for a thread, with workers={self.workers}.") from error
 
     def _stop(self, pending: Iterable[Future[Any]]) -> None:
         self.signal.stop = True

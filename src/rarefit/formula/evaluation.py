@@ -47,6 +47,8 @@ def evaluate(factor: Factor, frame: pd.DataFrame, context: Mapping[str, Any], sp
         with np.errstate(all="ignore"):  # NaN and infinity are reported later, by name.
             state = {} if spec is None else spec.transform_state
             return stateful_eval(factor.expr, names, {}, state, spec)
+    except MemoryError:
+        raise
     except Exception as error:  # The expression is the user's code, and may raise anything.
         for name, _ in names_in(factor):
             if name in frame and frame[name].dtype.kind == "O" and not factor.expr.startswith("C("):

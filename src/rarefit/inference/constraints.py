@@ -9,7 +9,7 @@ import numpy as np
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats
 
-_NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _TOKEN = re.compile(rf"`[^`]*`|{_NUMBER.pattern}(?!\w)|\w+|==|\S")
 _SYNONYMS = {"==": "=", '"': "'", "\N{MINUS SIGN}": "-"}
 _AFTER_OPERAND = frozenset(["+", "-", "*", "/", ")", "=", ",", "<", ">", "!", "^", ""])
@@ -60,12 +60,17 @@ class ConstraintReader:
             rows = self._constraint()
             while self._take(","):
                 rows += self._constraint()
+                self._check_count(len(rows))
         if self.tokens[self.position]:
             raise self._unexpected()
         table = np.array(rows)
         if not np.isfinite(table).all():
             raise self._error("it divides by zero or holds a number that is too large")
         return table[:, :-1], 0.0 - table[:, -1]
+
+    def _check_count(self, n_restrictions: int) -> None:
+        if n_restrictions > self.n_params:
+            raise self._error("it has more restrictions than the model has parameters; remove the repeated ones")
 
     def _constraint(self) -> list[Floats]:
         start = self.position
@@ -79,6 +84,7 @@ class ConstraintReader:
         sides = [self._sum(0)]
         while self._take("="):
             sides.append(self._sum(0))
+            self._check_count(len(sides) - 1)
         if len(sides) == 1:
             return sides
         if not sides[-1][:-1].any():  # "a = b = 0" reads best as a = 0, b = 0.

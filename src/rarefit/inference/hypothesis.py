@@ -103,7 +103,7 @@ def _parse_texts(
     columns[tau_name] = (tau,)
     all_names = (*names, tau_name)
     parts = []
-    for text in texts:
+    for text in texts[: tau + 2]:  # That many are already sure to be refused as dependent.
         if text in columns:
             parts.append(_all_zero(text, columns[text], tau + 1))
         else:
