@@ -104,10 +104,11 @@ def calls_on(fit):
     }
 
 
-def exercise(fit, seed):
+def exercise(fit, data, seed):
     pick = random.Random(seed)
-    if not fit.converged:  # Rounding can defeat the search when single rows count in the millions.
-        assert fit.nobs > 10**6
+    huge = np.max(data.get("trials", 1) * data.get("weights", 1)) >= 10**6  # Then rounding can defeat a search.
+    if not fit.converged:
+        assert huge
         assert np.isnan(fit.params).all()
         assert np.isnan(fit.loglik)
         return
@@ -117,11 +118,24 @@ def exercise(fit, seed):
     calls["refit"]["outcomes"] = fit.simulate(2, rng=seed)
     calls["predict"]["kind"] = pick.choice(["typical", "cluster", "population"])
     for name in pick.sample(sorted(calls), 6):
-        result = attempt(getattr(fit, name), **calls[name])
+        try:
+            result = attempt(getattr(fit, name), **calls[name])
+        except ArithmeticError as error:
+            if not huge or "did not converge" not in str(error):
+                raise
+            continue
         assert is_probability(getattr(result, "pvalue", 0))
         assert is_probability(getattr(result, "probability", 0))
         if name == "confidence_interval":
             assert not ((result[0] > fit.params) | (result[1] < fit.params)).any()
+
+
+def assert_same_infinities(fit, function, data):
+    """Which estimates diverge does not depend on units, offsets or the size of a weight."""
+    if fit.converged and not {"groups", "penalty"} & set(data):
+        tame = {"X": data["X"] / abs(data["X"]).max(axis=0), "offset": None}
+        tame["weights"] = np.minimum(data.get("weights", 1), 1)
+        assert np.array_equal(np.isfinite(fit.params), np.isfinite(function(**data | tame).params))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -130,7 +144,8 @@ def test_logistic(seed):
     attempt(rf.diagnose, **{key: value for key, value in data.items() if key != "penalty"})
     if (fit := attempt(rf.logistic, **data)) is None:
         return
-    exercise(fit, seed)
+    exercise(fit, data, seed)
+    assert_same_infinities(fit, rf.logistic, data)
     if not {"groups", "penalty"} & set(data) and np.isfinite(fit.params).all():
         X, trials, weights = np.c_[np.ones(len(data["y"])), data["X"]], data.get("trials", 1), data.get("weights", 1)
         eta = X @ fit.params + data.get("offset", 0)
@@ -147,8 +162,10 @@ def test_ordinal(seed):
     family = pick.choice(["cumulative", "adjacent", "continuation"])
     link = "logit" if family == "adjacent" else pick.choice(["logit", "probit", "cloglog"])
     data = extreme_data(seed + 10**6, n_levels)
-    if (fit := attempt(rf.ordinal, **data, levels=range(n_levels), family=family, link=link)) is not None:
-        exercise(fit, seed)
+    data |= {"levels": range(n_levels), "family": family, "link": link}
+    if (fit := attempt(rf.ordinal, **data)) is not None:
+        exercise(fit, data, seed)
+        assert_same_infinities(fit, rf.ordinal, data)
         assert "penalty" in data or not fit.loglik > 1e-9
 
 

@@ -148,7 +148,7 @@ def fisher_exact(
     if n_resamples is not None:
         raise ValueError("n_resamples is for r x c tables; a 2 x 2 table is always quick to test exactly. Omit it.")
     share = 0.5 if midp else 1.0
-    if counts.ndim == 2:
+    if counts.ndim == 2 and type(workers) is int and workers == 1:
         (pvalue,), (logpvalue,) = pvalues(counts, RULES[rule], share).tolist()
     else:
         pvalue, logpvalue = per_table(map_tables(pvalues, counts, workers, RULES[rule], share))
