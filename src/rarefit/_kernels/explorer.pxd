@@ -15,7 +15,7 @@ cdef class Explorer(Newton):
     cdef Leverage seen
     cdef Effort effort
     cdef Py_ssize_t n_moves, most_moves
-    cdef bint probing
+    cdef bint probing, few_loose
     cdef long long deadline
     cdef double loosest
     cdef double* covariance
@@ -29,4 +29,5 @@ cdef class Explorer(Newton):
     cdef void add_move(self, const double* pull, Py_ssize_t stride, double factor, double length) noexcept nogil
     cdef void add_row_moves(self, bint pulling, Py_ssize_t most) noexcept nogil
     cdef void plan_moves(self, double room) noexcept nogil
+    cdef bint beats(self, const double* theta, double value, const double* best, double best_value) noexcept nogil
     cdef double explore(self, double* theta, double value) noexcept nogil

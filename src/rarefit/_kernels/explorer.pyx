@@ -14,6 +14,7 @@ from rarefit._kernels.likelihood cimport Likelihood
 
 cdef double LOOSE = 2  # With smaller variances, the penalty cannot bend the likelihood the wrong way.
 cdef double VERY_LOOSE = 40
+cdef int FEW = 16
 cdef int LONGEST_PROBE = 80  # A longer climb is lost where the determinant is rounding error.
 cdef Effort[3] ROUNDS = [
     Effort(push=1.7, free=15, alike=0.6, homing=0.25),
@@ -72,7 +73,8 @@ cdef class Explorer(Newton):
             overlap = 0
             for c in range(self.seen.width):
                 overlap += factor * pull[c * stride] * self.moves[i * n + c]
-            if length + self.lengths[i] - 2 * overlap < self.effort.alike * max(length, self.lengths[i]):
+            if length + self.lengths[i] - 2 * overlap < min(self.effort.alike * max(length, self.lengths[i]),
+                                                            2.0 if self.few_loose else INFINITY):
                 return
         fill(move, n, 0)
         for c in range(self.seen.width):
@@ -101,11 +103,16 @@ cdef class Explorer(Newton):
     cdef void plan_moves(self, double room) noexcept nogil:
         """``room`` is how much lower than this one a maximum may be and still matter."""
         cdef Leverage* rows = &self.seen
-        cdef Py_ssize_t i
-        cdef double variance, hat, gain, length = 0
+        cdef Py_ssize_t i, n_loose = 0
+        cdef double variance, hat, gain, length = 0, lowest = INFINITY, highest = -INFINITY
         self.n_moves = 0
         if not self.find_variances():
             return
+        for i in range(rows.count):
+            if rows.scale * self.variance[i] > LOOSE:
+                n_loose, lowest, highest = n_loose + 1, min(lowest, rows.eta[i]), max(highest, rows.eta[i])
+        # Carriers whose log odds are 4 apart have hills of their own, however far off. A few can all be visited.
+        self.few_loose = self.thorough and highest - lowest > 3.5 and n_loose <= min(<Py_ssize_t>FEW, rows.count // 4)
         for i in range(rows.count):
             variance, hat, self.promise[i] = rows.scale * self.variance[i], rows.eta_variance[i] * rows.weight[i], 0
             if variance > LOOSE and 0.2 < hat < 0.9999:
@@ -117,6 +124,8 @@ cdef class Explorer(Newton):
                 # The quadratic model can overstate the cost of a long move many times over.
                 gain = room + 0.5 + 0.5 * rows.scale * log(1 + 0.25 * rows.eta_variance[i])
                 self.promise[i] = 40 * gain - rows.eta[i] * rows.eta[i] / self.variance[i]
+                if self.few_loose:
+                    self.promise[i] = max(self.promise[i], 1 / fabs(rows.eta[i]))
         self.add_row_moves(True, self.most_moves - 1)
         for i in range(rows.width):
             length += rows.score[i] * dot(self.covariance + i * self.size, rows.score, rows.width)
@@ -137,6 +146,18 @@ cdef class Explorer(Newton):
             if fabs(distance) < min(self.effort.homing * self.decrement, 0.7):
                 return True
         return False
+
+    cdef bint beats(self, const double* theta, double value, const double* best, double best_value) noexcept nogil:
+        """Maxima can tie exactly, as with one case and one control carrier. The one with lower log odds then wins."""
+        cdef Py_ssize_t i, c
+        cdef double rise = 0
+        if not fabs(value - best_value) < 1e-8:
+            return value > best_value
+        self.likelihood.leverage(&self.seen)
+        for c in range(self.seen.width):
+            for i in range(self.seen.count):
+                rise += (theta[c] - best[c]) * self.seen.x[c * self.seen.stride + i]
+        return rise < 0
 
     cdef double explore(self, double* theta, double value) noexcept nogil:
         """Improve on a recorded maximum, which is also the last evaluation."""
@@ -160,7 +181,7 @@ cdef class Explorer(Newton):
                     add_scaled(1, self.moves + k * n, n, self.probe)
                     self.deadline = self.evaluations + LONGEST_PROBE
                     found = self.climb(self.probe, self.accuracy)
-                    if self.record(self.probe, found) and found > value:
+                    if self.record(self.probe, found) and self.beats(self.probe, found, theta, value):
                         value, self.ahead_decrement = found, INFINITY
                         copy(self.probe, n, theta)
                 self.probing = False

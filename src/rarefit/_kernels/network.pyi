@@ -16,7 +16,7 @@ class Network:
         starts: NDArray[np.int64],
         ends: NDArray[np.int64],
         log_factorials: NDArray[np.float64],
-        plain: Floats | None,
+        plain: NDArray[np.float64] | None,
         tolerance: float,
         max_steps: int,
         max_bytes: int,

@@ -251,7 +251,7 @@ cdef class Scanner(Workspace):
             if slope < 0 < last_slope:
                 copy(point, n, hill)
                 value = self.full.climb(hill, self.full.accuracy)
-                if self.full.record(hill, value) and value > top + 1e-8:
+                if self.full.record(hill, value) and self.full.beats(hill, value, self.theta, top):
                     top = value
                     copy(hill, n, self.theta)
             stride, last_slope = 0.5 / self.doses.most + 0.15 * walked, slope * (walked > 0)
