@@ -78,9 +78,9 @@ cdef void add_products(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssiz
         c += 4
 
 
-cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
-                          Py_ssize_t a, Py_ssize_t b, double* out, Py_ssize_t out_stride) noexcept nogil:
-    """The 3 x 3 block of x' W x at (a, b), which fits the sixteen registers of AVX2."""
+cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t n, const double* weights, Py_ssize_t a,
+                          Py_ssize_t b, double* out, Py_ssize_t out_stride) noexcept nogil:
+    """The 3 x 3 block of x' W x at (a, b), as far as column a. It fits the sixteen registers of AVX2."""
     cdef Py_ssize_t i, j, k
     cdef const double* left[3]
     cdef const double* right[3]
@@ -88,8 +88,7 @@ cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_s
     cdef vec scaled[3]
     cdef vec other
     for k in range(3):
-        left[k] = x + min(a + k, p - 1) * stride
-        right[k] = x + min(b + k, p - 1) * stride
+        left[k], right[k] = x + (a + k) * stride, x + (b + k) * stride
     for k in range(9):
         sums[k] = splat(0)
     for i in range(n // LANES):
@@ -101,7 +100,7 @@ cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_s
                 sums[3 * j + k] = sums[3 * j + k] + scaled[j] * other
     for j in range(3):
         for k in range(3):
-            if b + k <= a + j < p:
+            if b + k < a:
                 out[(a + j) * out_stride + b + k] += total(sums[3 * j + k])
 
 
@@ -126,6 +125,26 @@ cdef inline void add_wide_tile(const double* scaled, const double* x, Py_ssize_t
             out[j * out_stride + k] += total(sums[4 * j + k])
 
 
+cdef inline void add_triangle(const double* x, Py_ssize_t stride, int p, Py_ssize_t n, const double* weights,
+                              double* out, Py_ssize_t out_stride) noexcept nogil:
+    """A block on the diagonal. Inlined with a constant p of at most 4, so that the sums stay in registers."""
+    cdef Py_ssize_t i
+    cdef int j, k
+    cdef vec sums[4][4]
+    cdef vec scaled
+    for j in range(p):
+        for k in range(j + 1):
+            sums[j][k] = splat(0)
+    for i in range(n // LANES):
+        for j in range(p):
+            scaled = load(weights + i * LANES) * load(x + j * stride + i * LANES)
+            for k in range(j + 1):
+                sums[j][k] = sums[j][k] + scaled * load(x + k * stride + i * LANES)
+    for j in range(p):
+        for k in range(j + 1):
+            out[j * out_stride + k] += total(sums[j][k])
+
+
 cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* weights,
                    double* out, Py_ssize_t out_stride) noexcept nogil:
     """out += x' diag(weights) x."""
@@ -133,20 +152,30 @@ cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t 
     cdef double room[3 * (PANEL + BLOCK) + BLOCK]
     cdef double* scaled = room + (-<size_t>room % 64) // 8
     while start < n:
-        a, m = 0, min(<Py_ssize_t>PANEL, n - start)
+        # The first block takes the odd columns, so that the rest come in threes.
+        a, m = p if p < 5 else 2 + (p - 2) % 3, min(<Py_ssize_t>PANEL, n - start)
+        if a == 4:
+            add_triangle(x + start, stride, 4, m, weights + start, out, out_stride)
+        elif a == 3:
+            add_triangle(x + start, stride, 3, m, weights + start, out, out_stride)
+        elif a == 2:
+            add_triangle(x + start, stride, 2, m, weights + start, out, out_stride)
+        elif a == 1:
+            add_triangle(x + start, stride, 1, m, weights + start, out, out_stride)
         while a < p:
             b = 0
-            if 12 <= a <= p - 3:
+            if a >= 12:
                 for j in range(3):
                     for i in range(m // LANES):
                         store(scaled + j * (PANEL + BLOCK) + i * LANES,
                               load(weights + start + i * LANES) * load(x + (a + j) * stride + start + i * LANES))
-                while b + 3 <= a:
+                while b + 4 <= a:
                     add_wide_tile(scaled, x + b * stride + start, stride, m, out + a * out_stride + b, out_stride)
                     b += 4
-            while b < min(a + 3, p):
-                add_tile(x + start, stride, p, m, weights + start, a, b, out, out_stride)
+            while b < a:
+                add_tile(x + start, stride, m, weights + start, a, b, out, out_stride)
                 b += 3
+            add_triangle(x + a * stride + start, stride, 3, m, weights + start, out + a * (out_stride + 1), out_stride)
             a += 3
         start += PANEL
 
