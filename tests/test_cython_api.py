@@ -254,7 +254,8 @@ def test_a_bad_outcome_or_point_does_not_spoil_the_model(downstream):
 
 
 @both_forms
-def test_a_failed_search_gives_a_status_and_no_warning(downstream, prepared):
+def test_a_failed_search_gives_a_status_and_no_warning(downstream, prepared, monkeypatch):
+    monkeypatch.setattr("rarefit.models.inputs.MAX_OFFSET", np.inf)  # To let in data on which a search must fail.
     data = CASES["firth"].replace(offset=np.resize([1e300, -1e300], 80))
     with pytest.warns(rf.ConvergenceWarning), np.errstate(all="ignore"):
         python_fit(data)

@@ -65,9 +65,9 @@ def extreme_data(seed, n_levels):
         elif twist == 3:
             data["offset"] = rng.uniform(pick.choice([-1, 1]), 1, n) * pick.choice([1e-320, 5, 40, 800, 1e4, 1e300])
         elif twist == 4:
-            data["weights"] = rng.integers(0, 3, n) * pick.choice([1, 1, 10**6, 2**45])
+            data["weights"] = rng.integers(0, 3, n) * pick.choice([1, 1, 10**4, 10**6, 2**45])
         elif twist == 5 and n_levels == 2:
-            data["trials"] = np.full(n, pick.choice([3, 10**6, 2**52 // n]))
+            data["trials"] = np.full(n, pick.choice([3, 10**6, 10**12 // n, 2**52]))
             data["y"] = rng.binomial(data["trials"], pick.choice([1e-15, 0.3, rng.random(n)]))
         elif twist == 6:
             data["y"] = pick.choice([np.sort(data["y"]), 0 * data["y"], (np.arange(n) == 0) * 1])
@@ -109,8 +109,7 @@ def exercise(fit, data, seed):
     huge = np.max(data.get("trials", 1) * data.get("weights", 1)) >= 10**6  # Then rounding can defeat a search.
     if not fit.converged:
         assert huge
-        assert np.isnan(fit.params).all()
-        assert np.isnan(fit.loglik)
+        assert np.isnan([*fit.params, fit.loglik, np.nan if fit.tau is None else fit.tau]).all()
         return
     assert np.array_equal(pickle.loads(pickle.dumps(fit)).params, fit.params, equal_nan=True)
     assert not (fit.se <= 0).any()

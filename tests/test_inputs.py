@@ -181,7 +181,7 @@ def test_huge_and_nearly_constant_predictors_are_accepted():
         ({"weights": Y - 1}, "weights must be a whole number, 0 or more"),
         ({"weights": Y / 3}, "frequencies"),
         ({"weights": 0 * Y}, "0 in every row"),
-        ({"trials": 2**30, "weights": 2**30}, r"2\*\*53"),
+        ({"trials": 2**30, "weights": 2**30}, r"at most 1e\+12"),
         ({"trials": 1e300}, r"2\*\*53"),
         ({"offset": changed(Y, 0, -np.inf)}, "offset must be finite"),
         ({"offset": Y[:5]}, "offset has 5 rows but the outcome has 6"),

@@ -22,10 +22,11 @@ REFUSALS = {
     "covariates": (lambda _: rf.scan(Y, Y[:, None], sparse.csr_array((200, 10**7))), "at most 1,000"),
     "levels": (lambda _: rf.ordinal(Y, levels=range(10**12)), "at most 200"),
     "one more level": (lambda _: rf.ordinal(np.arange(201)), "at most 200"),
-    "total count": (lambda _: rf.logistic([1, 1], trials=2**52), r"2\*\*53"),
+    "total count": (lambda _: rf.logistic([1, 1], trials=10**12), r"at most 1e\+12"),
     "large units": (lambda _: rf.logistic(Y, X * [1, 1e101]), "'x1'.*Change its units"),
     "small units": (lambda _: rf.logistic(Y, X * [1e-101, 1]), "'x0'.*Change its units"),
     "offset": (lambda _: rf.logistic(Y, X, offset=10_001), "at most 10,000"),
+    "new row": (lambda fit: fit.predict([[1e308, 0]]), "Check its units"),
     "null value": (lambda fit: fit.lr_test("x0 = 1e12"), "too far"),
     "multiplier": (lambda fit: fit.wald_test("1e200*x0 = 1"), "Rescale"),
     "restrictions": (lambda fit: fit.wald_test("x0," * 10**4 + "x0"), "more restrictions"),
@@ -89,8 +90,10 @@ def test_most_levels():
 
 
 def test_largest_counts():
-    fit = rf.logistic([2**50, 2**51], [0, 1], trials=2**52 - 1)
-    assert_allclose(fit.params, [-np.log(3), np.log(3)])
+    fit = rf.logistic([10**11, 10**11 + 10**6], [0, 1], trials=5 * 10**11)
+    assert_allclose(fit.params[0], -np.log(4))
+    # Pearson's statistic, which the likelihood ratio equals at this size.
+    assert_allclose(fit.lr_test("x0").statistic, 6.25, atol=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-99, 1e99])

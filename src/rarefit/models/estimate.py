@@ -1,7 +1,7 @@
 """A model's maximum, and the limit model where the maximum is not attained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -183,9 +183,11 @@ def _penalized_estimate(model: Model) -> Estimate:
 
 def estimate(model: Model, *, quiet: bool = False) -> Estimate:
     result = _penalized_estimate(model) if model.penalty else _unpenalized_estimate(model)
-    if not (result.converged or quiet):
+    if result.converged:
+        return result
+    if not quiet:
         warn(_NOT_CONVERGED, ConvergenceWarning)
-    return result
+    return replace(result, tau=math.nan) if model.has_groups else result
 
 
 def _unpenalized_estimate(model: Model) -> Estimate:

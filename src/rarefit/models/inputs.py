@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from rarefit._messages import show
 from rarefit._types import Floats
 from rarefit.models.columns import (
-    MAX_COUNT,
     as_array,
     as_column,
     check_aligned,
@@ -33,6 +32,7 @@ from rarefit.models.scales import (
 )
 
 MAX_OFFSET = 10_000
+MAX_TOTAL = 1e12  # Rounding moves a likelihood-ratio statistic by about 3e-16 times the total.
 _SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
 
 
@@ -181,9 +181,7 @@ def observe(
         advice = "Weights are frequencies; sampling and probability weights are not supported."
         weights = read_counts(_per_row(weights, "weights", n_rows), "weights", advice)
     if offset is not None:
-        offset = read_numbers(_per_row(offset, "offset", n_rows), "offset")
-        advice = "It is added to the log odds, so pass an exposure as its logarithm."
-        refuse_rows(np.abs(offset) > MAX_OFFSET, offset, f"offset must be at most {MAX_OFFSET:,} in size", advice)
+        offset = read_offset(_per_row(offset, "offset", n_rows))
     sizes = _checked_sizes(trials, weights)
     return Observations(
         y=y,
@@ -198,6 +196,13 @@ def observe(
         scale=scale,
         outcome_name=outcome_name,
     )
+
+
+def read_offset(column: NDArray[Any]) -> Floats:
+    offset = read_numbers(column, "offset")
+    advice = "It is added to the log odds, so pass an exposure as its logarithm."
+    refuse_rows(np.abs(offset) > MAX_OFFSET, offset, f"offset must be at most {MAX_OFFSET:,} in size", advice)
+    return offset
 
 
 def _could_be_outcome(X: Any) -> bool:
@@ -221,8 +226,11 @@ def _checked_sizes(trials: Floats | None, weights: Floats | None) -> Floats | No
         total = sizes.sum()
         if total == 0:
             raise ValueError(f"{what} is 0 in every row, so there is nothing to fit.")
-        if total >= MAX_COUNT:
-            raise ValueError(f"The sum of {what} is {total:.4g}, but only totals below 2**53 are supported.")
+        if total > MAX_TOTAL:
+            raise ValueError(
+                f"The sum of {what} is {total:.4g}, but at most {MAX_TOTAL:g} is supported: beyond it, rounding spoils "
+                "the tests. Check the counts, or fit a sample."
+            )
     return sizes
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.models.columns import as_array, as_column, check_aligned, read_numbers
+from rarefit.models.columns import as_array, as_column, check_aligned
+from rarefit.models.design import MAX_UNIT
+from rarefit.models.inputs import read_offset
 from rarefit.models.labels import label_column, read_labels
 from rarefit.models.model import Model
 from rarefit.models.observations import Factor, Observations
@@ -30,7 +32,10 @@ def internal_predictors(model: Model, X: Floats) -> Floats:
     design, data = model.design, model.data
     anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
     slopes = model.basis[len(model.names) - len(data.names) :, model.basis.shape[1] - len(design.columns) :]
-    rows: Floats = (X - data.X[anchor]) @ slopes
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows: Floats = (X - data.X[anchor]) @ slopes
+    if not np.vdot(rows, rows) < MAX_UNIT**2:
+        raise ValueError(f"new holds {np.abs(X).max():.3g}, too far from the fitted rows to predict. Check its units.")
     rows += design.columns[:, design.n_rows - 1]
     if not (data.intercept or model.n_thresholds):
         rows[~X.any(axis=1)] = 0
@@ -58,7 +63,7 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
         groups = data.encoder.group_labels(new) if groups is None and by_cluster else groups
     n_rows, fitted = len(X), new is None and len(X) == len(data.X)
     if offset is not None:
-        offset = read_numbers(as_column(_per_row(offset, "offset", n_rows), "offset"), "offset")
+        offset = read_offset(as_column(_per_row(offset, "offset", n_rows), "offset"))
     elif data.offset is not None and not fitted:
         raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset= (0 for none).")
     else:
