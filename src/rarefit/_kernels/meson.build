@@ -9,6 +9,8 @@ avx2 = ['-mavx2', '-mfma']
 avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw']
 c_args = ['-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-DCYTHON_CLINE_IN_TRACEBACK=0']
 c_args += cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast')
+# Most loops that clear or copy are too short to repay a call to memset or memcpy.
+c_args += cc.get_supported_arguments('-fno-tree-loop-distribute-patterns')
 # The links' terms are long, but only when inlined do they lose the parts that a loop leaves unused.
 more_inlining = cc.get_supported_arguments('-finline-limit=4000')
 
