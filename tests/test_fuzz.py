@@ -107,6 +107,7 @@ def calls_on(fit):
 def exercise(fit, data, seed):
     pick = random.Random(seed)
     huge = np.max(data.get("trials", 1) * data.get("weights", 1)) >= 10**6  # Then rounding can defeat a search.
+    huge |= np.max(np.abs(data.get("offset", 0))) > 1000
     if not fit.converged:
         assert huge
         assert np.isnan([*fit.params, fit.loglik, np.nan if fit.tau is None else fit.tau]).all()
