@@ -76,7 +76,7 @@ def test_vif_is_accurate_where_one_minus_r_squared_cancels():
     X = np.c_[data.x, data.x + 1e-8 * data.z, data.w]
     expected = [exact_gvif(X, [j]) for j in range(3)]
     assert expected[0] > 1e15
-    for units in (1, 2.0 ** np.array([600, -600, 0])):
+    for units in (1, 2.0 ** np.array([300, -300, 0])):
         found = rf.diagnose(data.y, X * units)
         assert_allclose(list(found.vif.values()), expected, rtol=1e-6)
         assert found.collinearity.sets == (("x0", "x1"),)

@@ -180,7 +180,9 @@ cdef class Explorer(Newton):
                     copy(self.base, n, self.probe)
                     add_scaled(1, self.moves + k * n, n, self.probe)
                     self.deadline = self.evaluations + LONGEST_PROBE
+                    self.likelihood.patience += 1  # Most climbs head straight back, which needs no exact Hessian.
                     found = self.climb(self.probe, self.accuracy)
+                    self.likelihood.patience -= 1
                     if self.record(self.probe, found) and self.beats(self.probe, found, theta, value):
                         value, self.ahead_decrement = found, INFINITY
                         copy(self.probe, n, theta)

@@ -68,8 +68,12 @@ def confidence_interval(
     estimate: Estimate, confidence_level: float, method: str, names: str | Iterable[str] | None, **options: Any
 ) -> Interval:
     check_choice(method, "method", ("profile", "wald", "bootstrap"))
-    if options and method != "bootstrap":
-        raise TypeError(f"method={method!r} takes no {next(iter(options))}=. Only method='bootstrap' has options.")
+    for option in options:
+        if method != "bootstrap" or option not in ("n_resamples", "double", "rng", "workers"):
+            raise TypeError(
+                f"method={method!r} takes no {option}=. Only method='bootstrap' has options: n_resamples, double, rng "
+                "and workers."
+            )
     chosen = select(estimate.model, names)
     if method == "profile":
         limits = profile_intervals(estimate, list(chosen.values()), confidence_level)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,11 @@ from rarefit._messages import counted
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
 from rarefit.common.parallel import Progress, Workers, run_each
+from rarefit.inference.asymptotic import lr_statistic
+from rarefit.inference.profiles import Profiles
 from rarefit.models.columns import as_column, check_aligned
 from rarefit.models.design import RedundantColumnError
+from rarefit.models.estimate import estimate
 from rarefit.models.inputs import read_binary
 from rarefit.models.logistic import LogisticModel
 from rarefit.models.observations import Observations
@@ -133,7 +136,8 @@ class _Job:
     drop: float
 
     def start(self, signal: Signal) -> Callable[[Piece | Calls], Rows]:
-        scanner = Scanner(self.firth.expansion(), self.plain.expansion(), self.drop, signal)
+        certain = self.plain.loosest == 0  # The covariates predict every outcome.
+        scanner = Scanner(self.firth.expansion(), self.plain.expansion(), 0 if certain else self.drop, signal)
 
         def run(task: Piece | Calls) -> Rows:
             calls = task.read() if isinstance(task, Piece) else task
@@ -142,20 +146,36 @@ class _Job:
             for j in np.flatnonzero(unsolved & rows[:, -2:].any(axis=1)).tolist():  # The last two count missing calls.
                 if not signal.stop:
                     rows[j, :-2] = self._among_called(*calls.variant(j), signal)[:-2]
+            for j in np.flatnonzero(certain & (rows[:, 0] <= STATUSES.index("full_fit"))).tolist():
+                if not signal.stop:
+                    rows[j, 1:6] = self._ordinary_fit(*calls.variant(j))
             return rows, calls.flipped
 
         return run
 
-    def _among_called(self, people: Any, doses: Floats, signal: Signal) -> Floats:
-        """Start afresh with the people who have a call, and the covariates that still vary independently."""
+    def _called(self, people: Any, doses: Floats) -> tuple[LogisticModel, Floats]:
+        """The people who have a call, with the covariates that still vary independently, and their doses."""
         dense = np.zeros(len(self.data.y))
         dense[people] = doses
         called = np.flatnonzero(~np.isnan(dense))
         data, dense = self.data.take_rows(called), dense[called]
         try:
-            model = LogisticModel(data, "firth")
+            return LogisticModel(data, "firth"), dense
         except RedundantColumnError as error:
-            model = LogisticModel(data.without_columns(error.partners), "firth")
+            return LogisticModel(data.without_columns(error.partners), "firth"), dense
+
+    def _ordinary_fit(self, people: Any, doses: Floats) -> list[float]:
+        """The estimate, standard error, statistic and limits, where the covariates have many maxima of their own."""
+        model, dense = self._called(people, doses)
+        data = replace(model.data, X=np.column_stack([dense, model.data.X]), names=("", *model.data.names), terms={})
+        fit = estimate(LogisticModel(data, "firth"), quiet=True)
+        row = fit.model.basis[1]
+        statistic = lr_statistic(fit, fit.refit(fit.model.restriction(np.eye(len(row))[1:2], np.zeros(1)))[1])
+        limits = Profiles(fit).limits(row, self.drop) if self.drop else [np.nan] * 2
+        return [row @ fit.theta, np.sqrt(fit.covariance_of(row[None])[0, 0]), statistic, *limits]
+
+    def _among_called(self, people: Any, doses: Floats, signal: Signal) -> Floats:
+        model, dense = self._called(people, doses)
         firth, plain = cohorts(model)
         scanner = Scanner(firth.expansion(), plain.expansion(), self.drop, signal)
         people = np.flatnonzero(dense)
