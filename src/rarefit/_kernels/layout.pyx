@@ -77,7 +77,7 @@ def merge_rows(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups, cnp.ndarra
 
     Only neighbours in the given order merge. ``sizes`` holds each row's trials, or is None for one each; empty
     rows get cell -1. Returns each row's cell; for each stored row a source row and its trials; for each pattern its
-    first stored row (and one past the end) and its number of clusters. Cells run through the clusters pattern by pattern.
+    first stored row (and one past the end) and its number of clusters. Cells run through the clusters by pattern.
     """
     cdef Py_ssize_t n = X.shape[0], i, j, row, cluster, pattern, slot, length, n_cells = 0, n_clusters = 0
     cdef Rows rows = Rows(doubles(X), doubles(offset), X.shape[1])
