@@ -39,13 +39,13 @@ def best_times(*calls, seconds=3.0, min_rounds=3):
 
 def duration(seconds):
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size:
+        if seconds >= 0.9995 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds / 1e-9:.3g} ns"
 
 
 def megabytes(n_bytes):
-    return f"{n_bytes / 1e6:.3g} MB"
+    return f"{n_bytes / 1e6:.3g} MB" if n_bytes < 999e6 else f"{n_bytes / 1e9:.3g} GB"
 
 
 @dataclass(frozen=True)

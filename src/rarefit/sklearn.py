@@ -133,7 +133,8 @@ def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
 
 
 def _two_classes(labels: NDArray[Any], weights: Floats | None) -> NDArray[Any]:
-    check_classification_targets(labels)
+    if labels.dtype.kind not in "biuU":  # The check takes longer than a small fit, and these always pass it.
+        check_classification_targets(labels)
     classes = np.unique(labels)
     if len(classes) > 2:
         raise ValueError(
