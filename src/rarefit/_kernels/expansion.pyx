@@ -11,6 +11,7 @@ from libc.math cimport INFINITY, exp, isnan, log, sqrt
 
 from rarefit._kernels.algebra cimport add_gram, add_products, add_scaled, cholesky, dot, invert_lower, mirror
 from rarefit._kernels.arrays cimport copy, copy_of, doubles, fill, padded
+from rarefit._kernels.jeffreys cimport mirror_tensor
 from rarefit._kernels.lanes cimport LANES, load, prefetch, splat, store, vec, vexpit
 
 cnp.import_array()
@@ -119,9 +120,7 @@ cdef class Expansion(Wrapper):
 
     cdef void hold_carriers(self, Variant variant, bint curved) noexcept nogil:
         """Take the variant's people out of the moments. Unless ``curved``, only d = 0 may be evaluated."""
-        cdef Py_ssize_t a, b, c, j, n = 0, p = self.p
-        cdef double* tensor = self.moments + p + 2 * p * p
-        cdef double entry
+        cdef Py_ssize_t j, n = 0, p = self.p
         self.expanded, self.curved = True, curved
         copy(self.whole, p * (1 + p * (2 + p * curved)), self.moments)
         for j in range(variant.n):
@@ -137,12 +136,8 @@ cdef class Expansion(Wrapper):
         self.close(n)
         mirror(self.moments + p, p)
         mirror(self.moments + p + p * p, p)
-        for a in range(p if curved else 0):
-            for b in range(a + 1):
-                for c in range(b + 1):
-                    entry = tensor[(a * p + b) * p + c]
-                    tensor[(a * p + c) * p + b] = tensor[(b * p + a) * p + c] = tensor[(b * p + c) * p + a] = entry
-                    tensor[(c * p + a) * p + b] = tensor[(c * p + b) * p + a] = entry
+        if curved:
+            mirror_tensor(self.moments + p + 2 * p * p, p)
 
     cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
         """Also leaves everyone's information in the family, where a penalty reads it, and A + T d in ``turned``."""

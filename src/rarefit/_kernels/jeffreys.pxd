@@ -19,3 +19,15 @@ cdef class Jeffreys(Wrapper):
     cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, double* gradient) noexcept nogil
     cdef void add_tensor_term(self) noexcept nogil
     cdef void add_pairwise_term(self) noexcept nogil
+
+
+cdef inline void mirror_tensor(double* tensor, Py_ssize_t p) noexcept nogil:
+    """Fill a symmetric p x p x p array from its entries with a >= b >= c."""
+    cdef Py_ssize_t a, b, c
+    cdef double entry
+    for a in range(p):
+        for b in range(a + 1):
+            for c in range(b + 1):
+                entry = tensor[(a * p + b) * p + c]
+                tensor[(a * p + c) * p + b] = tensor[(b * p + a) * p + c] = tensor[(b * p + c) * p + a] = entry
+                tensor[(c * p + a) * p + b] = tensor[(c * p + b) * p + a] = entry

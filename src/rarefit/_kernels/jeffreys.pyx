@@ -107,16 +107,10 @@ cdef class Jeffreys(Wrapper):
 
     cdef void add_tensor_term(self) noexcept nogil:
         """Add the sum over pairs of rows of s_i s_j (z_i'z_j)^2 x_i x_j' / 2, from the third moments of z."""
-        cdef Py_ssize_t a, b, c, p = self.family.size
+        cdef Py_ssize_t a, b, p = self.family.size
         cdef double* tensor = self.tensor
         cdef double* row = self.square
-        cdef double entry
-        for a in range(p):
-            for b in range(a + 1):
-                for c in range(b + 1):
-                    entry = tensor[(a * p + b) * p + c]
-                    tensor[(a * p + c) * p + b] = tensor[(b * p + a) * p + c] = tensor[(b * p + c) * p + a] = entry
-                    tensor[(c * p + a) * p + b] = tensor[(c * p + b) * p + a] = entry
+        mirror_tensor(tensor, p)
         for a in range(p - 1, -1, -1):  # The first index goes back from z to x.
             fill(row, p * p, 0)
             for b in range(a + 1):

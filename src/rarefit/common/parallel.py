@@ -70,12 +70,14 @@ def run_each(
     total: int | None,
     workers: Workers,
     progress: Progress = None,
-) -> Generator[tuple[int, T], None, None]:
-    """Yield each task's position and result, as it finishes. Tasks are taken only as there is room for them."""
+) -> list[T]:
+    """The tasks' results, in order. Tasks are taken only as there is room for them."""
+    results: dict[int, T] = {}
     with tracking(progress, total) as advance, closing(_Pool(job, workers).run(zip(tasks))) as finished:
         for position, (task,), result, _ in finished:
-            yield position, result
+            results[position] = result
             advance(size_of(task))
+    return [results[position] for position in range(len(results))]
 
 
 class _Pool:

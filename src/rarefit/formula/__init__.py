@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 __all__ = ["diagnose", "logistic", "ordinal"]
 
 
+def _enter() -> Mapping[str, Any]:
+    """Load what every formula needs, and return the variables of the entry point's caller."""
+    require("formulaic", "formula")
+    load_kernels()
+    caller = sys._getframe(2)
+    return ChainMap(caller.f_locals, caller.f_globals)
+
+
 def logistic(
     formula: str,
     data: Any,
@@ -50,13 +58,10 @@ def logistic(
     -------
     Fit
     """
-    require("formulaic", "formula")
-    load_kernels()
+    scope = _enter()
     from rarefit.fitting import fit_logistic
     from rarefit.formula.reading import read_binary_formula
 
-    caller = sys._getframe(1)
-    scope = ChainMap(caller.f_locals, caller.f_globals)
     observations = read_binary_formula(
         formula, data, scope, missing=missing, trials=trials, weights=weights, offset=offset, event=event
     )
@@ -92,14 +97,11 @@ def ordinal(
     -------
     Fit
     """
-    require("formulaic", "formula")
-    load_kernels()
+    scope = _enter()
     from rarefit.fitting import fit_ordinal
     from rarefit.formula.ordinal_reading import read_ordinal_formula
     from rarefit.formula.reading import refuse_unestimable
 
-    caller = sys._getframe(1)
-    scope = ChainMap(caller.f_locals, caller.f_globals)
     observations = read_ordinal_formula(
         formula, data, scope, missing=missing, levels=levels, weights=weights, offset=offset, not_offered=not_offered
     )
@@ -133,14 +135,11 @@ def diagnose(
     -------
     Diagnosis
     """
-    require("formulaic", "formula")
-    load_kernels()
+    scope = _enter()
     from rarefit.checking import read_and_diagnose
     from rarefit.formula.ordinal_reading import read_ordinal_formula
     from rarefit.formula.reading import read_binary_formula
 
-    caller = sys._getframe(1)
-    scope = ChainMap(caller.f_locals, caller.f_globals)
     shared: dict[str, Any] = {"missing": missing, "weights": weights, "offset": offset}
     return read_and_diagnose(
         partial(read_binary_formula, formula, data, scope, trials=trials, event=event, estimable=False, **shared),

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -143,8 +142,8 @@ def refit_outcomes(
     size = batch * (_REMOTE_BATCHES if isinstance(workers, Executor) else 1)
     tasks = ((first, matrix[first : first + size]) for first in range(0, len(matrix), size))
     job = _Job(shared, tested, bool(totals), batch)
-    with closing(run_each(job, tasks, lambda task: len(task[1]), len(matrix), workers, progress)) as done:
-        blocks = [block for _, part in sorted(done, key=lambda item: item[0]) for block in part]
+    parts = run_each(job, tasks, lambda task: len(task[1]), len(matrix), workers, progress)
+    blocks = [block for part in parts for block in part]
     fits = Refitted(*(frozen(np.concatenate(column)) for column in zip(*blocks, strict=True)))
     return Refits(
         model.names,

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,8 +95,7 @@ def scan(
     total = shape[1] if len(shape) == 2 else None
     labels = None if names is None else as_column(names, "names").tolist()
     _check_names(labels, total)
-    with closing(run_each(_Job(data, *cohorts(model), drop), tasks, _count, total, workers, progress)) as done:
-        blocks = [rows for _, rows in sorted(done, key=lambda item: item[0])]
+    blocks = run_each(_Job(data, *cohorts(model), drop), tasks, _count, total, workers, progress)
     table = np.concatenate([np.empty((0, len(COLUMNS))), *(rows for rows, _ in blocks)])
     flipped = np.concatenate([np.empty(0, bool), *(flags for _, flags in blocks)])
     _check_names(labels, len(table))
