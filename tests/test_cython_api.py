@@ -121,7 +121,7 @@ def test_fits_equal_pythons(downstream, name, prepared):
     outcomes = outcomes_like(data, 10 if prepared else 0)
     for y, *got in zip(outcomes, *design_of(downstream, data).fits(outcomes, prepared), strict=True):
         fit = python_fit(data.replace(y=y))
-        want = OK, fit.params, fit.cov, np.nan if fit.tau is None else fit.tau, fit.loglik
+        want = OK, fit.params, fit.cov, np.nan if fit.tau is None else fit.tau, fit.penalized_loglik
         for ours, theirs in zip(got, want, strict=True):
             assert_allclose(ours, theirs, rtol=1e-8, atol=1e-12)
 
@@ -179,7 +179,7 @@ def test_gradient_is_the_slope_of_the_loglik(downstream, name):
         return design.logliks(floats(data.y), floats(points[:, :p]), floats(points[:, p] * mixed))
 
     best = np.r_[fit.params, fit.tau or 0][None]
-    assert evaluate(best)[1][0] == pytest.approx(fit.loglik, abs=1e-8)
+    assert evaluate(best)[1][0] == pytest.approx(fit.penalized_loglik, abs=1e-8)
     point, steps = best + 0.3, 1e-3 * np.eye(p + 1)[: p + mixed]
     slopes = (evaluate(point + steps)[1] - evaluate(point - steps)[1]) / 2e-3
     assert_allclose(evaluate(point)[2][0], slopes, rtol=1e-4, atol=1e-5)

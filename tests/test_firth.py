@@ -89,8 +89,8 @@ def test_fit_is_the_penalized_maximum(data):
     fit, want = data.fit(penalty="firth"), FirthSearch(data).maximum()
     assert fit.converged
     assert fit.tau is None
-    assert fit.loglik == pytest.approx(want.loglik, abs=1e-8)
-    assert fit.loglik == pytest.approx(penalty_oracles.firth_objective(data, fit.params), abs=1e-8)
+    assert fit.penalized_loglik == pytest.approx(want.loglik, abs=1e-8)
+    assert fit.penalized_loglik == pytest.approx(penalty_oracles.firth_objective(data, fit.params), abs=1e-8)
     assert_allclose(fit.params, want.params, atol=1e-5)
     assert_allclose(fit.cov, penalty_oracles.firth_covariance(data, fit.params), rtol=1e-5, atol=1e-9)
 
@@ -126,7 +126,7 @@ def test_nearly_as_many_columns_as_rows(n_rows, n_columns):
     fit = data.fit(penalty="firth")
     assert fit.converged
     assert_allclose(penalty_oracles.adjusted_score(data, fit.params), 0, atol=1e-5)
-    assert fit.loglik >= FirthSearch(data, n_starts=20).maximum().loglik - 1e-7
+    assert fit.penalized_loglik >= FirthSearch(data, n_starts=20).maximum().loglik - 1e-7
 
 
 def test_weights_and_trials_are_repeated_rows():
@@ -149,7 +149,7 @@ def test_offset_along_a_column_shifts_its_coefficient(data):
 def test_units_and_origins_of_covariates_do_not_matter(data):
     rescaled, scales = datasets.in_bad_units(data)
     fit, other = data.fit(penalty="firth"), rescaled.fit(penalty="firth")
-    assert other.loglik == pytest.approx(fit.loglik + np.log(np.abs(scales)).sum(), abs=1e-7)
+    assert other.penalized_loglik == pytest.approx(fit.penalized_loglik + np.log(np.abs(scales)).sum(), abs=1e-7)
     assert_allclose(other.params[1:] * scales, fit.params[1:], rtol=1e-5)
     assert_allclose(other.pvalues[1:], fit.pvalues[1:], rtol=1e-5)
 
@@ -169,12 +169,12 @@ def test_linear_hypothesis_keeps_the_full_designs_penalty(data, n_restrictions):
 def assert_tests_and_limits_are_global(data):
     fit, oracle = data.fit(penalty="firth"), FirthSearch(data)
     modes, (low, high) = oracle.modes(), fit.confidence_interval()
-    assert fit.loglik == pytest.approx(modes[0].loglik, abs=1e-7)
+    assert fit.penalized_loglik == pytest.approx(modes[0].loglik, abs=1e-7)
     for j, name in enumerate(fit.names):
-        drops = fit.loglik - oracle.profile(j, [0, low[j], high[j]])
+        drops = fit.penalized_loglik - oracle.profile(j, [0, low[j], high[j]])
         assert_allclose(drops, [fit.lr_test(name).statistic / 2, DROP, DROP], atol=1e-4, err_msg=name)
     for mode in modes:
-        assert mode.loglik < fit.loglik - DROP or ((low < mode.params) & (mode.params < high)).all()
+        assert mode.loglik < fit.penalized_loglik - DROP or ((low < mode.params) & (mode.params < high)).all()
 
 
 def test_tests_and_profile_limits_match_the_oracle(data):

@@ -272,7 +272,7 @@ def test_firth_matches_the_oracle(family, link, case):
         data, params = data.without_levels([2]), np.delete(params, 2)
     best, slope = oracles.firth_maximum(data), data.n_levels - 1
     assert np.isfinite(fit.se).all()
-    assert fit.loglik == pytest.approx(best.loglik, abs=1e-6)
+    assert fit.penalized_loglik == pytest.approx(best.loglik, abs=1e-6)
     assert_allclose(params, best.params, atol=1e-4)
     if case == "separated":
         drops = [best.loglik - oracles.firth_maximum(data, {slope: at}).loglik for at in (0, *np.ravel(limits))]

@@ -43,7 +43,7 @@ def test_fit_is_the_finite_penalized_maximum(data):
     fit, want = data.fit(penalty="soft"), penalty_oracles.soft_maximum(data)
     assert fit.converged
     assert 0 < fit.tau < np.inf
-    assert fit.loglik == pytest.approx(want.loglik, abs=1e-6)
+    assert fit.penalized_loglik == pytest.approx(want.loglik, abs=1e-6)
     assert_allclose([*fit.params, fit.tau], [*want.params, want.tau], rtol=1e-3, atol=1e-4)
 
 
@@ -66,12 +66,14 @@ def test_indefinite_hessian_gives_no_standard_errors():
 def test_intercept_alone():
     data = datasets.all_or_none_trial()
     data = data.replace(X=data.X[:, :0])
-    assert data.fit(penalty="soft").loglik == pytest.approx(penalty_oracles.soft_maximum(data).loglik, abs=1e-6)
+    assert data.fit(penalty="soft").penalized_loglik == pytest.approx(
+        penalty_oracles.soft_maximum(data).loglik, abs=1e-6
+    )
 
 
 def test_linear_hypothesis_keeps_the_full_designs_penalty(data):
     fit, restriction = data.fit(penalty="soft"), (np.array([[1.0, 2.0]]), np.array([0.5]))
-    want = 2 * (fit.loglik - penalty_oracles.soft_maximum(data, restriction).loglik)
+    want = 2 * (fit.penalized_loglik - penalty_oracles.soft_maximum(data, restriction).loglik)
     assert fit.lr_test(restriction).statistic == pytest.approx(want, abs=1e-5)
 
 
@@ -83,7 +85,7 @@ def test_profile_limits_drop_by_the_chi_square_quantile(case):
         assert np.isfinite([slope, tau]).all()
         at_slope = penalty_oracles.soft_maximum(data, oracles.pin(data, 1, slope))
         at_tau = penalty_oracles.soft_maximum(data, tau=tau)
-        assert_allclose([at_slope.loglik, at_tau.loglik], fit.loglik - DROP, rtol=0, atol=1e-4)
+        assert_allclose([at_slope.loglik, at_tau.loglik], fit.penalized_loglik - DROP, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("case", ["event_free_arm", "infinite_tau", "zero_tau"])
@@ -163,4 +165,4 @@ def test_far_limit_under_separation_in_large_data():
     statistic, slope = fit.lr_test("x0 = -30").statistic, np.sqrt(2 / (20 * n))
     assert low == pytest.approx(-30 - (3.841459 - statistic) / (2 * slope), rel=1e-4)
     curve = fit.profile("x0")
-    assert np.interp(low, curve.values, curve.loglik) == pytest.approx(fit.loglik - 3.841459 / 2, abs=1e-3)
+    assert np.interp(low, curve.values, curve.loglik) == pytest.approx(fit.penalized_loglik - 3.841459 / 2, abs=1e-3)

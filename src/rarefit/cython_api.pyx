@@ -194,7 +194,7 @@ cdef Status fit_with_gil(Prepared* model) noexcept with gil:
             fit = Fit(estimate(refitter.model.with_counts(counts), quiet=True))
             copy(doubles(fit.params), refitter.p, refitter.params)
             copy(doubles(fit.cov), refitter.p * refitter.p, refitter.cov)
-        refitter.tau, refitter.loglik = NAN if fit.tau is None else fit.tau, fit.loglik
+        refitter.tau, refitter.loglik = NAN if fit.tau is None else fit.tau, fit.penalized_loglik
         return OK if fit.converged else NOT_CONVERGED
     except BaseException as error:
         return status_of(error)

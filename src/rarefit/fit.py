@@ -92,7 +92,12 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        """The maximum or supremum, with binomial coefficients and any penalty."""
+        """The log-likelihood at the estimate, or its supremum, with binomial coefficients and without any penalty."""
+        return self._estimate.plain_loglik
+
+    @property
+    def penalized_loglik(self) -> float:
+        """What the estimate maximizes: ``loglik`` plus any penalty."""
         return self._estimate.loglik
 
     @property

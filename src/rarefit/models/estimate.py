@@ -61,15 +61,24 @@ class Estimate:
 
     @property
     def loglik(self) -> float:
+        """The objective, with any penalty."""
         return self.value + self.model.constant
+
+    @cached_property
+    def plain_loglik(self) -> float:
+        """Without the penalty, which depends on the predictors' units and so cannot compare models."""
+        if not (self.model.penalty and self.converged):
+            return self.loglik
+        plain = self.model.with_data(self.model.data, None)
+        return plain.likelihoods()[1].derivatives(self.theta)[0] + plain.constant
 
     @property
     def aic(self) -> float:
-        return 2 * self.model.n_parameters - 2 * self.loglik
+        return 2 * self.model.n_parameters - 2 * self.plain_loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self.model.data.n_weighted_rows) * self.model.n_parameters - 2 * self.loglik
+        return math.log(self.model.data.n_weighted_rows) * self.model.n_parameters - 2 * self.plain_loglik
 
     @cached_property
     def separation(self) -> Cone | None:
