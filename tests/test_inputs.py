@@ -251,3 +251,19 @@ def test_reading_arrays_imports_no_optional_library():
         "print(*{'scipy', 'pandas', 'polars', 'formulaic'} & set(sys.modules))"
     )
     assert not subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("y", "event", "label"),
+    [
+        ([0, 1], None, None),
+        ([False, True], True, None),
+        (["0", "1"], None, None),
+        (["no", "yes"], None, "yes"),
+        ([0, 1], 0, 0),
+        ([1, 2], 2, 2),
+        (["well", "relapsed"], "relapsed", "relapsed"),
+    ],
+)
+def test_the_event_is_remembered_unless_it_is_plain(y, event, label):
+    assert read_binary(y, event=event).event == label

@@ -172,16 +172,36 @@ def read_counts(array: NDArray[Any], what: str, advice: str) -> Floats:
     return counts
 
 
-def check_aligned(arguments: Mapping[str, Any]) -> None:
-    """Refuse pandas objects whose indexes disagree: rows are paired by position, which would mismatch them."""
-    first = None
-    for name, values in arguments.items():
-        if values is None or not hasattr(values, "iloc"):
+def check_aligned(arguments: Mapping[str, Any], *, bare_index: bool = True) -> Any:
+    """The pandas index that the arguments share, or None. Rows are paired by position, so indexes must agree.
+
+    Dicts and lists of columns are looked into. Lengths that differ are left for the readers to report.
+
+    A bare pandas Index stands for the labels of rows read earlier. Pass ``bare_index=False`` with a user's own
+    arguments, where an Index is a column of values, as in ``groups=frame.index.get_level_values("site")``.
+    """
+    by_length: dict[int, tuple[str, Any]] = {}
+    for argument, values in arguments.items():
+        if values is None or type(values) is np.ndarray:
             continue
-        if first is None:
-            first = name
-        elif len(values) == len(arguments[first]) and not values.index.equals(arguments[first].index):
-            raise ValueError(
-                f"{first} and {name} have different pandas indexes, so their rows may not correspond. Align them "
-                "with .loc or .reindex, or pass .to_numpy() to pair the rows by position."
-            )
+        for name, index in _indexes(argument, values, bare_index):
+            first, shared = by_length.setdefault(len(index), (name, index))
+            if index is not shared and not index.equals(shared):
+                raise ValueError(
+                    f"{first} and {name} have different pandas indexes, so their rows may not correspond. Put them "
+                    "in one order with .loc or .reindex; only if the rows already correspond, pass .to_numpy()."
+                )
+    return next(iter(by_length.values()))[1] if by_length else None
+
+
+def _indexes(name: str, values: Any, bare_index: bool) -> Iterator[tuple[str, Any]]:
+    if hasattr(values, "iloc"):
+        yield name, values.index
+    elif bare_index and hasattr(values, "get_indexer"):
+        yield name, values
+    elif isinstance(values, Mapping):
+        for key, column in values.items():
+            yield from _indexes(f"{name}[{show(key)}]", column, False)
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "ndim") and values[0].ndim:
+        for position, column in enumerate(values):
+            yield from _indexes(f"{name}[{position}]", column, False)

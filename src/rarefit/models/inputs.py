@@ -20,7 +20,7 @@ from rarefit.models.columns import (
 )
 from rarefit.models.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
 from rarefit.models.observations import Factor, Observations, Scale, row_sizes
-from rarefit.models.outcomes import is_zero_one, read_events, read_indicator
+from rarefit.models.outcomes import event_label, is_zero_one, read_events, read_indicator
 from rarefit.models.predictors import read_predictors, refuse_constant_column
 from rarefit.models.scales import (
     check_not_offered,
@@ -60,7 +60,8 @@ def read_binary(
     ``outcome_name`` and ``groups_name`` are the user's names for those columns, for errors and reports.
     Unless ``estimable``, constant columns are let through, for diagnostics to describe.
     """
-    check_aligned({"y": y, "X": X, "groups": groups, "trials": trials, "weights": weights, "offset": offset})
+    per_row = {"y": y, "X": X, "groups": groups, "trials": trials, "weights": weights, "offset": offset}
+    index = check_aligned(per_row, bare_index=False)
     what = "y" if outcome_name == "y" else repr(outcome_name)
     outcome = read_outcome_column(y, what)
     if trials is None:
@@ -72,6 +73,7 @@ def read_binary(
             if len(set(map(str, outcome.tolist()))) > 2:
                 raise ManyValuedOutcomeError(str(error)) from None
             raise
+        event = event_label(outcome, events, event)
     elif event is None:
         trials = read_counts(_per_row(trials, "trials", len(outcome)), "trials", "It counts the trials in each row.")
         events = read_events(outcome, trials, what)
@@ -89,6 +91,8 @@ def read_binary(
         outcome_name=outcome_name,
         groups_name=groups_name,
         estimable=estimable,
+        index=index,
+        event=event,
     )
 
 
@@ -112,7 +116,8 @@ def read_ordinal(
     ``declared`` stands for the categories of ``y``, and whether they are ordered, where a formula has read them.
     """
     absent = {f"not_offered[{level!r}]": rows for level, rows in check_not_offered(not_offered).items()}
-    check_aligned({"y": y, "X": X, "groups": groups, "weights": weights, "offset": offset, **absent})
+    per_row = {"y": y, "X": X, "groups": groups, "weights": weights, "offset": offset, **absent}
+    index = check_aligned(per_row, bare_index=False)
     what = "y" if outcome_name == "y" else repr(outcome_name)
     found = read_ordered(y, what) if levels is None else None
     if found is None:
@@ -137,6 +142,7 @@ def read_ordinal(
         outcome_name=outcome_name,
         groups_name=groups_name,
         estimable=estimable,
+        index=index,
         scale=scale,
     )
 
@@ -166,6 +172,8 @@ def observe(
     outcome_name: str,
     groups_name: str,
     estimable: bool,
+    index: Any,
+    event: Hashable | None = None,
     scale: Scale | None = None,
 ) -> Observations:
     """Read what all models share, given an outcome (and its trials) that has already been read."""
@@ -195,6 +203,8 @@ def observe(
         groups=None if groups is None else _read_groups(groups, groups_name, n_rows, sizes),
         scale=scale,
         outcome_name=outcome_name,
+        index=index if index is not None and len(index) == n_rows else None,
+        event=event,
     )
 
 

@@ -81,6 +81,12 @@ class Observations:
         Each row's position in the user's data, if any rows were left out.
     encoder : Encoder or None
         For a formula, the way to encode new data.
+    index : pandas.Index or None
+        The labels of these rows, if the user's data had any.
+    event : hashable or None
+        The outcome's value that marks an event, which may be 0 or False. None for a plain 1, True or count.
+    omitted : tuple of str
+        The columns of a formula that were left out because they cannot be estimated.
     """
 
     y: Floats
@@ -99,6 +105,9 @@ class Observations:
     n_dropped: int = 0
     source_rows: NDArray[np.intp] | None = None
     encoder: Encoder | None = None
+    index: Any = None
+    event: Hashable | None = None
+    omitted: tuple[str, ...] = ()
 
     @property
     def sizes(self) -> Floats | None:
@@ -125,6 +134,7 @@ class Observations:
             factors={name: factor.take(rows) for name, factor in self.factors.items()},
             scale=scale,
             source_rows=self.source_of(rows),
+            index=None if self.index is None else self.index[rows],
             **{name: frozen(values[rows]) for name, values in arrays.items() if values is not None},
         )
 

@@ -40,6 +40,15 @@ def read_indicator(y: NDArray[Any], event: Hashable | None, what: str) -> Floats
     return events
 
 
+def event_label(y: NDArray[Any], events: Floats, event: Hashable | None) -> Hashable | None:
+    """The value of ``y`` that marks an event, unless it is a plain 1 or True."""
+    if event is None and y.dtype.kind in "OUT" and events.any():
+        event = y[events.argmax()]
+    if isinstance(event, np.generic):
+        event = event.item()
+    return None if event in (None, 1, "1", "1.0") else event
+
+
 def _meaning(label: Any) -> bool | None:
     if is_number(label):
         return bool(label) if label in (0, 1) else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
-from rarefit.models.columns import as_array, as_column, check_aligned, read_numbers, refuse_nonfinite
+from rarefit.models.columns import as_array, as_column, read_numbers, refuse_nonfinite
 from rarefit.models.outcomes import is_zero_one
 
 MAX_COLUMNS = 1000
@@ -79,8 +79,6 @@ def _read_frame(X: Any, names: Iterable[str] | None, n_rows: int, intercept: boo
     check_width(len(labels))
     found = _read_names(labels if names is None else names, len(labels), intercept)
     columns = [column for _, column in X.items()] if hasattr(X, "items") else [X[label] for label in labels]
-    if isinstance(X, Mapping):
-        check_aligned({f"X column {name!r}": column for name, column in zip(found, columns, strict=True)})
     matrix = np.empty((n_rows, len(found)))
     for j, (name, column) in enumerate(zip(found, columns, strict=True)):
         what = f"X column {name!r}"
