@@ -14,15 +14,20 @@ Rng: TypeAlias = "int | Generator | BitGenerator | SeedSequence | None"
 
 
 def read_seed(rng: Rng) -> int:
-    """A whole number that repeats the run when passed as ``rng``."""
+    """A whole number that repeats the run when passed as ``rng``. An unused ``default_rng(seed)`` gives ``seed``."""
     if isinstance(rng, Integral):
         if rng < 0:
             raise ValueError(f"rng must not be negative, but is {rng}.")
         return int(rng)
     try:
-        return int(np.random.default_rng(rng).integers(2**63))
+        generator = np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise TypeError(f"rng must be a whole number or a numpy.random.Generator, not {show(rng)}.") from None
+    bits = generator.bit_generator
+    seed = None if rng is None else getattr(bits.seed_seq, "entropy", None)
+    state, drawn = bits.state, generator.integers(2**63)  # Always draw, so that the generator's next run differs.
+    unused = isinstance(seed, Integral) and state == np.random.default_rng(int(seed)).bit_generator.state
+    return int(seed if unused else drawn)
 
 
 def stream_key(seed: int) -> list[int]:
