@@ -1,11 +1,14 @@
 """Executors, progress, interruption, extension, sequential stopping, and refits to many outcomes."""
 
+import io
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 import threading
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rarefit as rf
 from every_model import ARM, EVENTS, GROUPS, LEVELS, MODELS
+from rarefit.common.parallel import count_threads
 
 FIT = MODELS["mixed"]()
 
@@ -92,6 +96,75 @@ def test_tasks_in_flight_are_bounded():
         rf.scan(EVENTS, blocks, workers=executor)
     assert len(executor.futures) == 30
     assert executor.most <= 10
+
+
+def test_cancelled_tasks_end_the_run():
+    class Cancelling(Executor):
+        def submit(self, *arguments):
+            future = Future()
+            future.cancel()
+            return future
+
+    with pytest.raises(CancelledError):
+        FIT.bootstrap_test("x0", workers=Cancelling())
+
+
+def test_dask_repeats_a_stopped_run_under_new_keys(client):
+    executor, keys = client.get_executor(), []
+    submit = client.submit
+
+    def recording(*arguments, **options):
+        future = submit(*arguments, **options)
+        keys.append(future.key)
+        return future
+
+    options = {"double": False, "stop_after": 5, "rng": 1}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client, "submit", recording)
+        for _ in range(5):
+            assert_same_run(FIT.bootstrap_test("x0", workers=executor, **options), FIT.bootstrap_test("x0", **options))
+    assert len(set(keys)) == len(keys) >= 5
+
+
+def test_a_worker_of_another_version_is_refused_and_survives(processes, client, monkeypatch):
+    for workers in processes, client.get_executor():
+        with monkeypatch.context() as patch:
+            patch.setattr("rarefit._version.__version__", "99.0")
+            with pytest.raises(pickle.UnpicklingError, match=f"rarefit 99.0, but .* version {rf.__version__}"):
+                FIT.bootstrap_test("x0", n_resamples=99, workers=workers)
+        assert FIT.bootstrap_test("x0", n_resamples=99, workers=workers).n_resamples == 99
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="The system has no CPU affinity.")
+def test_every_core_means_those_allowed():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert count_threads(-1) == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize("progress", [None, True])
+def test_progress_needs_no_working_stream(progress, monkeypatch):
+    class Log:
+        def write(self, text):
+            return len(text)
+
+    closed = io.TextIOWrapper(io.BytesIO())
+    closed.close()
+    monkeypatch.setattr("rarefit.common.progress._LONG_RUN", -1)
+    for stream in Log(), closed, None:
+        monkeypatch.setattr(sys, "stderr", stream)
+        assert FIT.bootstrap_test("x0", n_resamples=99, progress=progress).n_resamples == 99
+
+
+def test_a_bar_leaves_the_start_method_open():
+    program = (
+        "import multiprocessing, rarefit; rarefit.scan([0, 1, 0, 1], [0, 1, 1, 0], progress=True); "
+        "multiprocessing.set_start_method('spawn')"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_progress_counts_up_to_the_total(capsys):

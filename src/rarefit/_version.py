@@ -1,1 +1,45 @@
-__version__ = "0.1.0"
+"""The version, and pickles that only it will load.
+
+Pickles of every version start with this module's two functions, so they must keep their names and their home.
+"""
+
+from collections.abc import Callable
+from typing import Any, SupportsIndex
+
+__version__ = "0.2.0"
+
+
+def require_same_version(version: str) -> None:
+    if version != __version__:
+        from pickle import UnpicklingError
+
+        raise UnpicklingError(
+            f"This pickle or task comes from rarefit {version}, but this process has version {__version__}. Install "
+            "the same version in every process and worker, or compute the result again."
+        )
+
+
+class _Stamp:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return require_same_version, (__version__,)
+
+
+def rebuild_from_same_version(_stamp: object, build: Callable[..., object], arguments: tuple[Any, ...]) -> object:
+    return build(*arguments)
+
+
+class Versioned:
+    """Its pickle checks the version before it names any class, since another version may have moved that."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        build, arguments, *rest = super().__reduce_ex__(2)
+        if rest and isinstance(rest[0], dict):
+            rest[0] = list(rest[0].items())
+        return rebuild_from_same_version, (_Stamp(), build, arguments), *rest
+
+    def __setstate__(self, state: list[tuple[str, Any]]) -> None:
+        if not isinstance(state, list):  # The one release that had no stamp.
+            require_same_version("0.1.0")
+        vars(self).update(state)

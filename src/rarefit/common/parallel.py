@@ -1,18 +1,18 @@
 """Run independent tasks on threads or on the caller's executor, with a bounded number in flight."""
 
 import os
+import pickle
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from copy import deepcopy
-from functools import partial
 from itertools import islice
 from numbers import Integral
 from typing import Any, Protocol, TypeVar
 
 from rarefit._kernels.newton import Signal
+from rarefit._version import Versioned
 from rarefit.common.progress import Progress, tracking
 
 __all__ = ["Job", "Progress", "Workers", "count_threads", "run_blocks", "run_each"]
@@ -25,6 +25,7 @@ Workers = int | Executor
 MAX_THREADS = 1024
 _MOST_IN_FLIGHT = 512
 _LOCAL_SECONDS, _REMOTE_SECONDS = 0.05, 1.0  # How long a block should last.
+_PROTOCOL = 4  # Its arrays are aligned and writable when loaded.
 
 
 class Job(Protocol[T_co]):
@@ -40,7 +41,9 @@ def count_threads(workers: object) -> int:
     count = int(workers)
     if not (count == -1 or 1 <= count <= MAX_THREADS):
         raise ValueError(f"workers must be from 1 to {MAX_THREADS}, or -1 for every core, not {count}.")
-    return (os.cpu_count() or 1) if count == -1 else count
+    if count != -1:
+        return count
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_blocks(
@@ -88,6 +91,7 @@ class _Pool:
         self.threads = 2 if self.remote else count_threads(workers)
         self.window = 2 * self.threads
         self.signal, self.local = Signal(), threading.local()
+        self.pickled = pickle.dumps(job, _PROTOCOL) if self.remote else b""
 
     def _run_locally(self, *arguments: Any) -> tuple[Any, float]:
         if not hasattr(self.local, "run"):
@@ -103,13 +107,13 @@ class _Pool:
             if not isinstance(executor, Executor):
                 executor = stack.enter_context(ThreadPoolExecutor(self.threads, "rarefit"))
             stack.callback(self._stop, pending)
-            run = partial(_run_remotely, self.job) if self.remote else self._run_locally
             while True:
                 for position, arguments in islice(numbered, max(self.window - len(pending), 0)):
-                    pending[self._submit(executor, run, arguments)] = position, arguments
+                    pending[self._submit(executor, arguments)] = position, arguments
                 if not pending:
                     return
-                for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                wait(pending, timeout=0.2, return_when=FIRST_COMPLETED)  # It overlooks cancelled futures.
+                for future in [future for future in pending if future.done()]:
                     result, elapsed = future.result()
                     if self.remote:
                         # An executor does not say how many workers it has, but the work done shows how many are busy.
@@ -118,11 +122,13 @@ class _Pool:
                         self.window = min(max(self.window, int(4 + 6 * busy)), _MOST_IN_FLIGHT)
                     yield *pending.pop(future), result, elapsed
 
-    def _submit(self, executor: Executor, run: Callable[..., T], arguments: tuple[Any, ...]) -> Future[T]:
+    def _submit(self, executor: Executor, arguments: tuple[Any, ...]) -> Future[tuple[Any, float]]:
+        if self.remote:  # Loaded inside the task, so that a refusal reaches the caller and kills no worker.
+            return executor.submit(pickle.loads, pickle.dumps(_RemoteTask(self.pickled, arguments), _PROTOCOL))
         try:
-            return executor.submit(run, *arguments)
+            return executor.submit(self._run_locally, *arguments)
         except RuntimeError as error:
-            if self.remote or "can't start new thread" not in str(error):
+            if "can't start new thread" not in str(error):
                 raise
             raise MemoryError(f"The system has no room for a thread, with workers={self.workers}.") from error
 
@@ -137,6 +143,16 @@ def _timed(run: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T, float]
     return run(*arguments), time.perf_counter() - began
 
 
-def _run_remotely(job: Job[T], *arguments: Any) -> tuple[T, float]:
-    job, arguments = deepcopy((job, arguments))  # Arrays can arrive misaligned, in an executor's own buffers.
-    return _timed(job.start(Signal()), arguments)
+class _RemoteTask(Versioned):
+    """Loading its pickle runs it."""
+
+    def __init__(self, job: bytes, arguments: tuple[Any, ...]) -> None:
+        self.job, self.arguments = job, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Dask names a task by its content, so without the salt a repeat could share the fate of a cancelled one.
+        return _run_remotely, (self.job, self.arguments, os.urandom(16))
+
+
+def _run_remotely(job: bytes, arguments: tuple[Any, ...], _salt: bytes) -> tuple[Any, float]:
+    return _timed(pickle.loads(job).start(Signal()), arguments)

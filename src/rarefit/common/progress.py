@@ -1,6 +1,7 @@
 """Tell the user how far a long run has got."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,9 +16,14 @@ Progress: TypeAlias = bool | Callable[[int, int | None], object] | None
 _LONG_RUN = 2.0  # Seconds.
 
 
+def _can_write() -> bool:
+    return sys.stderr is not None and not getattr(sys.stderr, "closed", False)
+
+
 def _someone_watches() -> bool:
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    return (in_notebook or (sys.stderr is not None and sys.stderr.isatty())) and find_spec("tqdm") is not None
+    at_terminal = _can_write() and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+    return (in_notebook or at_terminal) and find_spec("tqdm") is not None
 
 
 @contextmanager
@@ -35,10 +41,11 @@ def tracking(progress: Progress, total: int | None) -> Iterator[Callable[[int], 
             progress = _someone_watches()
         if callable(progress):
             progress(done, total)
-        elif progress:
+        elif progress and _can_write():
             if bar is None:
                 # tqdm's monitor thread would outlive the run.
-                quiet = type("Bar", (require("tqdm.auto", "progress").tqdm,), {"monitor_interval": 0})
+                quiet: Any = type("Bar", (require("tqdm.auto", "progress").tqdm,), {"monitor_interval": 0})
+                quiet.set_lock(threading.RLock())  # tqdm's own lock fixes multiprocessing's start method.
                 bar = stack.enter_context(quiet(total=total, initial=done, leave=False, miniters=1))
             bar.update(done - bar.n)
 
