@@ -5,8 +5,12 @@ import pandas as pd
 import pytest
 
 import rarefit as rf
+from rarefit.inference.restrictions import read_restrictions
 from rarefit.models.columns import check_aligned
 from rarefit.models.inputs import read_binary
+from rarefit.models.observations import Factor
+from rarefit.remedies.inputs import Variable, read_scores
+from rarefit.sklearn import FirthClassifier
 
 D = pd.DataFrame(
     {"y": [0, 1, 0, 0, 1, 1, 0, 1], "x": [3.0, 1, 4, 1, 5, 9, 2, 6], "g": list("aabbccdd"), "n": 2},
@@ -29,3 +33,41 @@ def test_observations_keep_their_index():
 
 def test_an_index_given_as_an_argument_is_a_column_of_values():
     assert rf.logistic(D.y, D.x, groups=pd.Index(D.g)).loglik == rf.logistic(D.y, D.x, groups=D.g).loglik
+
+
+CALLS = {
+    "dict": lambda d: rf.logistic(D.y, {"x": d.x}),
+    "trials": lambda d: rf.logistic(D.y, D.x, trials=d.n),
+    "not_offered": lambda d: rf.ordinal(D.y, D.x, levels=[0, 1, 2], not_offered={2: d.x > 3}),
+    "ordinal": lambda d: rf.ordinal(D.y, {"x": d.x}),
+    "diagnose": lambda d: rf.diagnose(D.y, {"x": d.x}),
+    "new": lambda d: rf.logistic(D.y, D.x, offset=D.n).predict({"x": D.x}, offset=d.n),
+    "new columns": lambda d: rf.logistic(D.y, D[["x"]]).predict({"x": D.x, "n": d.n}),
+    "fitted offset": lambda d: rf.logistic(D.y, D.x, offset=D.n).predict(offset=d.n),
+    "fitted groups": lambda d: rf.logistic(D.y, D.x, groups=D.g).predict(groups=d.g, kind="cluster"),
+    "sklearn y": lambda d: FirthClassifier().fit(D[["x"]], d.y),
+    "sklearn weights": lambda d: FirthClassifier().fit(D[["x"]], D.y, d.n),
+    "r": lambda d: read_restrictions(D[["x", "n"]], d.y, 2),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_another_order_is_refused(call):
+    call(D)
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        call(OTHER)
+
+
+ROW = pd.Series({"a": 1, "const": 0, "b": -2})
+
+
+@pytest.mark.parametrize("R", [ROW, [ROW], ROW.to_frame().T])
+def test_labelled_restrictions_follow_the_parameters(R):
+    assert read_restrictions(R, None, ("a", "Intercept", "b"))[0].tolist() == [[1, 0, -2]]
+    with pytest.raises(ValueError, match="'a' in the place of the parameter 'Intercept'"):
+        read_restrictions(R, None, ("Intercept", "a", "b"))
+
+
+def test_labelled_scores_are_matched_by_label():
+    variable = Variable(Factor("dose", np.arange(3), (0, 1, 2)))
+    assert read_scores([variable], pd.Series({2: 10, 0: 1, 1: 4}))[1].tolist() == [1, 4, 10]

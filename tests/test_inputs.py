@@ -9,12 +9,14 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from rarefit._optional import require
 from rarefit.exceptions import DataWarning
+from rarefit.models.columns import Caller
 from rarefit.models.inputs import read_binary
 
 Y = np.array([0, 1, 0, 0, 1, 0])
@@ -164,7 +166,7 @@ def test_huge_and_nearly_constant_predictors_are_accepted():
         ({"y": ["yes", "no", np.nan, "no", " ", "no"]}, "2 missing values"),
         ({"y": pd.Series([True, None, False] * 2, dtype="boolean")}, "2 missing values"),
         ({"y": np.ma.array(Y, mask=Y)}, "masked"),
-        ({"y": Y + 1}, "event=2"),
+        ({"y": Y + 1}, "event=1 or event=2"),
         ({"y": 2 * Y - 1}, "event=1"),
         ({"y": G}, "must be binary.*trials="),
         ({"y": ["yes", "no", "maybe"] * 2}, "must be binary.*'maybe'"),
@@ -176,7 +178,20 @@ def test_huge_and_nearly_constant_predictors_are_accepted():
         ({"y": X[:, 1], "X": Y}, "swapped"),
         ({"y": [], "X": None}, "no rows"),
         ({"y": 3 * Y, "trials": 2}, "at most trials.*position 1"),
-        ({"y": Y / 2, "trials": 2}, "not a proportion"),
+        ({"y": Y * 12.5, "trials": 80}, "not a percentage"),
+        ({"y": Y / 2, "trials": 3}, "y times trials must be a whole number.*1.5"),
+        ({"y": Y / 2, "weights": 3}, "y times weights must be a whole number"),
+        ({"y": Y * 0.3, "weights": 1003}, "too coarsely rounded"),
+        ({"y": Y / 2}, "proportions, pass their totals"),
+        ({"y": np.where(Y, "relapsed", "well")}, "event='relapsed' or event='well'"),
+        ({"y": ["well"] * 6}, "with event=, even if no row has it"),
+        ({"y": G, "X": {"x": G}}, "must be binary"),
+        ({"X": {"batch": list("aabbcc")}}, "its own 0/1 column.*would fit a trend"),
+        ({"X": pa.table({"batch": pa.array(G).dictionary_encode()})}, "'batch' is categorical"),
+        ({"X": pd.Series(pd.arrays.ArrowExtensionArray(pa.array(G).dictionary_encode()))}, "is categorical"),
+        ({"groups": pa.chunked_array([["a", "b", None] * 2]).dictionary_encode()}, "groups has 2 missing"),
+        ({"X": pa.table({"age": [1, None, 3, 4, 5, 6]})}, "'age' has 1 missing"),
+        ({"trials": 10**7 + 0.25}, "trials must be a whole number"),
         ({"trials": changed(Y + 1, 3, 1.5)}, r"trials must be a whole number.*1\.5"),
         ({"weights": Y - 1}, "weights must be a whole number, 0 or more"),
         ({"weights": Y / 3}, "frequencies"),
@@ -267,3 +282,22 @@ def test_reading_arrays_imports_no_optional_library():
 )
 def test_the_event_is_remembered_unless_it_is_plain(y, event, label):
     assert read_binary(y, event=event).event == label
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"X": {"batch": list("aabbcc")}},
+        {"X": {"age": changed(G, 1, np.nan)}},
+        {"X": {"Intercept": G}},
+        {"X": np.zeros((6, 1001))},
+        {"X": X.T},
+        {"y": G},
+        {"y": Y + 1},
+        {"y": X},
+    ],
+)
+def test_advice_names_only_the_options_that_the_caller_has(arguments):
+    with pytest.raises(ValueError, match=r"^(covariates|y) ") as caught:
+        read_binary(**{"y": Y, **arguments}, estimable=False, caller=Caller("covariates"))
+    assert not any(word in str(caught.value) for word in ("=", "formula", "random intercept", "X"))

@@ -89,7 +89,8 @@ def test_crosstabs_and_refusals():
     frame = pd.DataFrame([[3, 1], [2, 5]], index=["case", "control"], columns=["yes", "no"])
     assert "higher for case" in repr(rf.stratified_exact([frame, frame]))
     for tables, message in [
-        ([frame, frame.iloc[::-1]], "Reindex"),
+        ([frame, frame.T], "same two labels"),
+        ([frame.rename_axis("y"), frame.rename_axis("x")], "same variables"),
         (np.ones((2, 2, 5), int), "moveaxis"),
         (np.ones((0, 2, 2), int), "at least 1"),
         (2**31 + np.arange(400).reshape(-1, 2, 2), "too large"),

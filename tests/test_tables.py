@@ -194,7 +194,7 @@ def test_crosstab_keeps_its_labels_as_text():
     assert "odds of died = 0 are higher for <arm> = a than for <arm> = b" in repr(result)
     assert "<arm>" not in result._repr_html_()
     with pytest.raises(ValueError, match="margins=False"):
-        rf.fisher_exact(pd.crosstab(arm, outcome, margins=True))
+        rf.fisher_exact(pd.crosstab(arm, outcome, margins=True, margins_name="Both"))
 
 
 @pytest.mark.parametrize("value", [-1, 2.5, np.nan, None, np.inf, 2**32, 2**63, 10**400, pd.NA])
@@ -209,3 +209,15 @@ def test_a_bad_count_is_named(value):
 def test_any_numeric_type_and_layout(dtype):
     table = np.array([[3, 0, 11], [1, 0, 200]], dtype)[:, ::2]
     assert rf.fisher_exact(table).pvalue == rf.fisher_exact([[3, 11], [1, 200]]).pvalue
+
+
+@pytest.mark.parametrize("call", [rf.odds_ratio, rf.fisher_exact])
+@pytest.mark.parametrize("table", [[[3, 20], [1, 40]], [[[3, 20], [1, 40]]] * 2, [[3, 1, 4], [1, 5, 9]]])
+def test_a_result_outlives_its_executor(call, table):
+    table = np.array(table)[..., : 2 if call is rf.odds_ratio else 3]
+    with ThreadPoolExecutor(1) as pool:
+        result = call(table, workers=pool)
+    for each in (result, pickle.loads(pickle.dumps(result))):
+        assert str(each) == str(call(table))
+        if table.shape[-1] == 2:
+            assert_array_equal(tuple(each.confidence_interval()), tuple(call(table).confidence_interval()))

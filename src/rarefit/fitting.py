@@ -32,7 +32,7 @@ def logistic(
     Parameters
     ----------
     y : array_like of shape (n,)
-        A binary outcome or, with ``trials``, counts of events.
+        A binary outcome; counts of events, with ``trials``; or proportions, with their totals as ``weights``.
     X : array_like or data frame of shape (n, k), optional
         Numeric predictors, without an intercept column.
     groups : array_like of shape (n,), optional
@@ -40,7 +40,7 @@ def logistic(
     trials : array_like of shape (n,), optional
         The number of trials in each row.
     weights : array_like of shape (n,), optional
-        Frequencies: how many times each row was observed in its cluster.
+        Frequencies: how many times each row was observed in its cluster. For proportions, their totals.
     offset : array_like of shape (n,), optional
         A known part of the log odds.
     names : sequence of str, optional

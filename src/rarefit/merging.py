@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rarefit._messages import show, show_some
-from rarefit.models.columns import find_missing
+from rarefit.models.columns import find_missing, only_column
 from rarefit.models.labels import label_column
 from rarefit.models.scales import Joined, Level, declared_categories, parts_of, position_of, read_scale
 
@@ -33,8 +33,7 @@ def merge_levels(y: Any, levels: Iterable[Hashable] | None, merge: Any) -> Any:
         An ordered categorical for pandas, an Enum for polars, and otherwise an array of objects that equal their
         labels and carry the scale. Each can be passed as ``y`` or stored as a column.
     """
-    if hasattr(y, "columns") and len(y.columns) == 1:
-        y = y[y.columns[0]]
+    y = only_column(y)
     library = type(y).__module__.partition(".")[0]
     column = label_column(y, "y")
     present = ~find_missing(column)

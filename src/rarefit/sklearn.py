@@ -11,7 +11,7 @@ from rarefit._optional import require
 from rarefit._types import Floats
 from rarefit.exceptions import DataWarning
 from rarefit.fit import Fit
-from rarefit.models.columns import as_column, read_numbers, refuse_rows
+from rarefit.models.columns import PLAIN, as_column, check_aligned, read_numbers, refuse_rows, without_rounding_error
 from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.estimate import estimate
 from rarefit.models.inputs import read_binary
@@ -68,11 +68,14 @@ class FirthClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Fit the model. A weight of 2 counts a row twice, so larger weights make the penalty matter less."""
         if not isinstance(self.fit_intercept, bool | np.bool):
             raise TypeError(f"fit_intercept must be True or False, not {show(self.fit_intercept)}.")
+        check_aligned({"X": X, "y": y, "sample_weight": sample_weight}, bare_index=False)
         X, labels = validate_data(self, X, y, accept_sparse=_SPARSE)
         weights = None if sample_weight is None else _read_weights(sample_weight, len(labels))
         classes = _two_classes(labels, weights)
         names = getattr(self, "feature_names_in_", None)
-        data = read_binary(labels == classes[1], X, names=names, intercept=self.fit_intercept, estimable=False)
+        data = read_binary(
+            labels == classes[1], X, names=names, intercept=self.fit_intercept, estimable=False, caller=PLAIN
+        )
         firth = estimate(_independent_model(replace(data, weights=weights)))
         if not firth.converged:
             raise ArithmeticError("The Firth fit did not converge, so there is nothing to predict from.")
@@ -93,7 +96,8 @@ class FirthClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not self._counts_rows:
             raise AttributeError(
                 "fit_ is not available after a fit with fractional sample_weight, since its tests and intervals "
-                "would treat the weights as counts of rows. Use whole numbers, or no weights."
+                "would treat the weights as counts of rows. For those, fit without weights, or with weights that "
+                "count identical rows; rounding or rescaling other weights would give wrong p-values."
             )
         return self._fit
 
@@ -125,7 +129,11 @@ class FirthClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
     column = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = read_numbers(as_column(column, "sample_weight", n_rows), "sample_weight")
+    column = as_column(column, "sample_weight", n_rows)
+    weights = read_numbers(column, "sample_weight")
+    whole = without_rounding_error(weights, column.dtype)
+    if whole.any() and (whole == np.floor(whole)).all():
+        weights = whole
     refuse_rows(weights < 0, weights, "sample_weight must be 0 or more", "Give 0 to leave a row out.")
     if not weights.any():
         raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")

@@ -48,6 +48,11 @@ def map_tables(kernel: Callable[..., Floats], counts: Counts, workers: "Workers"
     return result.reshape(result.shape[:-1] + counts.shape[:-2])
 
 
+def lasting(workers: "Workers") -> int:
+    """The threads for what a result computes later, by when an executor may have shut down."""
+    return int(workers) if isinstance(workers, int | np.integer) else 1
+
+
 def per_table(values: np.typing.NDArray[Any]) -> PerTable:
     if values.ndim == 0:
         return values.item()

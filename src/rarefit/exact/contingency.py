@@ -20,7 +20,7 @@ from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.exact.network import log_pvalue_ratio
 from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import counts_table
-from rarefit.tables.counts import Labels
+from rarefit.tables.crosstabs import Labels
 
 MAX_RESAMPLES = 10**10
 

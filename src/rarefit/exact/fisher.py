@@ -8,11 +8,12 @@ from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
 from rarefit.common.report import Report, Reportable
-from rarefit.exact.batches import PerTable, map_tables, per_table
+from rarefit.exact.batches import PerTable, lasting, map_tables, per_table
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
 from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
-from rarefit.tables.counts import Labels, read_tables
+from rarefit.tables.counts import read_tables
+from rarefit.tables.crosstabs import Labels
 from rarefit.tables.estimates import cross_product_ratio
 
 if TYPE_CHECKING:
@@ -44,11 +45,8 @@ class FisherTest(Reportable, Unpacks[PerTable]):
 
     __slots__ = ("_outcome", "_workers")
 
-    def __init__(self, outcome: _Outcome, workers: "Workers") -> None:
+    def __init__(self, outcome: _Outcome, workers: int) -> None:
         self._outcome, self._workers = outcome, workers
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FisherTest, (self._outcome, 1)
 
     @property
     def statistic(self) -> PerTable:
@@ -115,7 +113,7 @@ def fisher_exact(
 
     Parameters
     ----------
-    table : array_like of shape (..., 2, 2) or (r, c), or a pandas crosstab
+    table : array_like of shape (..., 2, 2) or (r, c), a pandas crosstab, or a list of crosstabs
         Counts below 2**32. Rows are cases and controls, columns carriers and non-carriers.
     alternative : {"two-sided", "less", "greater"}
         What the odds ratio is, if not 1.
@@ -137,8 +135,8 @@ def fisher_exact(
     """
     check_choice(alternative, "alternative", ALTERNATIVES)
     check_choice(two_sided, "two_sided", _TWO_SIDED)
-    counts, labels = read_tables(table)
     rule = two_sided if alternative == "two-sided" else alternative
+    counts, labels = read_tables(table, pad=rule != "minlike")
     if counts.shape[-2:] != (2, 2):
         if rule != "minlike":
             raise ValueError(f"{rule!r} needs a 2 x 2 table. A table of shape {counts.shape} has no direction.")
@@ -152,4 +150,4 @@ def fisher_exact(
         (pvalue,), (logpvalue,) = pvalues(counts, RULES[rule], share).tolist()
     else:
         pvalue, logpvalue = per_table(map_tables(pvalues, counts, workers, RULES[rule], share))
-    return FisherTest(_Outcome(pvalue, logpvalue, counts, labels, rule, bool(midp)), workers)
+    return FisherTest(_Outcome(pvalue, logpvalue, counts, labels, rule, bool(midp)), lasting(workers))

@@ -9,11 +9,12 @@ from rarefit._kernels import odds
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.report import Report, Reportable
-from rarefit.exact.batches import PerTable, map_tables, per_table
+from rarefit.exact.batches import PerTable, lasting, map_tables, per_table
 from rarefit.exact.intervals import OddsRatioInterval, tail_interval
 from rarefit.exact.wording import batch_report, counts_table, effect_facts
 from rarefit.tables import estimates
-from rarefit.tables.counts import Labels, read_two_by_two
+from rarefit.tables.counts import read_two_by_two
+from rarefit.tables.crosstabs import Labels
 
 if TYPE_CHECKING:
     from rarefit.common.parallel import Workers
@@ -44,10 +45,7 @@ class OddsRatio(Reportable):
     kind: str
     table: Counts
     labels: Labels | None
-    _workers: "Workers"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OddsRatio, (self.statistic, self.kind, self.table, self.labels, 1)
+    _workers: int
 
     @property
     def log_se(self) -> PerTable:
@@ -71,7 +69,7 @@ def odds_ratio(table: Any, *, kind: str = "conditional", workers: "Workers" = 1)
 
     Parameters
     ----------
-    table : array_like of shape (..., 2, 2), or a pandas crosstab
+    table : array_like of shape (..., 2, 2), a pandas crosstab, or a list of crosstabs
         Rows are cases and controls, columns carriers and non-carriers.
     kind : {"conditional", "sample", "firth"}
         Conditional maximum likelihood, ad / bc, or that with a half added to each cell.
@@ -90,4 +88,4 @@ def odds_ratio(table: Any, *, kind: str = "conditional", workers: "Workers" = 1)
         statistic = estimates.cross_product_ratio(counts)
     else:
         statistic = np.where(estimates.has_empty_margin(counts), np.nan, estimates.cross_product_ratio(counts, 0.5))
-    return OddsRatio(per_table(statistic), kind, counts, labels, workers)
+    return OddsRatio(per_table(statistic), kind, counts, labels, lasting(workers))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rarefit._lazy import cached_property
-from rarefit._messages import check_choice, show
+from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
 from rarefit.common.report import Report, Reportable
@@ -15,7 +15,8 @@ from rarefit.exact.fisher import CONVENTIONS, fisher_exact
 from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, tail_probabilities
 from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import counts_table, effect_facts
-from rarefit.tables.counts import Labels, read_two_by_two
+from rarefit.tables.counts import read_two_by_two
+from rarefit.tables.crosstabs import Labels
 from rarefit.tables.strata import Strata
 
 
@@ -66,31 +67,13 @@ class StratifiedTest(Reportable, Unpacks[float]):
         return Report("Exact test of a common odds ratio, conditional on each stratum's margins", facts, [totals])
 
 
-def _read_strata(tables: Any) -> tuple[Counts, Labels | None]:
-    labels = None
-    if isinstance(tables, list | tuple) and any(hasattr(table, "columns") for table in tables):
-        read = [read_two_by_two(table, f"tables[{i}]") for i, table in enumerate(tables)]
-        for i, (_, own) in enumerate(read):
-            labels = labels or own
-            if labels and own and own != labels:
-                raise ValueError(
-                    f"tables[{i}] has labels {show(own.rows)} by {show(own.columns)}, but an earlier table has "
-                    f"{show(labels.rows)} by {show(labels.columns)}. Reindex them to the same labels and order."
-                )
-        tables = [counts for counts, _ in read]
-    counts, own = read_two_by_two(tables, "tables")
-    if counts.ndim > 3 or not counts.size:
-        raise ValueError(f"tables must have shape (k, 2, 2), with k at least 1, but has shape {counts.shape}.")
-    return counts.reshape(-1, 2, 2), labels or own
-
-
 def stratified_exact(tables: Any, alternative: str = "two-sided") -> StratifiedTest:
     """Test exactly whether the odds ratio common to several 2 x 2 tables is 1, given each table's margins.
 
     Parameters
     ----------
     tables : array_like of shape (k, 2, 2), one 2 x 2 table, or a list of pandas crosstabs
-        Counts below 2**32, one table for each stratum.
+        Counts below 2**32, one table for each stratum. Crosstabs are matched by label, and may lack a row or column.
     alternative : {"two-sided", "less", "greater"}
         What the odds ratio is, if not 1. Two-sided counts the sums of first cells that are no more probable.
 
@@ -99,7 +82,10 @@ def stratified_exact(tables: Any, alternative: str = "two-sided") -> StratifiedT
     StratifiedTest
     """
     check_choice(alternative, "alternative", ALTERNATIVES)
-    counts, labels = _read_strata(tables)
+    counts, labels = read_two_by_two(tables, "tables", same_labels=True)
+    if counts.ndim > 3 or not counts.size:
+        raise ValueError(f"tables must have shape (k, 2, 2), with k at least 1, but has shape {counts.shape}.")
+    counts = counts.reshape(-1, 2, 2)
     strata = Strata(counts)
     if strata.informative.sum() == 1:
         logpvalue = fisher_exact(counts[strata.informative][0], alternative).logpvalue

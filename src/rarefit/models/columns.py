@@ -1,36 +1,89 @@
 """One column, however the user holds it, as a NumPy array.
 
-pandas and polars objects are recognized by their methods, so neither is imported.
+pandas, polars and Arrow objects are recognized by their methods, so none of those is imported.
 Throughout, ``what`` is how an error message refers to the column.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Set
 from numbers import Complex, Number, Real
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
-from rarefit._types import Floats
+from rarefit._types import Floats, frozen
 
 MAX_COUNT = 2**53  # Doubles count exactly below this.
+_SINGLE_ROUNDING = 1e-6  # A few steps of arithmetic in single precision, relative to the result.
+_MAX_ROUNDING = 0.01  # However large a count is, a larger fraction is a real one.
 _TRUTH_WORDS = {"no": False, "yes": True, "false": False, "true": True}
 _INVISIBLE = dict.fromkeys([*range(9), 0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])  # Such as a byte-order mark.
+
+
+class Caller(NamedTuple):
+    """What a public call names its predictors, and which of its options an error may recommend.
+
+    The options that advice knows are "event", "trials", "intercept", "groups" and "formula" (a formula version).
+    """
+
+    predictors: str = "X"
+    options: tuple[str, ...] = ()
+
+    def offer(self, option: str, advice: str) -> str:
+        return advice if option in self.options else ""
+
+
+PLAIN = Caller()
+LOGISTIC = Caller("X", ("event", "trials", "intercept", "groups", "formula"))
+ORDINAL = Caller("X", ("groups", "formula"))
+
+
+def is_mapping(values: Any) -> bool:
+    """Whether ``values`` is a dict of columns. SciPy's DOK matrices are dicts too, but of cells."""
+    return isinstance(values, Mapping) and not hasattr(values, "toarray")
+
+
+def named_columns(frame: Any) -> list[tuple[Any, Any]] | None:
+    """The labels and columns of a dict, a data frame or an Arrow table; None for anything else."""
+    if is_mapping(frame) or (hasattr(frame, "iloc") and frame.ndim == 2):
+        return list(frame.items())
+    if hasattr(frame, "column_names") and hasattr(frame, "columns"):
+        return list(zip(frame.column_names, frame.columns, strict=True))
+    return [(label, frame[label]) for label in frame.columns] if hasattr(frame, "columns") else None
+
+
+def only_column(values: Any) -> Any:
+    """The column of a frame that has just one; anything else as it is."""
+    columns = named_columns(values) if hasattr(values, "columns") else None
+    return columns[0][1] if columns and len(columns) == 1 else values
+
+
+def arrow_dictionary(values: Any) -> Any:
+    """An Arrow dictionary column, bare or held by pandas, as one Arrow array; None for anything else."""
+    if hasattr(getattr(values, "dtype", None), "pyarrow_dtype"):
+        values = getattr(values, "array", values).__arrow_array__()
+    if not hasattr(getattr(values, "type", None), "index_type"):
+        return None
+    return values.combine_chunks() if hasattr(values, "chunks") else values
 
 
 def as_array(values: Any, what: str) -> NDArray[Any]:
     """A plain array of ``values``, which may share their memory. Masked entries become None."""
     if type(values) is np.ndarray:
         return values
+    if hasattr(values, "toarray"):
+        return np.asarray(values.toarray())
     if isinstance(values, Mapping | Set | Iterator):
         raise TypeError(f"{what} must be an array, list or column, not a {type(values).__name__}.")
     if hasattr(values, "to_numpy"):
-        return np.asarray(values.to_numpy())
-    if hasattr(values, "toarray"):
-        return np.asarray(values.toarray())
+        if (coded := arrow_dictionary(values)) is not None:  # Converted directly, its nulls can become labels.
+            values = coded.dictionary_decode()
+        return np.asarray(values if hasattr(values, "to_pylist") else values.to_numpy())
+    if hasattr(values, "column_names") and (columns := named_columns(values)):
+        return np.column_stack([as_array(column, what) for _, column in columns])
     if isinstance(values, np.ndarray):
         mask = np.asarray(getattr(values, "mask", False))
         return np.where(mask, np.array(None), np.asarray(values)) if mask.any() else np.asarray(values)
@@ -79,7 +132,7 @@ def refuse_missing(array: NDArray[Any], what: str) -> None:
     if rows.size:
         raise ValueError(
             f"{what} has {counted(rows.size, 'missing value')} (NaN, None, blank or masked), the first at position "
-            f'{rows[0]}. Remove those rows, or use rarefit.formula with missing="drop".'
+            f"{rows[0]}. Remove those rows from every argument."
         )
 
 
@@ -117,7 +170,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real | np.bool) or (isinstance(value, Number) and not isinstance(value, Complex))
 
 
-def read_numbers(array: NDArray[Any], what: str, advice: str = "Convert it to numbers first.") -> Floats:
+def read_numbers(array: NDArray[Any], what: str, advice: str = "Correct the values that are not numbers.") -> Floats:
     """A new array of finite doubles. Yes and true count as 1, no and false as 0."""
     kind = array.dtype.kind
     if kind in "biuf":
@@ -125,7 +178,8 @@ def read_numbers(array: NDArray[Any], what: str, advice: str = "Convert it to nu
     elif kind in "OUT":
         numbers = _read_objects(array, what, advice)
     else:
-        raise TypeError(f"{what} must hold real numbers, but has dtype {array.dtype}. Convert it to numbers first.")
+        advice = "Give times as numbers in one unit, such as days since the start." if kind in "mM" else advice
+        raise TypeError(f"{what} must hold real numbers, but has dtype {array.dtype}. {advice}")
     if kind not in "biu":
         refuse_nonfinite(numbers, what)
     numbers.setflags(write=False)
@@ -163,11 +217,25 @@ def _as_number(value: Any, what: str, advice: str) -> float:
     return float(truth)
 
 
+def without_rounding_error(numbers: Floats, source: np.dtype[Any]) -> Floats:
+    """``numbers``, with those made whole that miss it only by rounding, as 15 / 22 * 22 does.
+
+    ``source`` is the dtype that they were held in, which bounds what a subtraction can leave behind.
+    """
+    whole = np.rint(numbers)
+    floor = math.sqrt(np.finfo(source if source.kind == "f" else np.float64).eps)
+    slack = np.minimum(np.maximum(_SINGLE_ROUNDING * np.abs(whole), floor), _MAX_ROUNDING)
+    with np.errstate(invalid="ignore"):
+        return frozen(np.where(np.abs(numbers - whole) <= slack, whole + 0.0, numbers))  # Adding 0 unsigns -0.
+
+
 def read_counts(array: NDArray[Any], what: str, advice: str) -> Floats:
     """A new array of whole numbers, none negative."""
     counts = read_numbers(array, what)
-    bad = (counts < 0) | (counts != np.floor(counts))
-    refuse_rows(bad, counts, f"{what} must be a whole number, 0 or more", advice)
+    if np.count_nonzero(bad := (counts < 0) | (counts != np.floor(counts))):
+        counts = without_rounding_error(counts, array.dtype)
+        bad = (counts < 0) | (counts != np.floor(counts))
+        refuse_rows(bad, counts, f"{what} must be a whole number, 0 or more", advice)
     refuse_rows(counts >= MAX_COUNT, array, f"{what} must be below 2**53", "Larger counts are not supported.")
     return counts
 
@@ -199,7 +267,7 @@ def _indexes(name: str, values: Any, bare_index: bool) -> Iterator[tuple[str, An
         yield name, values.index
     elif bare_index and hasattr(values, "get_indexer"):
         yield name, values
-    elif isinstance(values, Mapping):
+    elif is_mapping(values):
         for key, column in values.items():
             yield from _indexes(f"{name}[{show(key)}]", column, False)
     elif isinstance(values, list | tuple) and values and hasattr(values[0], "ndim") and values[0].ndim:

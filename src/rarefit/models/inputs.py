@@ -1,6 +1,6 @@
 """From the arguments of a fitting function to validated `Observations`."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from rarefit._messages import show
 from rarefit._types import Floats
 from rarefit.models.columns import (
+    LOGISTIC,
+    ORDINAL,
+    Caller,
     as_array,
     as_column,
     check_aligned,
@@ -20,7 +23,14 @@ from rarefit.models.columns import (
 )
 from rarefit.models.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
 from rarefit.models.observations import Factor, Observations, Scale, row_sizes
-from rarefit.models.outcomes import event_label, is_zero_one, read_events, read_indicator
+from rarefit.models.outcomes import (
+    event_label,
+    events_from_proportions,
+    find_proportions,
+    is_zero_one,
+    read_events,
+    read_indicator,
+)
 from rarefit.models.predictors import read_predictors, refuse_constant_column
 from rarefit.models.scales import (
     check_not_offered,
@@ -33,7 +43,8 @@ from rarefit.models.scales import (
 
 MAX_OFFSET = 10_000
 MAX_TOTAL = 1e12  # Rounding moves a likelihood-ratio statistic by about 3e-16 times the total.
-_SWAPPED = " If the arguments are swapped, pass the outcome first: (y, X)."
+_SWAPPED = " If the arguments are swapped, pass the outcome first."
+_TWO_COLUMNS = "For events and non-events, pass the events as the outcome, and the sum of both as trials=."
 
 
 class ManyValuedOutcomeError(ValueError):
@@ -54,31 +65,44 @@ def read_binary(
     outcome_name: str = "y",
     groups_name: str = "groups",
     estimable: bool = True,
+    caller: Caller = LOGISTIC,
 ) -> Observations:
     """Validate and copy the arguments of `rarefit.logistic`.
 
     ``outcome_name`` and ``groups_name`` are the user's names for those columns, for errors and reports.
     Unless ``estimable``, constant columns are let through, for diagnostics to describe.
+    ``caller`` words the errors for another call, such as ``Caller("covariates", ("event",))``.
     """
-    per_row = {"y": y, "X": X, "groups": groups, "trials": trials, "weights": weights, "offset": offset}
+    per_row = {"y": y, caller.predictors: X, "groups": groups, "trials": trials, "weights": weights, "offset": offset}
     index = check_aligned(per_row, bare_index=False)
     what = "y" if outcome_name == "y" else repr(outcome_name)
-    outcome = read_outcome_column(y, what)
-    if trials is None:
+    outcome = read_outcome_column(y, what, caller.offer("trials", _TWO_COLUMNS))
+    weights = _read_weights(weights, len(outcome))
+    if trials is not None:
+        if event is not None:
+            raise ValueError(
+                f"event={show(event)} cannot be used with trials=. Omit event= if {what} counts events, or trials= "
+                "if each row is one observation."
+            )
+        trials = read_counts(_per_row(trials, "trials", len(outcome)), "trials", "It counts the trials in each row.")
+        if (shares := find_proportions(outcome, trials)) is None:
+            events = read_events(outcome, trials, what)
+        else:
+            events = events_from_proportions(shares, trials, what, "trials")
+    else:
+        shares = None if weights is None or event is not None else find_proportions(outcome, weights)
         try:
-            events = read_indicator(outcome, event, what)
+            if shares is None:
+                events = read_indicator(outcome, event, what, caller)
+                event = event_label(outcome, events, event)
+            else:
+                events, trials, weights = events_from_proportions(shares, weights, what, "weights"), weights, None
         except ValueError as error:
-            if outcome_name == "y" and _could_be_outcome(X) and estimable:
+            if outcome_name == "y" and _could_be_outcome(X) and estimable and shares is None:
                 raise ValueError(f"{error}{_SWAPPED}") from None
             if len(set(map(str, outcome.tolist()))) > 2:
                 raise ManyValuedOutcomeError(str(error)) from None
             raise
-        event = event_label(outcome, events, event)
-    elif event is None:
-        trials = read_counts(_per_row(trials, "trials", len(outcome)), "trials", "It counts the trials in each row.")
-        events = read_events(outcome, trials, what)
-    else:
-        raise ValueError(f"event={show(event)} cannot be used with trials=, where {what} counts events. Omit one.")
     return observe(
         events,
         X,
@@ -92,6 +116,7 @@ def read_binary(
         groups_name=groups_name,
         estimable=estimable,
         index=index,
+        caller=caller,
         event=event,
     )
 
@@ -135,7 +160,7 @@ def read_ordinal(
         X,
         groups=groups,
         trials=None,
-        weights=weights,
+        weights=_read_weights(weights, len(outcome)),
         offset=offset,
         names=names,
         intercept=True,
@@ -143,6 +168,7 @@ def read_ordinal(
         groups_name=groups_name,
         estimable=estimable,
         index=index,
+        caller=ORDINAL,
         scale=scale,
     )
 
@@ -151,8 +177,8 @@ def read_outcome_column(y: Any, what: str, for_counts: str = "") -> NDArray[Any]
     """The outcome of any model as one non-empty column, its values not yet interpreted."""
     array = as_array(y, what)
     if array.ndim == 2 and array.shape[1] > 1:
-        counts = for_counts or "For events and non-events, pass the events and trials=." * (array.shape[1] == 2)
-        raise ValueError(f"{what} must be a single column, but has shape {array.shape}.{_SWAPPED} {counts}".strip())
+        message = f"{what} must be a single column, but has shape {array.shape}.{_SWAPPED} {for_counts}"
+        raise ValueError(message.strip())
     column = as_column(array if array.ndim else y, what)
     if not len(column):
         raise ValueError(f"{what} has no rows, so there is nothing to fit.")
@@ -165,7 +191,7 @@ def observe(
     *,
     groups: Any,
     trials: Floats | None,
-    weights: Any,
+    weights: Floats | None,
     offset: Any,
     names: Iterable[str] | None,
     intercept: bool,
@@ -173,21 +199,19 @@ def observe(
     groups_name: str,
     estimable: bool,
     index: Any,
+    caller: Caller,
     event: Hashable | None = None,
     scale: Scale | None = None,
 ) -> Observations:
-    """Read what all models share, given an outcome (and its trials) that has already been read."""
+    """Read what all models share, given an outcome, trials and weights that have already been read."""
     if not isinstance(intercept, bool | np.bool):
         raise TypeError(f"intercept must be True or False, not {show(intercept)}.")
     n_rows = len(y)
-    matrix, found = read_predictors(X, names, n_rows, intercept)
+    matrix, found = read_predictors(X, names, n_rows, intercept, caller)
     if intercept and estimable:
         refuse_constant_column(matrix, found, scale is not None)
     if not found and not intercept:
         raise ValueError("The model has no coefficients. Add a predictor or keep the intercept.")
-    if weights is not None:
-        advice = "Weights are frequencies; sampling and probability weights are not supported."
-        weights = read_counts(_per_row(weights, "weights", n_rows), "weights", advice)
     if offset is not None:
         offset = read_offset(_per_row(offset, "offset", n_rows))
     sizes = _checked_sizes(trials, weights)
@@ -208,6 +232,13 @@ def observe(
     )
 
 
+def _read_weights(weights: Any, n_rows: int) -> Floats | None:
+    if weights is None:
+        return None
+    advice = "Weights are frequencies; sampling and probability weights are not supported, rounded or not."
+    return read_counts(_per_row(weights, "weights", n_rows), "weights", advice)
+
+
 def read_offset(column: NDArray[Any]) -> Floats:
     offset = read_numbers(column, "offset")
     advice = "It is added to the log odds, so pass an exposure as its logarithm."
@@ -216,7 +247,7 @@ def read_offset(column: NDArray[Any]) -> Floats:
 
 
 def _could_be_outcome(X: Any) -> bool:
-    if X is None or hasattr(X, "toarray"):
+    if X is None or hasattr(X, "toarray") or isinstance(X, Mapping):
         return False
     array = as_array(X, "X")
     return array.shape[1:] in ((), (1,)) and (array.dtype.kind in "OUT" or is_zero_one(array))

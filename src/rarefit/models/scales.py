@@ -13,7 +13,17 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Indices
-from rarefit.models.columns import MAX_COUNT, as_column, is_missing, is_number, read_numbers, refuse_rows, tidy
+from rarefit.models.columns import (
+    MAX_COUNT,
+    arrow_dictionary,
+    as_column,
+    is_missing,
+    is_number,
+    only_column,
+    read_numbers,
+    refuse_rows,
+    tidy,
+)
 from rarefit.models.labels import read_labels, warn_of_lookalikes
 from rarefit.models.observations import Scale
 
@@ -68,11 +78,12 @@ def parts_of(level: Hashable) -> tuple[Hashable, ...]:
 
 
 def declared_categories(y: Any) -> tuple[list[Any] | None, bool]:
-    """The categories of a pandas categorical or polars Enum, and whether they are ordered."""
+    """The categories of a pandas categorical, polars Enum or Arrow dictionary, and whether they are ordered."""
     if type(y) is np.ndarray:
         return None, False
-    if hasattr(y, "columns") and len(y.columns) == 1:
-        y = y[y.columns[0]]
+    y = only_column(y)
+    if (coded := arrow_dictionary(y)) is not None:
+        return coded.dictionary.to_pylist(), coded.type.ordered
     dtype: Any = getattr(y, "dtype", None)
     if type(dtype).__name__ == "CategoricalDtype":
         return dtype.categories.tolist(), bool(dtype.ordered)
@@ -83,6 +94,8 @@ def read_ordered(y: Any, what: str) -> tuple[Indices, Scale] | None:
     """A short cut for a complete ordered categorical, whose own codes are the positions; None for anything else."""
     categories, ordered = declared_categories(y)
     if categories is None or not ordered or hasattr(y, "columns") or not len(y) or any(map(is_missing, categories)):
+        return None
+    if arrow_dictionary(y) is not None:
         return None
     codes = y.to_physical().to_numpy() if hasattr(y, "to_physical") else getattr(y, "array", y).codes
     return (codes, _scale_of(_read_levels(categories, f"The categories of {what}"))) if codes.min() >= 0 else None
@@ -186,8 +199,8 @@ def _numeric_levels(labels: list[Any], what: str) -> tuple[Hashable, ...]:
         others = [label for label in texts if not _NUMBER.fullmatch(str(label))]
         if 2 * len(others) < len(labels):
             raise ValueError(
-                f"{what} looks numeric but holds text: {show_some(others or texts, 4)}. Convert it to numbers, or "
-                "list its values from lowest to highest in levels=."
+                f"{what} looks numeric but holds text: {show_some(others or texts, 4)}. Remove any rows where that "
+                "means unknown. Then store the codes as numbers, or list the values from lowest to highest in levels=."
             )
         raise ValueError(
             f"{what} has values with no order: {show_some(labels)}. List them from lowest to highest in levels=, or "
@@ -224,7 +237,8 @@ def _outside_error(strays: Mapping[Any, int], levels: Sequence[Hashable], what: 
     rest = f" Also outside them, in {counted(n_others, 'row')}: {show_some(others, 5)}." if others else ""
     return ValueError(
         f"{what} has {counted(strays[value], 'row')} with the value {show(value)}, which is not among the declared "
-        f"levels [{show_some(levels, 12)}].{_nearest(value, levels)}{rest} Correct the data or the levels."
+        f"levels [{show_some(levels, 12)}].{_nearest(value, levels)}{rest} Remove any rows whose value means "
+        "unknown; otherwise correct the data or the levels."
     )
 
 

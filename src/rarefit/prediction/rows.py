@@ -1,5 +1,6 @@
 """The rows to predict for, read as the fit read its own."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.models.columns import as_array, as_column, check_aligned
+from rarefit.models.columns import Caller, as_array, as_column, check_aligned, is_mapping, named_columns
 from rarefit.models.design import MAX_UNIT
 from rarefit.models.inputs import read_offset
 from rarefit.models.labels import label_column, read_labels
@@ -48,8 +49,10 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
         raise ValueError('groups is used only with kind="cluster". Pass that, or leave groups out.')
     if offset is not None and data.offset is None:
         raise ValueError("offset was given, but the model was fitted without one. Leave it out.")
-    check_aligned({"new": new, "groups": groups, "offset": offset})
-    if isinstance(new, Mapping):
+    index = check_aligned({"new": new, "groups": groups, "offset": offset}, bare_index=False)
+    if new is None and data.names:
+        check_aligned({"the fitted rows": data.index, "groups" if hasattr(groups, "iloc") else "offset": index})
+    if is_mapping(new):
         new = _broadcast(new)
     if new is None and not data.names and (groups is not None or offset is not None):
         X = np.empty((_length(offset if groups is None else groups) or 1, 0))
@@ -65,7 +68,7 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
     if offset is not None:
         offset = read_offset(as_column(_per_row(offset, "offset", n_rows), "offset"))
     elif data.offset is not None and not fitted:
-        raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset= (0 for none).")
+        raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset=, on the same scale.")
     else:
         offset = np.zeros(n_rows) if data.offset is None else data.offset
     clusters = None
@@ -100,15 +103,19 @@ def _read_matrix(new: Any, data: Observations) -> Floats:
     names = data.names
     if hasattr(new, "iloc") and new.ndim == 1 and (len(names) > 1 or tuple(new.index) == names):
         new = _broadcast(dict(new.items()))  # One row of a frame.
-    if isinstance(new, Mapping) or hasattr(new, "columns"):
-        labels = {str(label): label for label in (new if isinstance(new, Mapping) else new.columns)}
-        if absent := [name for name in names if name not in labels]:
+    if (columns := named_columns(new)) is not None:
+        found = {str(label): column for label, column in columns}
+        if absent := [name for name in names if name not in found]:
             raise ValueError(
-                f"new lacks the fitted columns {show_some(absent)}.{suggestion(absent[0], labels)} Name its columns "
-                "as in the fit, or pass a plain array to match them by position."
+                f"new lacks the fitted columns {show_some(absent)}.{suggestion(absent[0], found)} Name its columns "
+                f"as in the fit, or pass a plain array with the columns in the order {show_some(names)}."
             )
-        n_rows = len(next(iter(new.values()), [0])) if isinstance(new, Mapping) else len(new)
-        new = {name: new[labels[name]] for name in names}
+        if repeated := [
+            name for name, n in Counter(str(label) for label, _ in columns).items() if n > 1 and name in names
+        ]:
+            raise ValueError(f"new has more than one column named {show_some(repeated)}. Keep one of each.")
+        n_rows = len(next(iter(found.values()), [0])) if is_mapping(new) else len(new)
+        new = {name: found[name] for name in names}
     else:
         new = as_array(new, "new")
         if new.ndim < 2:
@@ -121,10 +128,7 @@ def _read_matrix(new: Any, data: Observations) -> Floats:
         n_rows = len(new)
     if not n_rows:
         raise ValueError("new has no rows, so there is nothing to predict.")
-    try:
-        return read_predictors(new, names, n_rows, intercept=False)[0]
-    except ValueError as error:
-        raise ValueError(f"In new: {error}") from None
+    return read_predictors(new, names, n_rows, False, Caller("new"))[0]
 
 
 def _codes(groups: Any, fitted: Factor) -> Indices:
@@ -132,7 +136,7 @@ def _codes(groups: Any, fitted: Factor) -> Indices:
     position = {label: code for code, label in enumerate(fitted.labels)}
     if unseen := [label for label in given.labels if label not in position]:
         raise ValueError(
-            f'groups has clusters that the fitted data did not: {show_some(unseen)}. Use kind="population" to '
-            "predict for a new cluster."
+            f"groups has clusters that the fitted data did not: {show_some(unseen)}. To predict for a new cluster, "
+            'leave groups out and use kind="population".'
         )
     return np.array([position[label] for label in given.labels], np.intp)[given.codes]

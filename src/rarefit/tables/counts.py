@@ -1,6 +1,6 @@
 """One table of counts or a batch of them, however the user holds it."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,24 +8,31 @@ from numpy.typing import NDArray
 from rarefit._kernels.fisher import narrowed
 from rarefit._messages import show
 from rarefit._types import Counts
-from rarefit.models.columns import as_array, is_missing, is_number
+from rarefit.models.columns import as_array, is_missing, is_number, without_rounding_error
+from rarefit.tables.crosstabs import Crosstab, Labels, align, from_rows, read_crosstab
 
 MAX_CELL = 2**32 - 1
-_TOTAL_LABELS = ("all", "total", "sum")
 
 
-class Labels(NamedTuple):
-    """The names of a table's rows and columns."""
+def read_tables(
+    table: Any, what: str = "table", *, pad: bool = False, same_labels: bool = False
+) -> tuple[Counts, Labels | None]:
+    """A private copy of shape ``(r, c)`` or ``(..., 2, 2)``, and the labels of a crosstab or of a list of like ones.
 
-    rows: tuple[str, ...]
-    columns: tuple[str, ...]
-
-
-def read_tables(table: Any, what: str = "table") -> tuple[Counts, Labels | None]:
-    """A private copy of shape ``(r, c)`` or ``(..., 2, 2)``, and a data frame's labels."""
+    ``pad`` gives a lone crosstab any row or column that it lacks of 2 x 2. ``same_labels`` refuses unlike crosstabs.
+    """
     labels = None
-    if hasattr(table, "iloc") and table.ndim == 2:
-        labels = Labels(_axis_labels(table.index), _axis_labels(table.columns))
+    if _is_frame(table):
+        crosstab = read_crosstab(table, what)
+        (table,), labels = align([crosstab], what, False) if pad else ([crosstab.cells], crosstab.labels)
+    elif isinstance(table, list | tuple) and any(hasattr(part, "iloc") for part in table):
+        if all(hasattr(row, "iloc") and row.ndim == 1 for row in table):
+            return read_tables(from_rows(table), what, pad=pad)
+        parts: list[Crosstab | NDArray[Any]] = [
+            read_crosstab(part, f"{what}[{i}]") if _is_frame(part) else as_array(part, what)
+            for i, part in enumerate(table)
+        ]
+        table, labels = align(parts, what, same_labels)
     array = as_array(table, what)
     if array.shape[-2:] != (2, 2) and (array.ndim != 2 or not array.size):
         hint = " For strata on the last axis, use np.moveaxis(tables, -1, 0)." if array.shape[:2] == (2, 2) else ""
@@ -36,22 +43,19 @@ def read_tables(table: Any, what: str = "table") -> tuple[Counts, Labels | None]
     counts = narrowed(np.ascontiguousarray(array, np.int64)) if array.dtype.kind in "iu" else None
     if counts is None:
         counts = _checked(array, labels, what)
-    if labels is not None:
-        _refuse_totals(table, counts, what)
     counts.setflags(write=False)
     return counts, labels
 
 
-def read_two_by_two(table: Any, what: str = "table") -> tuple[Counts, Labels | None]:
-    counts, labels = read_tables(table, what)
+def read_two_by_two(table: Any, what: str = "table", *, same_labels: bool = False) -> tuple[Counts, Labels | None]:
+    counts, labels = read_tables(table, what, pad=True, same_labels=same_labels)
     if counts.shape[-2:] != (2, 2):
         raise ValueError(f"An odds ratio needs 2 x 2 tables, but {what} has shape {counts.shape}.")
     return counts, labels
 
 
-def _axis_labels(index: Any) -> tuple[str, ...]:
-    prefix = "" if index.name is None else f"{index.name} = "
-    return tuple(f"{prefix}{label}" for label in index)
+def _is_frame(table: Any) -> bool:
+    return hasattr(table, "iloc") and table.ndim == 2
 
 
 def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:
@@ -61,7 +65,7 @@ def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:
         numbers = array.ravel()
     else:
         raise TypeError(f"{what} must hold counts, but has dtype {array.dtype}. Tabulate the observations first.")
-    numbers = numbers.astype(np.float64, copy=False)
+    numbers = without_rounding_error(numbers.astype(np.float64, copy=False), array.dtype)
     good = (numbers >= 0) & (numbers <= MAX_CELL) & (numbers == np.floor(numbers))
     if not good.all():
         _refuse_cell(array, int(good.argmin()), labels, what)
@@ -76,9 +80,3 @@ def _refuse_cell(array: NDArray[Any], position: int, labels: Labels | None, what
     if is_missing(value):
         raise ValueError(f"{place} is missing. If nothing was observed there, enter 0.")
     raise ValueError(f"{place} is {show(value)}, but a count must be a whole number from 0 to {MAX_CELL:,}.")
-
-
-def _refuse_totals(frame: Any, counts: Counts, what: str) -> None:
-    for axis, lines in ((frame.index, counts), (frame.columns, counts.T)):
-        if str(axis[-1]).strip().casefold() in _TOTAL_LABELS and (lines[:-1].sum(axis=0) == lines[-1]).all():
-            raise ValueError(f"{axis[-1]!r} in {what} holds totals, not a category. Tabulate with margins=False.")
