@@ -241,7 +241,7 @@ def test_refits_with_tau_at_zero_have_a_pvalue_of_one():
     fits = [rf.logistic(y, clinic % 2, groups=clinic) for y in outcomes]
     expected = [fit.lr_test("tau").pvalue for fit in fits]
     assert expected.count(1) > 10
-    assert_allclose(fits[0].refit(outcomes, "tau").pvalue, expected, atol=1e-3)
+    assert_allclose(fits[0].refit(outcomes, "tau").lr_pvalue, expected, atol=1e-3)
 
 
 def test_refits_of_weighted_counts():

@@ -345,7 +345,7 @@ def test_a_contrast_is_compared_by_the_bootstrap_with_the_fits_penalty():
     assert found.names == ("x0 - x1",)
     assert found.estimates[1, 0] == pytest.approx(fit.params[3] - fit.params[4])
     assert found.pvalues[1, 0] == fit.bootstrap_test("x0 = x1", n_resamples=49, rng=2).pvalue
-    assert np.isnan(found.aic).all()
+    assert (found.loglik[1], found.aic[1]) == pytest.approx((fit.loglik, fit.aic))
 
 
 def test_families_that_disagree_give_a_finding():

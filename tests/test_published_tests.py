@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from rarefit import lr_test
 from rarefit.common.chi_square import ChiSquareTest, critical_value
-from rarefit.inference.published import lr_test, wald_statistic, wald_test
+from rarefit.inference.published import wald_statistic, wald_test
 
 
 @pytest.mark.parametrize(("estimate", "se", "z", "pvalue"), [(1.10, 0.70, 1.571, 0.116), (0.80, 0.50, 1.600, 0.110)])

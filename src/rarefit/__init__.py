@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from rarefit.exact.intervals import OddsRatioInterval
     from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
     from rarefit.exact.stratified import StratifiedTest, stratified_exact
-    from rarefit.fit import Fit
+    from rarefit.fit import Fit, lr_test
     from rarefit.fitting import logistic, ordinal
     from rarefit.inference.bootstrap import BootstrapTest
     from rarefit.inference.common_slopes import CommonSlopeTest
     from rarefit.inference.inversion import BootstrapInterval
     from rarefit.inference.outcomes import Refits
     from rarefit.inference.profiles import Interval, Profile
-    from rarefit.inference.published import lr_test, wald_test
+    from rarefit.inference.published import wald_test
     from rarefit.merging import merge_levels
     from rarefit.prediction.results import Prediction, RandomEffects
     from rarefit.remedies.results import Remedies, Remedy
@@ -71,7 +71,7 @@ _HOMES = {
     "diagnose": "checking",
     "fisher_exact": "exact.fisher",
     "logistic": "fitting",
-    "lr_test": "inference.published",
+    "lr_test": "fit",
     "merge_levels": "merging",
     "odds_ratio": "exact.odds_ratio",
     "ordinal": "fitting",

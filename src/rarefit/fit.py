@@ -10,7 +10,7 @@ import numpy as np
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import ChiSquareTest, log_upper_tail
-from rarefit.inference import asymptotic, intervals, profiles
+from rarefit.inference import asymptotic, intervals, profiles, published
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimate import Estimate
 
@@ -63,7 +63,9 @@ class Fit:
         values = [f"{name}={value:.4g}" for name, value in zip(self.names, self.params, strict=True)]
         if self.tau is not None:
             values.append(f"tau={self.tau:.4g}")
-        return f"<Fit of a {self._estimate.model.title}: {', '.join(values)}>"
+        model = self._estimate.model
+        event = "" if model.data.event is None else f" for {model.data.outcome_name} = {model.data.event}"
+        return f"<Fit of a {model.title}{event}: {', '.join(values)}>"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -207,12 +209,12 @@ class Fit:
         Parameters
         ----------
         outcomes : array_like of shape (n_outcomes, rows), or data frame with a column for each outcome
-            Coded as ``y`` was, or as `simulate` returns them.
+            Coded as ``y`` was, or as `simulate` returns them. A pandas index must be that of the fitted rows.
         h : optional
             A hypothesis, to test on each outcome.
         totals : bool, optional
             Needed for a logistic fit with weights: whether each count is out of trials times weight, as from
-            `simulate`, and not out of trials, as in ``y``.
+            `simulate`, and not out of trials, as in ``y``. Likewise with ``event=0``: whether 1 marks an event.
         """
         from rarefit.inference.outcomes import refit_outcomes
 
@@ -466,3 +468,34 @@ class Fit:
         from rarefit.reporting.frame import tidy_frame
 
         return tidy_frame(self._estimate, self._coefficients(confidence_level))
+
+
+def lr_test(loglik_full: Fit | float, loglik_reduced: Fit | float, df: int | None = None) -> ChiSquareTest:
+    """Likelihood-ratio test of two nested models, from their fits or from their maximized log-likelihoods.
+
+    Parameters
+    ----------
+    loglik_full, loglik_reduced : Fit or float
+        Two fits, in either order, of the same rows and outcome with one family, link and penalty. The test is then
+        the larger fit's `Fit.lr_test` of what the smaller leaves out, which may be the random intercept.
+        Or the log-likelihoods (not deviances) of two unpenalized fits.
+    df : int, optional
+        For log-likelihoods, how many more parameters the full model has.
+
+    Returns
+    -------
+    ChiSquareTest
+        From log-likelihoods its ``z`` is NaN, since they do not give the direction of an effect.
+
+    Examples
+    --------
+    >>> round(lr_test(-37.89, -38.62, 1).pvalue, 3)
+    0.227
+    """
+    if isinstance(loglik_full, Fit) and isinstance(loglik_reduced, Fit) and df is None:
+        from rarefit.inference.nested import compare_fits
+
+        return compare_fits(loglik_full._estimate, loglik_reduced._estimate)
+    if isinstance(loglik_full, Fit) or isinstance(loglik_reduced, Fit) or df is None:
+        raise TypeError("lr_test takes two fits and no df, or two log-likelihoods and their df.")
+    return published.compare_logliks(loglik_full, loglik_reduced, df)

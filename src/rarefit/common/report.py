@@ -76,6 +76,11 @@ class Reportable:
         return self.report()._repr_html_()
 
 
+def name_outcome(name: str, event: object) -> str:
+    """What a risk or an odds is of, such as "state = relapsed". A plain 0/1 outcome needs only its name."""
+    return name if event is None else f"{name} = {event}"
+
+
 def one_line(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 

@@ -67,9 +67,8 @@ def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: Bootstr
     if bootstrap.pvalue > _ALPHA:
         claim = "clusters are alike" if hypothesis.tests_tau else "the hypothesis is true"
         evidence = f"A large p-value does not show that {claim}."
-        findings.append(
-            Finding("inconclusive", evidence, "confidence_interval() gives the values that the data allow.")
-        )
+        call = 'confidence_interval(names="sd(groups)")' if hypothesis.tests_tau else "confidence_interval()"
+        findings.append(Finding("inconclusive", evidence, f"{call} gives the values that the data allow."))
     return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model), tuple(findings))
 
 

@@ -211,5 +211,6 @@ def _rank_findings(data: Observations, cells: Cells, redundant: Mapping[str, tup
         findings.append(Finding("constant_column", evidence, f"Drop {show_some(constant)}."))
     if rest := {name: partners for name, partners in rest.items() if name not in constant}:
         evidence = f"The design is rank-deficient: {describe_redundancy(rest)}."
-        findings.append(Finding("redundant_column", evidence, f"Drop {show_some(rest)}, which loses nothing."))
+        next_step = f"Drop {show_some(rest)}. The fit loses nothing, but the effects left then include what is dropped."
+        findings.append(Finding("redundant_column", evidence, next_step))
     return findings

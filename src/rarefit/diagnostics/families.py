@@ -35,7 +35,7 @@ class FamilyComparison(Reportable):
     ----------
     links : tuple of str
     loglik, aic : ndarray of shape (3,)
-        ``aic`` is NaN for penalized fits, whose penalties differ between families.
+        At the estimates, without any penalty.
     names : tuple of str
         The coefficients or contrasts that the hypotheses concern.
     estimates, low, high : ndarray of shape (3, len(names))
@@ -58,7 +58,6 @@ class FamilyComparison(Reportable):
     pvalues: Floats
     confidence_level: float
     seed: int | None
-    _penalized: bool
     _hypothesis_of_name: tuple[int, ...]
 
     @property
@@ -110,13 +109,9 @@ class FamilyComparison(Reportable):
                 limits = zip(self.low[:, j], self.high[:, j], strict=True)
                 rows.append(["  interval", *(f"{number(low)} to {number(high)}" for low, high in limits)])
             rows.append([f"  p-value of {label}", *(number(p, 3) for p in self.pvalues[:, i])])
-        rows.append(["Penalized log-likelihood" if self._penalized else "Log-likelihood"])
-        rows[-1] += (f"{value:.2f}" for value in self.loglik)
+        rows.append(["Log-likelihood", *(f"{value:.2f}" for value in self.loglik)])
+        rows.append(["AIC", *(f"{value:.2f}" for value in self.aic)])
         notes = [*map(str, self.findings), "Slopes have a different scale in each family: compare signs and p-values."]
-        if self._penalized:
-            notes.append("Each family has its own penalty, so these log-likelihoods do not rank them.")
-        else:
-            rows.append(["AIC", *(f"{value:.2f}" for value in self.aic)])
         tests = "chi-square; with sparse data, pass n_resamples= to calibrate them"
         facts = [
             ("Conclusion", "the same in all three" if self.agrees else "not the same in all three"),
@@ -157,7 +152,7 @@ def compare_families(
 ) -> FamilyComparison:
     model, level = own.model, read_level(confidence_level)
     if not isinstance(model, OrdinalModel):
-        raise ValueError("compare_families is for ordinal outcomes, and this one is binary. Fit it with ordinal().")
+        raise ValueError("compare_families is for ordinal outcomes, and this one is binary, where the families agree.")
     if n_resamples is None and rng is not None:
         raise ValueError("rng is used only by the bootstrap. Pass n_resamples= too, or leave rng out.")
     hypotheses = _hypotheses(model, h)
@@ -182,14 +177,12 @@ def compare_families(
     owned = [(i, *item) for i, hypothesis in enumerate(hypotheses) for item in _quantities(model, hypothesis).items()]
     owners, names, quantities = zip(*owned, strict=True)
     estimates, low, high = frozen(np.stack([_estimates(fit, list(quantities), level) for fit in fits], axis=1))
-    loglik = np.array([fit.loglik for fit in fits])
-    aic = np.array([math.nan if model.penalty else fit.aic for fit in fits])
     return FamilyComparison(
         outcome_name=model.data.outcome_name,
         families=tuple(links),
         links=tuple(links.values()),
-        loglik=frozen(loglik),
-        aic=frozen(aic),
+        loglik=frozen(np.array([fit.plain_loglik for fit in fits])),
+        aic=frozen(np.array([fit.aic for fit in fits])),
         names=names,
         estimates=estimates,
         low=low,
@@ -198,6 +191,5 @@ def compare_families(
         pvalues=frozen(pvalues),
         confidence_level=level,
         seed=seed,
-        _penalized=bool(model.penalty),
         _hypothesis_of_name=owners,
     )

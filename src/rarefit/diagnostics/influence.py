@@ -15,7 +15,7 @@ from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_fraction
 from rarefit.common.findings import Finding
 from rarefit.common.parallel import Workers, run_blocks
-from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.report import Report, Reportable, Table, name_outcome, number
 from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
 from rarefit.inference.asymptotic import hypothesis_of, lr_test
 from rarefit.inference.hypothesis import Hypothesis
@@ -79,6 +79,7 @@ class ClusterInfluence(Reportable):
     influential: tuple[Hashable, ...] = ()
     findings: tuple[Finding, ...] = ()
     _watched: Indices
+    _outcome: str
 
     def _largest_shifts(self) -> tuple[Indices, Floats]:
         """For each cluster, the slope that moves most and the size of its shift; losing an estimate is infinite."""
@@ -110,6 +111,7 @@ class ClusterInfluence(Reportable):
         header = ("Without", "Moves most", "Estimate", "Shift in SEs", "tau", *["LR p-value"] * tested, "")
         caption = f"The {_MOST_ROWS} most influential" if len(self.labels) > _MOST_ROWS else ""
         facts = [
+            ("Outcome", self._outcome),
             ("Refits", f"{self.n_refits:,} for {counted(len(self.labels), 'cluster')}"),
             ("With all clusters", f"tau = {number(self.full_tau)}" + f"; {self.test}" * tested),
         ]
@@ -158,6 +160,7 @@ def cluster_influence(
         full_tau=estimate.tau,
         test=test,
         n_refits=len(refits),
+        _outcome=name_outcome(model.data.outcome_name, model.data.event),
         _watched=np.arange(len(model.names))[-len(model.data.names) :],
     )
     return _with_findings(result, estimate, [job.clusters[i] for i in owner], alpha)

@@ -10,13 +10,20 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
 from rarefit.exceptions import UndefinedTestWarning
 from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.inference.interactions import place_of_test
 from rarefit.inference.published import wald_statistic
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model, Restriction
 
 
 def hypothesis_of(model: Model, h: object) -> Hypothesis:
-    return parse_hypothesis(h, model.names, model.terms, has_groups=model.has_groups)
+    found = parse_hypothesis(h, model.names, model.terms, has_groups=model.has_groups)
+    return found if found.tests_tau or not model.data.formula else placed(model, found.R, found.r, found.label)
+
+
+def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
+    """A hypothesis whose label says at which levels of any interaction it tests."""
+    return Hypothesis(R, r, label + place_of_test(model.data, R))
 
 
 def restriction_of(estimate: Estimate, hypothesis: Hypothesis) -> Restriction:
@@ -54,8 +61,8 @@ def wald_test(estimate: Estimate, hypothesis: Hypothesis, *, quiet: bool = False
         statistic = wald_statistic(rows @ estimate.theta - values, rows @ estimate.covariance @ rows.T)
         return _result("Wald", estimate, hypothesis, statistic)
     if not quiet:
-        message = f"The Wald test of {hypothesis.label} is undefined: {obstacle}. Use lr_test or bootstrap_test."
-        warn(message, UndefinedTestWarning)
+        advice = " Use lr_test or bootstrap_test." * estimate.converged
+        warn(f"The Wald test of {hypothesis.label} is undefined: {obstacle}.{advice}", UndefinedTestWarning)
     return _result("Wald", estimate, hypothesis, math.nan)
 
 

@@ -9,7 +9,8 @@ from rarefit._messages import show
 from rarefit._types import Floats
 from rarefit.common.chi_square import log_pvalue
 from rarefit.inference.constraints import ConstraintReader
-from rarefit.inference.restrictions import check_independent, describe, read_restrictions
+from rarefit.inference.labelled import ordered_restrictions
+from rarefit.inference.restrictions import check_independent, describe
 from rarefit.models.design import MAX_UNIT
 
 
@@ -55,7 +56,7 @@ def parse_hypothesis(
         if h != "sd(groups)" and (h in terms or h in names):
             return _all_zero(h, terms[h] if h in terms else (names.index(h),), len(names))
         return _parse_texts([h], names, terms, has_groups)
-    if isinstance(h, np.ndarray) and h.dtype.kind in "biuf":
+    if (isinstance(h, np.ndarray) and h.dtype.kind in "biuf") or hasattr(h, "columns"):
         return _from_matrix(h, None, names)
     if isinstance(h, tuple) and len(h) == 2 and not isinstance(h[0], str):
         return _from_matrix(h[0], h[1], names)
@@ -88,7 +89,7 @@ def _check(R: Floats, r: Floats, names: tuple[str, ...]) -> None:
 
 
 def _from_matrix(R: object, r: object, names: tuple[str, ...]) -> Hypothesis:
-    matrix, values = read_restrictions(R, r, len(names))
+    matrix, values = ordered_restrictions(R, r, len(names), list(names))
     _check(matrix, values, names)
     return Hypothesis(matrix, values, describe(matrix, values, names))
 

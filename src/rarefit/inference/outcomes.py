@@ -1,6 +1,6 @@
 """One design, many outcomes: the user's own simulations, permutations and phenotypes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,16 +12,17 @@ from rarefit._display import PlainText
 from rarefit._kernels import replicates
 from rarefit._kernels.newton import Signal
 from rarefit._lazy import cached_property
-from rarefit._messages import counted
+from rarefit._messages import counted, show
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.parallel import Progress, Workers, run_each
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.refits import Refitted, batch_size, refit
 from rarefit.inference.replicates import ReplicateJob
-from rarefit.models.columns import as_array
+from rarefit.models.columns import as_array, check_aligned, is_number
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
+from rarefit.models.outcomes import is_zero_one, read_indicator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,8 +38,8 @@ class Refits(PlainText):
     ----------
     params, se : ndarray of shape (n_outcomes, len(names))
     tau : ndarray or None
-    loglik : ndarray
-        NaN where a fit did not converge.
+    loglik, penalized_loglik : ndarray
+        Without and with any penalty; NaN where a fit did not converge.
     separated : ndarray of bool
     statistic, wald_statistic : ndarray or None
         The likelihood-ratio and Wald statistics of the hypothesis, if one was given.
@@ -51,6 +52,7 @@ class Refits(PlainText):
     se: Floats
     tau: Floats | None
     loglik: Floats
+    penalized_loglik: Floats
     separated: NDArray[np.bool]
     statistic: Floats | None
     wald_statistic: Floats | None
@@ -65,22 +67,22 @@ class Refits(PlainText):
         return f"<Refits to {counted(len(self), 'outcome')} ({self.separated.sum():,} separated){test}>"
 
     @cached_property
-    def logpvalue(self) -> Floats | None:
-        """The natural logarithm of ``pvalue``."""
+    def lr_logpvalue(self) -> Floats | None:
+        """The natural logarithm of ``lr_pvalue``."""
         if self._hypothesis is None or self.statistic is None:
             return None
         return frozen(np.array([self._hypothesis.logpvalue(value) for value in self.statistic.tolist()]))
 
     @property
-    def pvalue(self) -> Floats | None:
+    def lr_pvalue(self) -> Floats | None:
         """The likelihood-ratio test's chi-square p-value, which is not calibrated."""
         with np.errstate(under="ignore"):
-            return None if self.logpvalue is None else np.exp(self.logpvalue)
+            return None if self.lr_logpvalue is None else np.exp(self.lr_logpvalue)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each outcome."""
         pandas = require("pandas", "formula")
-        others = {name: getattr(self, name) for name in ("tau", "loglik", "separated", "statistic", "pvalue")}
+        others = {name: getattr(self, name) for name in ("tau", "loglik", "separated", "statistic", "lr_pvalue")}
         parts = [
             pandas.DataFrame(self.params, columns=self.names),
             pandas.DataFrame(self.se, columns=[f"se({name})" for name in self.names]),
@@ -95,6 +97,8 @@ class _Job:
     replicates: ReplicateJob
     hypothesis: Hypothesis
     totals: bool
+    event: Hashable | None
+    penalty_constant: float
     batch: int
 
     def start(self, signal: Signal) -> Callable[[tuple[int, NDArray[Any]]], list[Refitted]]:
@@ -103,13 +107,16 @@ class _Job:
         def fit(first: int, outcomes: NDArray[Any]) -> Refitted:
             counts, constants = self._read(first, outcomes)
             fits = refit(self.replicates, replicator, self.hypothesis, np.ascontiguousarray(counts), estimates=True)
-            return fits._replace(value=fits.value + constants)
+            return fits._replace(
+                value=fits.value + constants, plain_value=fits.plain_value + constants - self.penalty_constant
+            )
 
         return lambda task: [fit(task[0] + i, task[1][i : i + self.batch]) for i in range(0, len(task[1]), self.batch)]
 
     def _read(self, first: int, outcomes: NDArray[Any]) -> tuple[Floats, Floats]:
         try:
-            return self.replicates.model.read_counts(outcomes, self.totals)
+            events = outcomes if self.event is None else read_indicator(outcomes.ravel(), self.event, "outcomes")
+            return self.replicates.model.read_counts(events.reshape(outcomes.shape), self.totals)
         except ValueError as error:
             if len(outcomes) == 1:
                 raise ValueError(f"In outcome {first}: {error}") from None
@@ -133,6 +140,7 @@ def refit_outcomes(
             "simulate gives them, or totals=False for events out of trials, as in y."
         )
     labels = tuple(outcomes.columns) if hasattr(outcomes, "columns") else None
+    check_aligned({"the fit": model.data.index, "outcomes": outcomes})
     matrix = _as_matrix(outcomes, model)
     tested = hypothesis or Hypothesis(np.zeros((0, len(model.names))), np.zeros(0), "")
     start = estimate.restart() if model is estimate.model else model.start(model.plain_start())
@@ -141,7 +149,8 @@ def refit_outcomes(
     batch = min(batch_size(model), _LOCAL_BATCH)
     size = batch * (_REMOTE_BATCHES if isinstance(workers, Executor) else 1)
     tasks = ((first, matrix[first : first + size]) for first in range(0, len(matrix), size))
-    job = _Job(shared, tested, bool(totals), batch)
+    penalty_constant = model.constant - model.with_data(model.data, None).constant if model.penalty else 0.0
+    job = _Job(shared, tested, bool(totals), _event_in(matrix, model.data.event, totals), penalty_constant, batch)
     parts = run_each(job, tasks, lambda task: len(task[1]), len(matrix), workers, progress)
     blocks = [block for part in parts for block in part]
     fits = Refitted(*(frozen(np.concatenate(column)) for column in zip(*blocks, strict=True)))
@@ -150,6 +159,7 @@ def refit_outcomes(
         fits.params,
         fits.se,
         fits.tau if model.has_groups else None,
+        fits.plain_value,
         fits.value,
         frozen(fits.flags & replicates.SEPARATED > 0),
         None if hypothesis is None else fits.lr,
@@ -159,12 +169,32 @@ def refit_outcomes(
     )
 
 
+def _event_in(matrix: NDArray[Any], event: Hashable | None, totals: bool | None) -> Hashable | None:
+    """The label that marks an event in these outcomes; None if they count events, as simulated ones do."""
+    if event is None or totals:
+        return None
+    if not is_zero_one(matrix):
+        return event
+    # A 1 is an event to simulate, but is none in a y coded 0/1 with event=0, or 1/2 with event=2.
+    if not (event in (0, "0") or (is_number(event) and matrix.all())):
+        return None
+    if totals is None:
+        raise ValueError(
+            f"This fit has event={show(event)}, so say what a 1 in outcomes means: totals=True for an event, as "
+            "simulate gives them, or totals=False for none, as in y."
+        )
+    return event
+
+
 def _as_matrix(outcomes: Any, model: Model) -> NDArray[Any]:
     matrix, n_rows = as_array(outcomes, "outcomes"), len(model.data.y)
     matrix = matrix.T if hasattr(outcomes, "columns") else np.atleast_2d(matrix)
     if matrix.ndim > 2 + (model.data.scale is not None) or matrix.shape[1] != n_rows or not len(matrix):
+        advice = " Transpose it." * (len(matrix) == n_rows)
+        if model.data.n_dropped and matrix.shape[1] == n_rows + model.data.n_dropped:
+            advice = " Leave out the incomplete rows that the fit dropped."
         raise ValueError(
             f"outcomes must have shape (n_outcomes, {n_rows}), or be a data frame with {counted(n_rows, 'row')}, but "
-            f"has shape {np.shape(outcomes)}.{' Transpose it.' * (len(matrix) == n_rows)}"
+            f"has shape {np.shape(outcomes)}.{advice}"
         )
     return matrix

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from rarefit._messages import counted, show
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
-from rarefit.inference.restrictions import check_independent, describe, read_finite, read_restrictions
-from rarefit.models.columns import check_aligned
+from rarefit.inference.labelled import label_order, labels_of, ordered_restrictions
+from rarefit.inference.restrictions import check_independent, describe, read_finite
 
 MAX_DF = 1_000_000
 _SINGULAR = 1e-15  # A variance of this share, given the other estimates, is rounding error.
@@ -46,7 +46,7 @@ def wald_test(
     Parameters
     ----------
     params : float or array_like of shape (k,)
-        The estimates.
+        The estimates. Labelled pandas arguments are matched by label, whatever their order.
     cov : float or array_like of shape (k, k)
         Their covariance matrix. For one estimate, its variance: the *square* of its standard error.
     R : array_like of shape (q, k), optional
@@ -63,14 +63,15 @@ def wald_test(
     >>> round(wald_test(1.10, 0.70**2).pvalue, 3)
     0.116
     """
-    check_aligned({"params": params, "cov": cov})
     estimates = np.atleast_1d(read_finite(params, "params").squeeze())
     if estimates.ndim != 1 or not estimates.size:
         raise ValueError(f"params must be a number or a list of estimates, but has shape {estimates.shape}.")
     k = len(estimates)
-    covariance = _read_covariance(cov, k)
-    names = [str(name) for name in params.index] if hasattr(params, "iloc") else [f"b{j}" for j in range(k)]  # type: ignore[union-attr]
-    matrix, values = read_restrictions(np.eye(k) if R is None else R, r, k)
+    labels = labels_of(params, k) or labels_of(cov, k)
+    covariance, names = _read_covariance(cov, k, labels), labels or [f"b{j}" for j in range(k)]
+    if R is None and (order := label_order(r, 0, labels, "r")):
+        r = read_finite(r, "r")[order]
+    matrix, values = ordered_restrictions(np.eye(k) if R is None else R, r, k, labels)
     check_independent(matrix, values, names)
     scale = np.abs(matrix).max(axis=1)
     rows = matrix / scale[:, None]
@@ -86,7 +87,7 @@ def wald_test(
     return ChiSquareTest("Wald", label, statistic, len(matrix), sign)
 
 
-def _read_covariance(cov: ArrayLike, k: int) -> Floats:
+def _read_covariance(cov: ArrayLike, k: int, labels: list[str] | None) -> Floats:
     given = read_finite(cov, "cov")
     covariance = np.atleast_2d(given)
     if covariance.shape != (k, k):
@@ -94,6 +95,9 @@ def _read_covariance(cov: ArrayLike, k: int) -> Floats:
             f"cov must be a {k} x {k} matrix for {counted(k, 'estimate')}, but has shape {given.shape}. For "
             "independent estimates with standard errors se, pass numpy.diag(se**2)."
         )
+    rows, columns = (label_order(cov, axis, labels, "cov") for axis in (0, -1))
+    if order := rows or columns:  # An axis without labels follows the other.
+        covariance = covariance[np.ix_(order, columns or order)]
     variances = covariance.diagonal()
     if variances.min() < 0:
         raise ValueError(f"cov has the negative variance {show(variances.min())} on its diagonal.")
@@ -108,26 +112,8 @@ def _read_covariance(cov: ArrayLike, k: int) -> Floats:
     return covariance
 
 
-def lr_test(loglik_full: float, loglik_reduced: float, df: int) -> ChiSquareTest:
-    """Likelihood-ratio test from the maximized log-likelihoods of two nested models.
-
-    Parameters
-    ----------
-    loglik_full, loglik_reduced : float
-        Log-likelihoods (not deviances) of the two models, fitted to the same rows by the same likelihood.
-    df : int
-        How many more parameters the full model has.
-
-    Returns
-    -------
-    ChiSquareTest
-        Its ``z`` is NaN, since log-likelihoods do not give the direction of an effect.
-
-    Examples
-    --------
-    >>> round(lr_test(-37.89, -38.62, 1).pvalue, 3)
-    0.227
-    """
+def compare_logliks(loglik_full: object, loglik_reduced: object, df: object) -> ChiSquareTest:
+    """See `rarefit.lr_test`."""
     full, reduced = _read_scalar(loglik_full, "loglik_full"), _read_scalar(loglik_reduced, "loglik_reduced")
     restrictions = _read_scalar(df, "df")
     if not (1 <= restrictions <= MAX_DF and restrictions.is_integer()):
@@ -135,12 +121,13 @@ def lr_test(loglik_full: float, loglik_reduced: float, df: int) -> ChiSquareTest
     if full < reduced - _LOGLIK_NOISE:
         raise ValueError(
             f"loglik_full ({show(full)}) is below loglik_reduced ({show(reduced)}), which nested models cannot give. "
-            "Check their order, that they are not deviances, and that both fits converged on the same rows."
+            "Check their order, that they are not deviances, and that both fits converged on the same rows. For "
+            "penalized fits, pass the fits themselves."
         )
     return ChiSquareTest("Likelihood-ratio", "the reduced model", max(0.0, 2 * (full - reduced)), int(restrictions))
 
 
-def _read_scalar(value: float, what: str) -> float:
+def _read_scalar(value: object, what: str) -> float:
     array = read_finite(value, what)
     if array.size != 1:
         raise ValueError(f"{what} must be one number, but has shape {array.shape}.")

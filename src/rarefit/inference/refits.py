@@ -1,5 +1,6 @@
 """Fit one model to many outcomes: in the replicate loop, and one at a time where an estimate may be a limit."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -17,12 +18,13 @@ from rarefit.models.model import Model
 
 
 class Refitted(NamedTuple):
-    """One entry or row for each outcome. ``value`` lacks the model's constant."""
+    """One entry or row for each outcome. ``value`` and ``plain_value``, without any penalty, lack their constants."""
 
     params: Floats
     se: Floats
     tau: Floats
     value: Floats
+    plain_value: Floats
     lr: Floats
     wald: Floats
     flags: NDArray[np.uint8]
@@ -56,6 +58,7 @@ def refit(
             ]
         ),
         table[:, 2].copy(),
+        _plain_values(model, counts, theta) if estimates and model.penalty else table[:, 2].copy(),
         table[:, 0].copy(),
         wald if len(rows) else np.full(len(table), np.nan),
         flags,
@@ -67,6 +70,8 @@ def refit(
         if estimates:
             result.params[i] = single.limits(single.model.basis)
             result.se[i] = np.sqrt(single.covariance_of(single.model.basis).diagonal())
+            plain = single.model.with_data(single.model.data, None) if model.penalty else single.model
+            result.plain_value[i] = single.plain_loglik - plain.constant
         result.tau[i], result.value[i] = math.nan if single.tau is None else single.tau, single.value
         cone = single.cone
         if cone is not None and not cone.only_thresholds(single.model.n_kept_thresholds):
@@ -80,3 +85,13 @@ def refit(
     if hypothesis.tests_tau and not len(hypothesis.r):
         result.lr[result.tau == 0] = 0  # Rounding error would take the p-value from 1 to a half.
     return result
+
+
+def _plain_values(model: Model, counts: Floats, theta: Floats) -> Floats:
+    plain = copy.copy(model)
+    plain.penalty = None
+    likelihood, values = plain.likelihoods()[1], np.full(len(counts), np.nan)
+    for i in np.flatnonzero(~np.isnan(theta[:, 0])):
+        likelihood.set_outcome(np.column_stack([model.design.cell_totals(each) for each in counts[i].T]))
+        values[i] = likelihood.derivatives(theta[i].copy())[0]
+    return values

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rarefit._types import Floats
-from rarefit.common.report import number
+from rarefit.common.report import name_outcome, number
 from rarefit.fit import Fit
+from rarefit.inference.interactions import places
 from rarefit.inference.intervals import select
 from rarefit.plot import canvas
 from rarefit.reporting.summary import has_odds_ratios
@@ -53,7 +54,8 @@ def forest(
     edges = np.array([finite.min() - room[0], finite.max() + room[1]])
     to_axis = np.exp if ratios else np.asarray
 
-    ax = canvas.row_axes(ax, [canvas.text(name) for name in chosen])
+    tails = {model.names[j]: f", {place}" for term, place in places(model.data).items() for j in model.terms[term]}
+    ax = canvas.row_axes(ax, [canvas.text(name + tails.get(name, "")) for name in chosen])
     if ratios:
         _ratio_scale(ax, edges)
     ax.set_xlim(*to_axis(edges))
@@ -70,7 +72,8 @@ def forest(
         place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
         ax.annotate(figures, (1, row), (6, 0), va="center", fontsize="small", usetex=False, **place)
     interval = f"{100 * confidence_level:g}% {'Wald' if method == 'wald' else method} interval"
-    canvas.label_axes(ax, f"{'Odds ratio' if ratios else 'Estimate'}, with {interval}")
+    of = "" if model.data.event is None else f" for {name_outcome(model.data.outcome_name, model.data.event)}"
+    canvas.label_axes(ax, f"{'Odds ratio' if ratios else 'Estimate'}{of}, with {interval}")
     return ax
 
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rarefit.common.chi_square import critical_value, log_pvalue
-from rarefit.common.report import number
+from rarefit.common.report import name_outcome, number
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
 from rarefit.inference.bootstrap import BootstrapTest, count_extreme
+from rarefit.inference.interactions import place_of_test
 from rarefit.inference.intervals import select_one
 from rarefit.inference.profiles import Profiles
 from rarefit.plot import canvas
@@ -49,8 +50,11 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
         ax.plot(found.estimate, 0, "o", color="C0")
     depth = max(critical_value(0.99) / 2, drop)
     ax.set_ylim(-1.1 * depth, 0.08 * depth)
-    likelihood = "Penalized log-likelihood" if fit._estimate.model.penalty else "Log-likelihood"
-    canvas.label_axes(ax, found.name, f"{likelihood} - maximum")
+    model = fit._estimate.model
+    likelihood = "Penalized log-likelihood" if model.penalty else "Log-likelihood"
+    place = place_of_test(model.data, np.array([[each == found.name for each in model.names]], float))
+    of = "" if model.data.event is None else f", for {name_outcome(model.data.outcome_name, model.data.event)}"
+    canvas.label_axes(ax, found.name + place + of, f"{likelihood} - maximum")
     canvas.legend(ax, list(curves.values()), list(curves), inside=True)
     return ax
 

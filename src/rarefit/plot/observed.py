@@ -8,6 +8,7 @@ import numpy as np
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats, Indices
+from rarefit.common.report import name_outcome
 from rarefit.diagnostics.checks.counts import CountTable, binned, subgroups, tabulate
 from rarefit.fit import Fit
 from rarefit.models.model import Model
@@ -76,7 +77,7 @@ def events(fit: Fit, *, ax: Axes | None = None) -> Axes:
         handles += ax.plot(expected[order], rows, "|", color="C1", markersize=size, markeredgewidth=1.5, clip_on=False)
         ax.set_xlim(0, 1.05 * np.nanmax([*expected, ends.max(), 1]))
         ax.locator_params(axis="x", integer=True)
-        canvas.label_axes(ax, f"Events of {model.data.outcome_name}", rank)
+        canvas.label_axes(ax, f"Events of {name_outcome(model.data.outcome_name, model.data.event)}", rank)
         canvas.legend(ax, handles, ["Observed", "Expected"])
     else:
         ax.set_xlim(0, 1)
@@ -129,7 +130,7 @@ def proportions(fit: Fit, by: str | None = None, *, ax: Axes | None = None) -> A
         marks = ax.plot(predicted[:, k], rows + offset, "D", color="C1", markeredgecolor="white", clip_on=False)
     ax.set_xlim(0, min(1.08 * np.nanmax([observed, predicted]), 1) or 1)
     if scale is None:
-        canvas.label_axes(ax, f"Proportion with {model.data.outcome_name}", factor.name)
+        canvas.label_axes(ax, f"Proportion with {name_outcome(model.data.outcome_name, model.data.event)}", factor.name)
         canvas.legend(ax, bars + marks, ["Observed", "Predicted"])
     else:
         canvas.divide_rows(ax, n)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rarefit._messages import counted
-from rarefit.models.columns import is_number, read_numbers
+from rarefit.models.columns import check_aligned, is_number, read_numbers
 from rarefit.models.labels import label_column
 from rarefit.plot import canvas
 from rarefit.prediction.results import LevelPrediction, Prediction
@@ -26,6 +26,8 @@ def probabilities(prediction: Prediction, x: Any = None, *, ax: Axes | None = No
     """
     canvas.check_call(prediction, "prediction", Prediction, "the result of fit.predict(...)", ax)
     n, name = len(prediction), str(getattr(x, "name", None) or "")
+    if hasattr(x, "iloc"):
+        check_aligned({"the prediction": prediction._index, "x": x})
     column = label_column(list(prediction._labels) if x is None else x, "x")
     if len(column) != n:
         raise ValueError(f"x has {counted(len(column), 'value')} for {counted(n, 'predicted row')}. Give one for each.")
@@ -38,7 +40,7 @@ def probabilities(prediction: Prediction, x: Any = None, *, ax: Axes | None = No
     values = np.array([part.reshape(n, -1).T for part in (prediction.probability, prediction.low, prediction.high)])
     levels = prediction.levels if isinstance(prediction, LevelPrediction) else ()
     colours, handles = canvas.level_colours(len(levels)) or ["C0"], []
-    title = f"Probability, with {100 * prediction.confidence_level:g}% interval"
+    title = f"Probability{prediction._of_event}, with {100 * prediction.confidence_level:g}% interval"
 
     if curves:
         order = column.argsort()

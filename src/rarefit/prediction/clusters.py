@@ -10,6 +10,7 @@ from rarefit._kernels.ladder import LARGEST_TAU
 from rarefit._kernels.mixed import Mixed
 from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import critical_value
+from rarefit.common.report import name_outcome
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
 from rarefit.prediction import binary, contrasts
@@ -130,4 +131,5 @@ def random_effects(estimate: Estimate, confidence_level: float) -> RandomEffects
     if isinstance(labels, np.ndarray):
         labels = tuple(labels) if labels.dtype.kind in "mM" else tuple(labels.tolist())
     mean, sd, low, high = frozen(columns)
-    return RandomEffects(groups.name, labels, mean, sd, low, high, confidence_level)
+    outcome = name_outcome(estimate.model.data.outcome_name, estimate.model.data.event)
+    return RandomEffects(groups.name, labels, mean, sd, low, high, confidence_level, outcome)

@@ -38,7 +38,8 @@ def corrected(firth: Estimate, correction: object) -> Estimate:
     if not (isinstance(correction, str) and correction in ("flic", "flac")):
         raise ValueError(f"correction must be None, 'flic' or 'flac', not {show(correction)}.")
     if model.penalty != "firth":
-        raise ValueError(f'correction={correction!r} needs a fit with penalty="firth". Refit, or leave it out.')
+        advice = "A model with groups has none, so leave it out." if model.has_groups else "Refit, or leave it out."
+        raise ValueError(f'correction={correction!r} needs a fit with penalty="firth". {advice}')
     _event_rate(model, f"correction={correction!r}")
     if not firth.converged:
         return firth

@@ -10,7 +10,9 @@ from rarefit._kernels.ladder import LARGEST_TAU
 from rarefit._messages import show
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import critical_value
+from rarefit.common.report import name_outcome
 from rarefit.inference.profiles import profile_intervals
+from rarefit.models.columns import check_aligned
 from rarefit.models.estimate import Estimate
 from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.corrections import corrected, prevalence_shift
@@ -48,7 +50,8 @@ def predict(
         if value is not None and model.n_thresholds:
             raise ValueError(f"{option}={show(value)} is for binary outcomes, and this one is ordinal. Leave it out.")
     rows = read_rows(model, new, groups, offset, kind == "cluster")
-    title = [f"Predicted probabilities {_KINDS[kind]}" if model.has_groups else "Predicted probabilities"]
+    of = "" if model.data.event is None else f" of {name_outcome(model.data.outcome_name, model.data.event)}"
+    title = [f"Predicted probabilities{of}" + f" {_KINDS[kind]}" * model.has_groups]
     if correction is not None:
         estimate = corrected(estimate, correction)
         title.append(f"with {correction.upper()}")
@@ -57,15 +60,16 @@ def predict(
         title.append(f"at a prevalence of {float(prevalence):g}")
     if not estimate.tau or not estimate.converged:
         kind = "typical"
-    index = new.index if hasattr(new, "iloc") and len(new) == len(rows.x) else None
+    index = model.data.index if new is None else check_aligned({"new": new}, bare_index=False)
+    index = index if index is not None and len(index) == len(rows.x) else None
     if model.data.scale is not None:
         from rarefit.prediction.ordinal import predict_levels
 
         found, levels = predict_levels(estimate, rows, kind, confidence_level), model.data.scale.levels
-        return LevelPrediction(title[0], frozen(found.probability), confidence_level, found.limits, index, levels)
+        return LevelPrediction(title[0], frozen(found.probability), confidence_level, found.limits, index, of, levels)
     method = {"typical": _typical, "cluster": _by_cluster, "population": _population}[kind]
     probability, limits = method(estimate, rows, confidence_level)
-    return Prediction(", ".join(title), frozen(probability), confidence_level, limits, index)
+    return Prediction(", ".join(title), frozen(probability), confidence_level, limits, index, of)
 
 
 def _log_odds_limits(estimate: Estimate, rows: NewRows, eta: Floats, level: float) -> Floats:

@@ -33,6 +33,7 @@ class Prediction(Reportable):
     confidence_level: float
     _find_limits: Callable[..., Floats]
     _index: Any
+    _of_event: str  # Such as " of state = relapsed".
 
     @cached_property
     def _limits(self) -> Floats:
@@ -58,7 +59,7 @@ class Prediction(Reportable):
         return {"probability": self.probability, "low": self.low, "high": self.high}
 
     def to_frame(self) -> pd.DataFrame:
-        """Columns probability, low and high, with the index of ``new`` if it had one."""
+        """Columns probability, low and high, with the index of the predicted rows if they had one."""
         return cast("pd.DataFrame", require("pandas", "formula").DataFrame(self._columns(), index=self._index))
 
     def report(self) -> Report:
@@ -128,6 +129,7 @@ class RandomEffects(Reportable):
     low: Floats
     high: Floats
     confidence_level: float
+    _outcome: str
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -142,7 +144,7 @@ class RandomEffects(Reportable):
         return cast("pd.DataFrame", pandas.DataFrame(self._columns(), index=index))
 
     def report(self) -> Report:
-        facts = [("Intervals", f"{100 * self.confidence_level:g}%, given the estimates")]
+        facts = [("Outcome", self._outcome), ("Intervals", f"{100 * self.confidence_level:g}%, given the estimates")]
         return Report("Random intercepts", facts, [_table(self.name, self.labels, self._columns())])
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from rarefit._messages import counted, show, show_some
 from rarefit._types import frozen
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
-from rarefit.inference.asymptotic import lr_test
+from rarefit.common.report import name_outcome
+from rarefit.inference.asymptotic import lr_test, placed
 from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.interactions import describe_places, holds, places
 from rarefit.inference.intervals import select
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimate import Estimate, estimate
 from rarefit.models.observations import Observations
 from rarefit.remedies.inputs import Variable, read_cells, read_merges, read_scores, read_term
-from rarefit.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, holds, score_levels
+from rarefit.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, score_levels
 from rarefit.remedies.results import F, Remedies, Remedy
 from rarefit.remedies.zero_cells import Subgroup, find_zero_cells, holds_all
 
@@ -127,7 +129,7 @@ def _describe(
     unit, params = np.eye(len(model.names)), fit.limits(model.basis)
 
     def test(chosen: list[int], label: str) -> ChiSquareTest:
-        return lr_test(fit, Hypothesis(unit[chosen], np.zeros(len(chosen)), f"{label} = 0"))
+        return lr_test(fit, placed(model, unit[chosen], np.zeros(len(chosen)), f"{label} = 0"))
 
     named = {j for j, each in enumerate(model.names) if each in columns}
     related = [(term, js) for term, js in model.terms.items() if any(holds(term, v.factor.name) for v in variables)]
@@ -151,6 +153,8 @@ def _describe(
         pvalues=frozen(np.array([test([j], model.names[j]).pvalue for j in shown])),
         test=test(whole, ", ".join(model.names[j] for j in whole)) if whole else None,
         check=check,
+        _outcome=name_outcome(model.data.outcome_name, model.data.event),
+        _places=describe_places({term: place for term, place in places(model.data).items() if term in dict(related)}),
         _others=others if fit.tau is None else others | {"sd(groups)": fit.tau},
     )
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._types import Floats, frozen
+from rarefit.inference.interactions import holds
 from rarefit.models.observations import Encoder, Factor, Observations
 from rarefit.models.subsets import cluster_obstacle, find_redundant
 
@@ -66,11 +67,6 @@ class Recoded(NamedTuple):
 
     data: Observations
     matrix: Floats
-
-
-def holds(term: str, name: str) -> bool:
-    """Whether a variable is, or is part of, a term."""
-    return f":{name}:" in f":{term}:"
 
 
 def _combine(X: Floats, matrix: Floats) -> Floats:
@@ -218,7 +214,9 @@ def drop_rows(
         raise NotApplicableError("No coefficient would be left.")
     needed = [column for j, column in enumerate(columns) if j not in redundant]
     recoded = _with_columns(data, needed, data.factors, relations).data
-    return _without_unused_labels(recoded.take_rows(np.flatnonzero(keep))), [columns[j].name for j in redundant]
+    names = [columns[j].name for j in redundant]
+    rest = replace(recoded.take_rows(np.flatnonzero(keep)), omitted=(*data.omitted, *names))
+    return _without_unused_labels(rest), names
 
 
 def _without_unused_labels(data: Observations) -> Observations:

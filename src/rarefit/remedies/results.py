@@ -49,7 +49,13 @@ class Remedy(Reportable, Generic[F]):
     pvalues: Floats
     test: ChiSquareTest | None
     check: ChiSquareTest | None
+    _outcome: str
+    _places: str
     _others: Mapping[str, float]
+
+    @property
+    def _note(self) -> str:
+        return f"{self.change} {self._places}".rstrip()
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
         lead, whole = (self.name, f"{self.n_rows:,}"), format_pvalue(self.test.logpvalue) if self.test else "-"
@@ -62,7 +68,7 @@ class Remedy(Reportable, Generic[F]):
             lead, whole = ("", ""), ""
 
     def report(self) -> Report:
-        return Report(f"Remedy: {self.name}", (), [_table([self])], [self.change])
+        return Report(f"Remedy: {self.name}", [("Outcome", self._outcome)], [_table([self])], [self._note])
 
 
 def _table(remedies: list[Remedy[F]]) -> Table:
@@ -116,6 +122,7 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
     def report(self) -> Report:
         remedies = list(self.values())
         facts = [
+            ("Outcome", remedies[0]._outcome),
             ("Zero cells", "; ".join(self.zero_cells[:8]) + "; ..." * (len(self.zero_cells) > 8) or "none"),
             ("Estimates", f"on the link's scale, with {100 * self.confidence_level:g}% intervals"),
         ]
@@ -123,7 +130,7 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
             (name, *(number(each._others.get(name, math.nan)) for each in remedies)) for name in remedies[0]._others
         ]
         tables = [_table(remedies), *[Table(("Other estimates", *self), others)] * bool(others)]
-        notes = [f"{each.name}: {each.change}" for each in remedies]
+        notes = [f"{each.name}: {each._note}" for each in remedies]
         notes += [f"{name}: Not fitted. {reason}" for name, reason in self.not_applicable.items()]
         notes.append("Choose by what the levels mean and not by p-value, and report the choice.")
         return Report(f"Remedies for {self.term}", facts, tables, notes)

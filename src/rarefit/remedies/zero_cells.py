@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from rarefit._messages import show
 from rarefit.diagnostics.checks.cells import outcome_ends
 from rarefit.diagnostics.checks.counts import categorical_terms, tabulate, tabulate_all
+from rarefit.inference.interactions import holds
 from rarefit.models.model import Model
 from rarefit.models.observations import Factor
 from rarefit.remedies.inputs import Variable, find_variable
-from rarefit.remedies.recoding import holds
 
 
 class Subgroup(NamedTuple):

@@ -6,11 +6,12 @@ from typing import Any
 from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
-from rarefit.common.report import number
+from rarefit.common.report import name_outcome, number
 from rarefit.diagnostics.checks.events import EventPattern, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.bootstrap import BootstrapTest
+from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.inversion import BootstrapInterval
 from rarefit.models.estimate import Estimate
 from rarefit.models.model import Model
@@ -54,7 +55,11 @@ def _model(model: Model) -> str:
         parts.append(f"a normal random intercept for {data.groups.name}")
     estimator = model.estimator + " with adaptive quadrature" * model.has_groups
     article = "An" if model.title[0] in "aeiou" else "A"
-    return f"{article} {model.title} of {data.outcome_name}, with {_listed(parts)}, was fitted by {estimator}."
+    outcome = name_outcome(data.outcome_name, data.event)
+    text = f"{article} {model.title} of {outcome}, with {_listed(parts)}, was fitted by {estimator}."
+    if data.omitted:
+        text += f" It left out {show_some(data.omitted, 20)}, which the data cannot estimate."
+    return f"{text} {describe_places(places(data))}".rstrip()
 
 
 def _listed(items: list[str]) -> str:

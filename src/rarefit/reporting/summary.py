@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
-from rarefit.common.report import Report, Table, number, ratio
+from rarefit.common.report import Report, Table, name_outcome, number, ratio
 from rarefit.diagnostics.checks.events import event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.inference.asymptotic import overall_test
+from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.intervals import confidence_interval
 from rarefit.inference.profiles import Interval
 from rarefit.models.estimate import Estimate
@@ -37,7 +38,8 @@ class Coefficients:
 
 
 def _title(model: Model) -> str:
-    title = f"{'Mixed ' * model.has_groups}{model.title} of {model.data.outcome_name}, by {model.estimator}"
+    outcome = name_outcome(model.data.outcome_name, model.data.event)
+    title = f"{'Mixed ' * model.has_groups}{model.title} of {outcome}, by {model.estimator}"
     return title[0].upper() + title[1:]
 
 
@@ -50,9 +52,16 @@ def _facts(estimate: Estimate) -> list[tuple[str, str]]:
     if data.scale is not None and data.scale.merged:
         merges = [f"{show_some(parts, len(parts))} into {show(label)}" for label, parts in data.scale.merged.items()]
         facts.append(("Merged", "; ".join(merges)))
-    likelihood = "Penalized log-likelihood" if model.penalty else "Log-likelihood"
-    facts.append((likelihood, f"{estimate.loglik:.4f}"))
+    if data.omitted:
+        facts.append(("Not estimable", f"{show_some(data.omitted, 20)}, left out of the model"))
+    facts.append(("Log-likelihood", f"{estimate.plain_loglik:.4f}"))
+    if model.penalty:
+        facts.append(("Penalized log-likelihood", f"{estimate.loglik:.4f}"))
     return facts
+
+
+def _notes(estimate: Estimate) -> list[str]:
+    return [*map(str, limit_findings(estimate)), *filter(None, [describe_places(places(estimate.model.data))])]
 
 
 def _tau(estimate: Estimate) -> str:
@@ -66,7 +75,7 @@ def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
     if model.data.groups is not None:
         facts.append((f"tau ({model.data.groups.name})", _tau(estimate)))
     rows = [(name, number(value), number(error)) for name, value, error in zip(model.names, params, se, strict=True)]
-    notes = [*map(str, limit_findings(estimate)), "summary() adds intervals and p-values."]
+    notes = [*_notes(estimate), "summary() adds intervals and p-values."]
     return Report(_title(model), facts, [Table(("", "Estimate", "SE"), rows)], notes)
 
 
@@ -80,7 +89,7 @@ def summarize(estimate: Estimate, table: Coefficients) -> Report:
         (low,), (high,) = confidence_interval(estimate, table.confidence_level, "profile", "sd(groups)")
         limits = f"{level} profile interval {number(low)} to {number(high)}"
         facts.append((f"tau ({data.groups.name})", f"{_tau(estimate)}; {limits}"))
-    notes = [str(finding) for finding in limit_findings(estimate)]
+    notes = _notes(estimate)
     sparse = "rare levels" if model.n_thresholds else "few events"
     notes.append(
         f"{_meaning(model)} They and the {penalized}likelihood-ratio (LR) p-values use the chi-square approximation; "
@@ -114,7 +123,8 @@ def _tables(model: Model, table: Coefficients, interval: str) -> list[Table]:
 def _meaning(model: Model) -> str:
     """What the slopes mean, and the scale of the intervals."""
     if not isinstance(model, OrdinalModel):
-        return "Intervals are for the odds ratio (for the intercept, the odds)."
+        of = "" if model.data.event is None else f" of {name_outcome(model.data.outcome_name, model.data.event)}"
+        return f"Intervals are for the odds ratio{of} (for the intercept, the odds)."
     lead = f"A positive slope means higher levels{' within a cluster' * model.has_groups}"
     if model.link == "logit":
         return (

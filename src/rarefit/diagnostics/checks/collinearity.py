@@ -161,7 +161,10 @@ def _set_finding(data: Observations, terms: Sequence[str], scaled: Mapping[str, 
     else:
         # Of terms that are about equally redundant, the last is most likely the afterthought.
         worst = [term for term in terms if scaled[term] > 0.95 * scaled[shown[0]]][-1]
-        next_step = f"Drop {worst!r}, which the others nearly determine, and check again; or test them jointly."
+        next_step = (
+            f"Test them jointly. Drop {worst!r}, which the others nearly determine, only if they measure the same "
+            "thing: without a confounder the rest are biased."
+        )
     return Finding("collinearity", evidence, next_step)
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from rarefit._messages import counted
+from rarefit._messages import counted, show
 from rarefit.diagnostics.checks.counts import CountTable, tabulate, tabulate_all
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
@@ -14,7 +14,7 @@ from rarefit.models.observations import Observations
 
 @dataclass(frozen=True, slots=True)
 class EventPattern:
-    """Counts of events; those of clusters are None without groups."""
+    """Counts of events; those of clusters are None without groups. ``event`` is None for a plain 1 or a count."""
 
     label: ClassVar[str] = "Events"
 
@@ -22,9 +22,11 @@ class EventPattern:
     n_trials: int
     n_clusters: int | None
     n_clusters_with_events: int | None
+    event: Hashable | None = None
 
     def __str__(self) -> str:
-        overall = f"{counted(self.n_events, 'event')} in {counted(self.n_trials, 'trial')}"
+        named = "" if self.event is None else f" ({show(self.event)})"
+        overall = f"{counted(self.n_events, 'event')}{named} in {counted(self.n_trials, 'trial')}"
         if self.n_clusters is None:
             return overall
         return f"{overall}; {self.n_clusters_with_events:,} of {self.n_clusters:,} clusters have events"
@@ -51,7 +53,7 @@ def pattern_of(data: Observations, overall: CountTable, clusters: CountTable | N
     counts, n_clusters = overall.counts[0].tolist(), None if clusters is None else len(clusters.labels)
     if data.scale is None:
         with_events = None if clusters is None else int(np.count_nonzero(clusters.counts[:, 1]))
-        return EventPattern(counts[1], sum(counts), n_clusters, with_events)
+        return EventPattern(counts[1], sum(counts), n_clusters, with_events, data.event)
     that_vary = None if clusters is None else int(np.count_nonzero(np.count_nonzero(clusters.counts, axis=1) > 1))
     return LevelPattern(dict(zip(data.scale.levels, counts, strict=True)), n_clusters, that_vary)
 

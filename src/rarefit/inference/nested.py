@@ -1,0 +1,122 @@
+"""Two nested fits, read as a hypothesis about the larger one."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._types import Floats
+from rarefit.common.chi_square import ChiSquareTest
+from rarefit.inference.asymptotic import hypothesis_of, lr_test, placed
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.restrictions import describe
+from rarefit.models.columns import check_aligned
+from rarefit.models.estimate import Estimate
+from rarefit.models.model import Model
+
+_NEGLIGIBLE = 1e-7  # Of a standardized column: about what storing it in single precision loses.
+
+
+def compare_fits(one: Estimate, other: Estimate) -> ChiSquareTest:
+    """The smaller model is refitted within the larger, since a penalty of its own would be another objective."""
+    full, reduced = (one, other.model) if one.model.n_parameters >= other.model.n_parameters else (other, one.model)
+    model = full.model
+    _check_same_data(model, reduced)
+    _check_same_likelihood(model, reduced)
+    within, shift = _embed(model, reduced)
+    same_slopes = within.shape[0] == within.shape[1]
+    if model.has_groups != reduced.has_groups:
+        if not (same_slopes and model.has_groups):
+            raise ValueError(
+                "The fits differ in both their predictors and their random intercept, which no chi-square test "
+                "covers. To test the predictors, give both fits the random intercept; to test that, the same terms."
+            )
+        return lr_test(full, hypothesis_of(model, "sd(groups)"))
+    if same_slopes:
+        raise ValueError("The two fits are the same model, perhaps coded differently, so there is nothing to test.")
+    if named := _fixed_coefficients(model, within, shift):
+        return lr_test(full, named)
+    rows = np.linalg.qr(within, mode="complete")[0][:, within.shape[1] :].T
+    R = _over_parameters(model, np.linalg.solve(model.design.basis.T, rows.T).T)
+    return replace(lr_test(full, Hypothesis(R, rows @ shift, "the reduced model")), sign=math.nan)
+
+
+def _check_same_data(full: Model, reduced: Model) -> None:
+    one, other = full.data, reduced.data
+    if len(one.y) != len(other.y):
+        raise ValueError(
+            f"The fits have different rows ({len(one.y):,} and {len(other.y):,}). Fit both to the same rows: with "
+            "missing values, those that are complete for the larger model."
+        )
+    check_aligned({"the larger fit": one.index, "the smaller fit": other.index})
+    if one.n_dropped and other.n_dropped and not np.array_equal(one.source_rows, other.source_rows):  # type: ignore[arg-type]
+        raise ValueError("The fits left out different rows. Fit both to the rows that are complete for both.")
+    weights = [np.ones(len(one.y)) if data.weights is None else data.weights for data in (one, other)]
+    pairs = (one.y, other.y), (full.row_sizes, reduced.row_sizes), weights
+    if full.n_thresholds != reduced.n_thresholds or not all(np.array_equal(a, b) for a, b in pairs):
+        raise ValueError(
+            "The fits have different outcomes. Give both the same outcome, event or levels, trials and weights, with "
+            "the rows in one order."
+        )
+
+
+def _check_same_likelihood(full: Model, reduced: Model) -> None:
+    if full.title != reduced.title:
+        raise ValueError(f"The {full.title} and the {reduced.title} are not nested. Give both one family and link.")
+    if full.has_groups != reduced.has_groups and (full.penalty or reduced.penalty):
+        raise ValueError("A random intercept cannot be tested under a penalty. Fit both with penalty=None.")
+    if full.penalty != reduced.penalty:
+        raise ValueError(f"The fits have penalty={full.penalty!r} and penalty={reduced.penalty!r}. Give both the same.")
+    if full.data.groups and reduced.data.groups:
+        codes = np.array([full.data.groups.codes, reduced.data.groups.codes])[:, full.row_sizes > 0]
+        if np.unique(codes, axis=1).shape[1] > min(len(np.unique(each)) for each in codes):
+            raise ValueError("The fits have different clusters, so they are not nested. Give both the same groups.")
+
+
+def _columns(model: Model, rows: NDArray[np.bool]) -> Floats:
+    """The orthonormal columns in these rows. Thresholds span the constant."""
+    design = model.design
+    columns = design.columns.T[design.row_of_cell()[design.cell_of_row[rows]]]
+    return np.c_[np.ones(len(columns)), columns] if model.n_thresholds else columns
+
+
+def _embed(full: Model, reduced: Model) -> tuple[Floats, Floats]:
+    """The reduced model's columns, and the difference of the offsets, as combinations of the full model's columns."""
+    rows = full.row_sizes > 0
+    own, other = (np.zeros(len(rows)) if each.data.offset is None else each.data.offset for each in (full, reduced))
+    columns, targets = _columns(full, rows), np.c_[_columns(reduced, rows), (other - own)[rows]]
+    weights = np.asarray(np.linalg.lstsq(columns, targets)[0], np.float64)
+    outside = np.abs(targets - columns @ weights).max(axis=0) > _tolerance(full) * np.abs(targets).max(axis=0).clip(1)
+    if outside.any():
+        what = "a predictor or intercept" if outside[:-1].any() else "an offset"
+        raise ValueError(
+            f"The fits are not nested: one has {what} that the other's terms cannot reproduce. Test each against a "
+            "model that contains both, or compare their aic."
+        )
+    return weights[:, :-1], weights[:, -1]
+
+
+def _tolerance(model: Model) -> float:
+    return _NEGLIGIBLE + 100 * model.design.rounding
+
+
+def _over_parameters(model: Model, R: Floats) -> Floats:
+    """From the design's coefficients to the parameters: an ordinal model has thresholds for the intercept."""
+    return np.c_[np.zeros((len(R), model.n_thresholds)), R[:, 1:]] if model.n_thresholds else R
+
+
+def _fixed_coefficients(model: Model, within: Floats, shift: Floats) -> Hypothesis | None:
+    """The hypothesis as a user would state it, if the reduced model only fixes some coefficients."""
+    basis = model.design.basis
+    noise = _tolerance(model) * np.abs(basis).max(axis=1)
+    fixed = np.abs(basis @ within).max(axis=1) < noise
+    if fixed.sum() != within.shape[0] - within.shape[1]:
+        return None
+    R, values = _over_parameters(model, np.eye(len(basis))[fixed]), basis @ shift
+    r = np.where(np.abs(values) < noise, 0, values)[fixed]
+    zero = set(R.argmax(axis=1)[r == 0].tolist())
+    terms = {term: columns for term, columns in model.terms.items() if zero.issuperset(columns)}
+    if sum(map(len, terms.values())) == len(R):
+        return placed(model, R, r, ", ".join(f"{term} = 0" for term in terms))
+    return placed(model, R, r, describe(R, r, model.names))
