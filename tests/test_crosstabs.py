@@ -24,6 +24,9 @@ def test_lists_are_matched_by_label(margins):
     result = rf.stratified_exact(tables)
     assert result.tables.tolist() == COUNTS
     assert result.labels == (("y = 0", "y = 1"), ("x = a", "x = b"))
+    assert rf.fisher_exact([tables[:2], tables[2:]]).table.tolist() == [COUNTS[:2], COUNTS[2:]]
+    stacked = pd.crosstab([ROWS.site, ROWS.y], ROWS.x, margins=margins)
+    assert rf.stratified_exact(stacked).tables.tolist() == COUNTS
 
 
 def test_labels_that_no_table_has_together_are_sorted():
@@ -60,3 +63,5 @@ def test_rows_of_value_counts_are_matched_by_label():
 
     assert table("aaab", "abbbb") == [[3, 1], [1, 4]]
     assert table("aaa", "bb") == [[3, 0], [0, 2]]
+    rows = [pd.Series(list(row)).value_counts() for row in ("aaab", "abbbb")]
+    assert rf.fisher_exact([rows, rows[::-1]]).table.tolist() == [[[3, 1], [1, 4]], [[1, 4], [3, 1]]]

@@ -60,6 +60,8 @@ def test_every_sparse_format(layout, kind):
     fit, plain = rf.logistic(held(EVENTS[:, None]), held(X), trials=TOTALS), rf.logistic(EVENTS, X, trials=TOTALS)
     assert_array_equal(fit.params, plain.params)
     assert_array_equal(fit.predict(held(X[:2])).probability, plain.predict(X[:2]).probability)
+    moved = rf.logistic(EVENTS, trials=TOTALS, offset=X[:, 0])
+    assert_array_equal(moved.predict(offset=held(X[:, :1])).probability, moved.predict().probability)
     assert rf.fisher_exact(held(np.array([[3, 0], [1, 4]]))).table.tolist() == [[3, 0], [1, 4]]
 
 
@@ -80,6 +82,7 @@ def test_an_ordered_arrow_dictionary_declares_the_scale():
     levels = ("none", "mild", "bad")
     y = pd.Categorical(["bad", "none", "mild", "none", "bad", "mild"], levels, ordered=True)
     table = pa.table({"y": pa.array(y)})
+    assert rf.ordinal(list(y), levels=pa.array(levels)).names == ("none|mild", "mild|bad")
     for held in (table, table["y"], pa.array(y), table.to_pandas(types_mapper=pd.ArrowDtype).y):
         fit = rf.ordinal(held, X[:, 0])
         assert fit.names == ("none|mild", "mild|bad", "x0")

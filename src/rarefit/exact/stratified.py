@@ -16,7 +16,7 @@ from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, tail_probab
 from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import counts_table, effect_facts
 from rarefit.tables.counts import read_two_by_two
-from rarefit.tables.crosstabs import Labels
+from rarefit.tables.crosstabs import Labels, split_strata
 from rarefit.tables.strata import Strata
 
 
@@ -72,7 +72,7 @@ def stratified_exact(tables: Any, alternative: str = "two-sided") -> StratifiedT
 
     Parameters
     ----------
-    tables : array_like of shape (k, 2, 2), one 2 x 2 table, or a list of pandas crosstabs
+    tables : array_like of shape (k, 2, 2), one 2 x 2 table, a list of pandas crosstabs, or one with strata in its index
         Counts below 2**32, one table for each stratum. Crosstabs are matched by label, and may lack a row or column.
     alternative : {"two-sided", "less", "greater"}
         What the odds ratio is, if not 1. Two-sided counts the sums of first cells that are no more probable.
@@ -82,7 +82,7 @@ def stratified_exact(tables: Any, alternative: str = "two-sided") -> StratifiedT
     StratifiedTest
     """
     check_choice(alternative, "alternative", ALTERNATIVES)
-    counts, labels = read_two_by_two(tables, "tables", same_labels=True)
+    counts, labels = read_two_by_two(split_strata(tables), "tables", same_labels=True)
     if counts.ndim > 3 or not counts.size:
         raise ValueError(f"tables must have shape (k, 2, 2), with k at least 1, but has shape {counts.shape}.")
     counts = counts.reshape(-1, 2, 2)

@@ -19,7 +19,9 @@ from rarefit.models.columns import (
 )
 from rarefit.models.labels import find_lookalikes, read_labels, refuse_missing_codes
 
-_COUNTS = ". But if these are counts of events, or proportions, pass their totals as trials="
+_COUNTS = (
+    ". But if these are counts of events, or proportions (divide percentages by 100), pass their totals as trials="
+)
 _MAX_DECIMALS = 8  # A proportion printed with more is as good as exact.
 
 
@@ -124,6 +126,7 @@ def _mark_events(labels: list[Any], event: Hashable | None, what: str, caller: C
             f"{what} must be binary, but has {len(labels):,} distinct values: {show_some(ordered)}. {advice}."
         )
     elif event is None:
+        refuse_missing_codes(labels, what, "recode the outcome to 0 and 1")
         choices = (
             " or ".join(f"event={show(label)}" for label in labels) if labels[1:] else "event=, even if no row has it"
         )

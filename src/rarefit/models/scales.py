@@ -167,6 +167,7 @@ def _plain(labels: Any) -> list[Any]:
 def _read_levels(levels: Any, what: str) -> tuple[Hashable, ...]:
     if isinstance(levels, str | bytes | Mapping | set | frozenset) or not isinstance(levels, Iterable):
         raise TypeError(f"{what} must be a list of the outcome's values from lowest to highest, not {show(levels)}.")
+    levels = levels.to_pylist() if hasattr(levels, "to_pylist") else levels
     listed: Any = levels if isinstance(levels, Sequence | np.ndarray) else list(levels)
     _check_size(len(listed), what)
     if set(map(type, listed)) == {int} and len(set(listed)) == len(listed) > 1:

@@ -81,6 +81,8 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
 
 def _length(values: Any) -> int | None:
     """None for a single value."""
+    if hasattr(values, "toarray"):
+        return int(values.shape[0])
     single = isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
     return None if single else len(values)
 

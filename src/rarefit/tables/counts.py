@@ -25,9 +25,13 @@ def read_tables(
     if _is_frame(table):
         crosstab = read_crosstab(table, what)
         (table,), labels = align([crosstab], what, False) if pad else ([crosstab.cells], crosstab.labels)
-    elif isinstance(table, list | tuple) and any(hasattr(part, "iloc") for part in table):
-        if all(hasattr(row, "iloc") and row.ndim == 1 for row in table):
+    elif _holds_frames(table):
+        if _is_rows(table):
             return read_tables(from_rows(table), what, pad=pad)
+        table = [from_rows(part) if _is_rows(part) else part for part in table]
+        if all(map(_holds_frames, table)) and len(set(map(len, table))) == 1:  # A batch with more axes.
+            counts, labels = read_tables([part for row in table for part in row], what, same_labels=same_labels)
+            return counts.reshape(len(table), -1, *counts.shape[1:]), labels
         parts: list[Crosstab | NDArray[Any]] = [
             read_crosstab(part, f"{what}[{i}]") if _is_frame(part) else as_array(part, what)
             for i, part in enumerate(table)
@@ -40,9 +44,8 @@ def read_tables(
             f"{what} must have rows and columns of counts, or be a batch of shape (..., 2, 2), but has shape "
             f"{array.shape}.{hint}"
         )
-    counts = narrowed(np.ascontiguousarray(array, np.int64)) if array.dtype.kind in "iu" else None
-    if counts is None:
-        counts = _checked(array, labels, what)
+    found = narrowed(np.ascontiguousarray(array, np.int64)) if array.dtype.kind in "iu" else None
+    counts = _checked(array, labels, what) if found is None else found
     counts.setflags(write=False)
     return counts, labels
 
@@ -56,6 +59,21 @@ def read_two_by_two(table: Any, what: str = "table", *, same_labels: bool = Fals
 
 def _is_frame(table: Any) -> bool:
     return hasattr(table, "iloc") and table.ndim == 2
+
+
+def _is_rows(table: Any) -> bool:
+    """Whether ``table`` is a list with a Series for each row."""
+    return isinstance(table, list | tuple) and bool(table) and all(hasattr(r, "iloc") and r.ndim == 1 for r in table)
+
+
+def _holds_frames(tables: Any) -> bool:
+    """Whether a list, or its first list at any depth, holds a pandas object. Quick for one plain table."""
+    while isinstance(tables, (list, tuple)) and tables:
+        for part in tables:
+            if type(part) is not list and type(part) is not int and hasattr(part, "iloc"):
+                return True
+        tables = tables[0]
+    return False
 
 
 def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:

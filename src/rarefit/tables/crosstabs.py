@@ -43,21 +43,35 @@ class Crosstab(NamedTuple):
 
 
 def read_crosstab(frame: Any, what: str) -> Crosstab:
-    """A pandas frame, without the totals that ``margins=True`` adds."""
+    frame = _without_totals(frame, what)
+    # As text, a NaN label equals itself.
+    rows, columns = (Axis(axis.name, tuple(str(k) if is_missing(k) else k for k in axis)) for axis in frame.axes)
+    return Crosstab(as_array(frame, what), (rows, columns))
+
+
+def split_strata(tables: Any) -> Any:
+    """The tables stacked in ``crosstab([stratum, row], column)``; anything else as it is."""
+    if not (hasattr(tables, "iloc") and tables.ndim == 2 and tables.index.nlevels > 1 and len(tables) > 2):
+        return tables
+    tables = _without_totals(tables, "tables")
+    strata = tables.index.droplevel(-1).factorize()[0]
+    return [part for _, part in tables.set_axis(tables.index.get_level_values(-1)).groupby(strata)]
+
+
+def _without_totals(frame: Any, what: str) -> Any:
+    """A pandas frame, without the row and column that ``margins=True`` adds."""
     cells = as_array(frame, what)
     last = [axis[-1] for axis, lines in ((frame.index, cells), (frame.columns, cells.T)) if _ends_in_sums(lines)]
     last = [key[0] if isinstance(key, tuple) else key for key in last]  # Of a MultiIndex.
     totals = [key for key in last if str(key).strip().casefold() in _TOTAL_LABELS]
     if len(totals) == 2:
-        frame, cells = frame.iloc[:-1, :-1], cells[:-1, :-1]
-    elif totals or (len(last) == 2 and min(cells.shape) > 2 and isinstance(last[0], str) and last[0] == str(last[1])):
+        return frame.iloc[:-1, :-1]
+    if totals or (len(last) == 2 and min(cells.shape) > 2 and isinstance(last[0], str) and last[0] == str(last[1])):
         raise ValueError(
             f"{show((totals or last)[0])} in {what} is the sum of the others, so it seems to hold totals. Remove it, "
             "or tabulate with margins=False; if it is a category, pass .to_numpy()."
         )
-    # As text, a NaN label equals itself.
-    rows, columns = (Axis(axis.name, tuple(str(k) if is_missing(k) else k for k in axis)) for axis in frame.axes)
-    return Crosstab(cells, (rows, columns))
+    return frame
 
 
 def _ends_in_sums(lines: NDArray[Any]) -> bool:
@@ -111,7 +125,7 @@ def align(
 def _pairs(axes: list[Keys]) -> dict[Keys, Keys]:
     """The ordered pair of labels that each axis, of two labels or fewer, belongs to."""
     distinct = list(dict.fromkeys(axes))
-    whole = [keys for keys in distinct if len(keys) == 2]
+    whole: list[Keys] = [keys for keys in distinct if len(keys) == 2]
     lone: list[Any] = [keys[0] for keys in distinct if len(keys) == 1]
     if not whole and len(lone) == 2:
         whole = [tuple(sorted(lone, key=float if all(map(is_number, lone)) else str))]
