@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import rarefit as rf
-from rarefit.inference.restrictions import read_restrictions
 from rarefit.models.columns import check_aligned
 from rarefit.models.inputs import read_binary
 from rarefit.models.observations import Factor
@@ -47,7 +46,6 @@ CALLS = {
     "fitted groups": lambda d: rf.logistic(D.y, D.x, groups=D.g).predict(groups=d.g, kind="cluster"),
     "sklearn y": lambda d: FirthClassifier().fit(D[["x"]], d.y),
     "sklearn weights": lambda d: FirthClassifier().fit(D[["x"]], D.y, d.n),
-    "r": lambda d: read_restrictions(D[["x", "n"]], d.y, 2),
 }
 
 
@@ -58,14 +56,10 @@ def test_another_order_is_refused(call):
         call(OTHER)
 
 
-ROW = pd.Series({"a": 1, "const": 0, "b": -2})
-
-
-@pytest.mark.parametrize("R", [ROW, [ROW], ROW.to_frame().T])
-def test_labelled_restrictions_follow_the_parameters(R):
-    assert read_restrictions(R, None, ("a", "Intercept", "b"))[0].tolist() == [[1, 0, -2]]
-    with pytest.raises(ValueError, match="'a' in the place of the parameter 'Intercept'"):
-        read_restrictions(R, None, ("Intercept", "a", "b"))
+def test_a_labelled_hypothesis_is_matched_by_label():
+    fit, R = rf.logistic(D.y, D.x), pd.DataFrame({"x": [1, 0], "Intercept": [0, 1]}, ["slope", "level"])
+    labelled = fit.wald_test((R, pd.Series({"level": -1, "slope": 0.5})))
+    assert labelled.statistic == pytest.approx(fit.wald_test(["x = 0.5", "Intercept = -1"]).statistic)
 
 
 def test_labelled_scores_are_matched_by_label():

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rarefit._messages import counted, show, show_some
+from rarefit._messages import counted
 from rarefit._types import Floats
-from rarefit.models.columns import as_array, check_aligned, named_columns, read_numbers
+from rarefit.models.columns import as_array, read_numbers
 
 _CANCELLED = 1e-10  # An entry that falls to this fraction of its former size is rounding error.
 
@@ -20,34 +20,8 @@ def read_finite(values: Any, what: str) -> Floats:
     return read_numbers(array.ravel(), what).reshape(array.shape)
 
 
-def check_order(labelled: Any, names: Sequence[str], what: str) -> None:
-    """Refuse a frame, Series or list of Series whose columns name a parameter in another's place."""
-    if isinstance(labelled, list | tuple):
-        for row in labelled:
-            check_order(row, names, what)
-        return
-    if hasattr(labelled, "iloc") and labelled.ndim == 1:
-        labels = list(labelled.index)
-    else:
-        labels = [label for label, _ in named_columns(labelled) or ()]
-    for label, name in zip(map(str, labels), names, strict=False):
-        if label != name and label in names:
-            raise ValueError(
-                f"{what} has the label {show(label)} in the place of the parameter {show(name)}. Reorder it by label, "
-                f"as .reindex does, to {show_some(names, 20)}."
-            )
-
-
-def read_restrictions(R: Any, r: Any, params: Sequence[str] | int) -> tuple[Floats, Floats]:
-    """Validate ``R`` and ``r``, given the parameters' names or number.
-
-    One row may be flat, and ``r`` one number or None for 0.
-    """
-    n_params = params if isinstance(params, int) else len(params)
-    if not isinstance(params, int):
-        check_order(R, params, "R")
-    if getattr(R, "ndim", 0) == 2:
-        check_aligned({"R": R, "r": r}, bare_index=False)
+def read_restrictions(R: Any, r: Any, n_params: int) -> tuple[Floats, Floats]:
+    """Validate the shapes of ``R`` and ``r``. One row may be flat, and ``r`` one number or None for 0."""
     matrix = np.atleast_2d(read_finite(R, "R"))
     if matrix.ndim != 2 or matrix.shape[1] != n_params or not len(matrix):
         raise ValueError(
