@@ -1,5 +1,6 @@
 """Output says what the event is and where a test applies, and labelled input is read by its labels."""
 
+import pickle
 from itertools import product
 
 import matplotlib as mpl
@@ -73,6 +74,19 @@ def test_a_level_that_lacks_the_effect_is_not_named():
     assert kept.lr_test("dose").hypothesis == "dose = 0, at soil = A"
     assert "soil = A" not in moved.lr_test("dose").hypothesis
     assert all("soil[T.C]:dose[T.lo]" in str(text) for text in (kept.summary(), kept.methods()))
+    assert "empty_cell" in kept.diagnose().codes
+    assert "Recode it" in kept.remedies("soil", collapse=["B", "C"]).not_applicable["collapse"]
+
+
+def test_results_of_another_version_are_refused(monkeypatch):
+    fit = rf.logistic(DATA.y, DATA.age)
+    results = [fit, fit.diagnose(), fit.predict({"age": 30})]
+    pickles = [pickle.dumps(result) for result in results]
+    assert [str(pickle.loads(each)) for each in pickles] == list(map(str, results))
+    monkeypatch.setattr("rarefit._version.__version__", "99")
+    for each in pickles:
+        with pytest.raises(pickle.UnpicklingError, match="version 99"):
+            pickle.loads(each)
 
 
 def test_the_event_is_named_everywhere():

@@ -9,6 +9,7 @@ import numpy as np
 
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
+from rarefit._version import Versioned
 from rarefit.common.chi_square import ChiSquareTest, log_upper_tail
 from rarefit.inference import asymptotic, intervals, profiles, published
 from rarefit.inference.hypothesis import Hypothesis
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from rarefit.reporting.summary import Coefficients
 
 
-class Fit:
+class Fit(Versioned):
     """A fitted model: immutable, picklable, and safe to use from several threads.
 
     A hypothesis ``h`` is a term or coefficient name, a list of them, a constraint such as ``"a - b = 1"``,

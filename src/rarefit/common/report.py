@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 
+from rarefit._version import Versioned
+
 _WIDTH = 100
 
 
@@ -61,7 +63,7 @@ class Report:
         )
 
 
-class Reportable:
+class Reportable(Versioned):
     """A result that shows itself through its report."""
 
     __slots__ = ()

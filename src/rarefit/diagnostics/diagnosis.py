@@ -203,7 +203,7 @@ def _label_findings(data: Observations) -> list[Finding]:
 
 def _rank_findings(data: Observations, cells: Cells, redundant: Mapping[str, tuple[str, ...]]) -> list[Finding]:
     owner = {data.names[j]: term for term, own in data.terms.items() for j in own}
-    empty = cells.empty_findings({owner[name] for name in redundant})
+    empty = cells.empty_findings(data.terms if data.omitted else {owner[name] for name in redundant})
     findings = list(empty.values())
     rest = {name: partners for name, partners in redundant.items() if owner[name] not in empty}
     if constant := [name for name, partners in rest.items() if partners in ((), ("Intercept",))]:

@@ -87,6 +87,8 @@ def indicator_block(data: Observations, factor: Factor, positions: list[int]) ->
 
 def find_blocks(data: Observations, factor: Factor) -> list[Block]:
     """A formula's columns for a factor. Other contrasts than indicators can be read only in its main effect."""
+    if any(f":{factor.name}[" in f":{name}" for name in data.omitted):
+        raise NotApplicableError(f"The fit lacks some columns of {factor.name!r}. Recode it in the data and fit again.")
     own = _own_columns(data)
     blocks: list[Block] = []
     example = np.unique(factor.codes, return_index=True)[1]

@@ -120,7 +120,8 @@ class Cells:
                 absent = islice((level for level in product(*labels) if level not in present), _MAX_LISTED)
                 listed = _listed([f"none where {self._where(term, level)}" for level in absent], n_empty)
                 evidence = f"{term!r} has {counted(n_empty, 'cell')} without observations: {listed}."
-                findings[term] = Finding("empty_cell", evidence, "It cannot be fitted: remove it, or merge levels.")
+                next_step = "Check the coding. A formula fit estimates the rest of the term, and names what it omits."
+                findings[term] = Finding("empty_cell", evidence, next_step)
         return findings
 
 

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from rarefit._messages import counted, show
+from rarefit._messages import counted
+from rarefit.common.report import name_outcome
 from rarefit.diagnostics.checks.counts import CountTable, tabulate, tabulate_all
 from rarefit.models.model import Model
 from rarefit.models.observations import Observations
@@ -14,7 +15,7 @@ from rarefit.models.observations import Observations
 
 @dataclass(frozen=True, slots=True)
 class EventPattern:
-    """Counts of events; those of clusters are None without groups. ``event`` is None for a plain 1 or a count."""
+    """Counts of events; those of clusters are None without groups. ``event`` is such as "state = relapsed", or None."""
 
     label: ClassVar[str] = "Events"
 
@@ -22,10 +23,10 @@ class EventPattern:
     n_trials: int
     n_clusters: int | None
     n_clusters_with_events: int | None
-    event: Hashable | None = None
+    event: str | None = None
 
     def __str__(self) -> str:
-        named = "" if self.event is None else f" ({show(self.event)})"
+        named = "" if self.event is None else f" ({self.event})"
         overall = f"{counted(self.n_events, 'event')}{named} in {counted(self.n_trials, 'trial')}"
         if self.n_clusters is None:
             return overall
@@ -53,7 +54,8 @@ def pattern_of(data: Observations, overall: CountTable, clusters: CountTable | N
     counts, n_clusters = overall.counts[0].tolist(), None if clusters is None else len(clusters.labels)
     if data.scale is None:
         with_events = None if clusters is None else int(np.count_nonzero(clusters.counts[:, 1]))
-        return EventPattern(counts[1], sum(counts), n_clusters, with_events, data.event)
+        event = None if data.event is None else name_outcome(data.outcome_name, data.event)
+        return EventPattern(counts[1], sum(counts), n_clusters, with_events, event)
     that_vary = None if clusters is None else int(np.count_nonzero(np.count_nonzero(clusters.counts, axis=1) > 1))
     return LevelPattern(dict(zip(data.scale.levels, counts, strict=True)), n_clusters, that_vary)
 
