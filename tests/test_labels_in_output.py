@@ -133,14 +133,12 @@ def test_estimates_and_restrictions_are_matched_by_label():
     params, cov = pd.Series(fit.params, fit.names), pd.DataFrame(fit.cov, fit.names, fit.names)
     R, r = pd.DataFrame([[0, 1, 2], [1, 0, 0]], ["u", "v"], fit.names), pd.Series([0.5, -1], ["u", "v"])
     expected, flipped = fit.wald_test((R.to_numpy(), r.to_numpy())).statistic, R.iloc[:, ::-1]
-    found = [fit.wald_test((flipped, r)), rf.wald_test(params, cov, flipped, r)]
+    found = [fit.wald_test((flipped, r[::-1])), rf.wald_test(params, cov, flipped, r[::-1])]
     for each in cov.iloc[::-1], cov.iloc[:, ::-1], cov.iloc[::-1, ::-1], cov.iloc[::-1, ::-1].reset_index(drop=True):
         found.append(rf.wald_test(params, each, R, r))
     found += [rf.wald_test(params[::-1], cov, R, r), rf.wald_test(params[::-1].to_frame().T, cov, R, r)]
     assert_allclose([test.statistic for test in found], expected)
     assert fit.wald_test(flipped).statistic == pytest.approx(fit.wald_test(R.to_numpy()).statistic)
     assert rf.wald_test(params, cov, r=params[::-1]).statistic == 0
-    with pytest.raises(ValueError, match="index"):
-        rf.wald_test(params, cov, R, r[::-1])
     with pytest.raises(ValueError, match="Relabel"):
         rf.wald_test(params, cov, R.rename(columns=str.upper))

@@ -35,8 +35,10 @@ def label_order(values: Any, axis: int, labels: list[str] | None, what: str) -> 
 
 
 def ordered_restrictions(R: Any, r: Any, n_params: int, labels: list[str] | None) -> tuple[Floats, Floats]:
-    """``R`` with its columns in the order of the parameters' ``labels``."""
+    """``R`` with its columns in the order of the parameters' ``labels``, and ``r`` in the order of its rows."""
     matrix, values = read_restrictions(R, r, n_params)
     if columns := label_order(R, -1, labels, "R"):
         matrix = matrix.take(columns, axis=1)
+    if hasattr(R, "iloc") and R.ndim == 2 and (rows := label_order(r, 0, list(map(str, R.index)), "r")):
+        values = values[rows]
     return matrix, values

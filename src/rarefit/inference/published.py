@@ -46,7 +46,7 @@ def wald_test(
     Parameters
     ----------
     params : float or array_like of shape (k,)
-        The estimates. With pandas labels, they are matched to ``cov`` and the columns of ``R`` in any order.
+        The estimates. Labelled pandas arguments are matched by label, whatever their order.
     cov : float or array_like of shape (k, k)
         Their covariance matrix. For one estimate, its variance: the *square* of its standard error.
     R : array_like of shape (q, k), optional
