@@ -1,5 +1,5 @@
 cdef enum:
-    MOST_BINS = 2048
+    MOST_BINS = 16384
 
 
 cdef struct Score:
@@ -11,5 +11,5 @@ cdef struct Score:
 
 
 cdef double convolved_tail(const double* log_odds, const double* outcomes, const double* doses, Py_ssize_t n,
-                           double scale, double* work) noexcept nogil
+                           double* work) noexcept nogil
 cdef double saddlepoint_tail(Score score, double observed, int side, double span, double* reach) noexcept nogil

@@ -1,40 +1,115 @@
 """Tail probabilities of a weighted sum of independent events: by convolution, and by the saddlepoint."""
 
-from libc.math cimport INFINITY, M_PI, M_SQRT1_2, copysign, erfc, exp, fabs, log, sinh, sqrt
+from libc.math cimport INFINITY, M_PI, M_SQRT1_2, copysign, cosh, erfc, exp, fabs, floor, log, sinh, sqrt
 
 from rarefit._kernels.arrays cimport fill, padded
 from rarefit._kernels.lanes cimport LANES, largest, load, splat, total, vec, vexp, vlog1p, vmax, vmin, where_less
 
+cdef double COUNT_STEPS = 60000  # People times bins, past which the saddlepoint is as good for counts, and quicker.
+cdef double CHEAP_STEPS = 2 ** 18  # The same for other doses, if their sum is smooth.
+cdef double USUAL_BINS = 4096  # Enough for doses with three decimals and a few cases.
+cdef double DEAR_STEPS = 2 ** 24  # Milliseconds, which is all that more bins than usual may take.
+cdef double SMOOTH = 4  # A sum whose variance is this many squares of the largest dose has no lumps.
+cdef double BINS_PER_CASE = 256  # The cases' mean dose spans at least this many bins, while there is room.
+cdef double LEAST_ROUNDED = 8  # Bins. Rounding would distort a smaller dose, so it is shared between two bins.
+cdef double FEW_SMALL = 16  # So few small doses are rounded too, since sharing would blur their sum's steps.
+cdef double SINGLE = 3e-7  # The relative error of a ratio of doses that were stored in single precision.
+
+
+cdef inline bint is_whole(double x) noexcept nogil:
+    return fabs(x - floor(x + 0.5)) <= SINGLE * x
+
+
+cdef double lattice(const double* doses, Py_ssize_t n, double least, double finest) noexcept nogil:
+    """The smallest scale that makes every dose whole; 0 if there is none up to ``finest``."""
+    cdef Py_ssize_t i, parts = 1
+    cdef double misfit = 0
+    while parts <= finest * least:
+        if is_whole(misfit * parts):
+            for i in range(n):
+                misfit = doses[i] / least
+                if not is_whole(misfit * parts):
+                    break
+            else:
+                return parts / least
+        parts += 1
+    return 0
+
 
 cdef double convolved_tail(const double* log_odds, const double* outcomes, const double* doses, Py_ssize_t n,
-                           double scale, double* work) noexcept nogil:
-    """The smaller tail of the sum of doses among events, each times ``scale`` and rounded; -1 if that is too slow.
+                           double* work) noexcept nogil:
+    """The smaller tail of the sum of doses among events; -1 to leave it to the saddlepoint.
 
-    Every operation adds positive numbers, so the error is relative. ``work`` holds twice MOST_BINS.
+    Exact for doses on a lattice that fits. Otherwise the bins divide the observed sum, whatever the largest dose is,
+    and no dose moves by more than a bin. ``work`` holds twice MOST_BINS.
     """
-    cdef Py_ssize_t i, j, step, observed = 0, n_steps = 0
+    cdef Py_ssize_t i
+    cdef double observed = 0, cases = 0, dosed = 0, least = INFINITY, most = 0, variance = 0, small = 0, bins, scale
+    for i in range(n):
+        if doses[i] > 0:
+            observed, cases, dosed = observed + doses[i] * outcomes[i], cases + outcomes[i], dosed + 1
+            least, most = min(least, doses[i]), max(most, doses[i])
+    if cases == 0:
+        return convolve(log_odds, outcomes, doses, n, 1 / least, 0, work)
+    bins = max(min(CHEAP_STEPS / dosed, USUAL_BINS), BINS_PER_CASE * cases)
+    bins = min(bins, max(DEAR_STEPS / dosed, USUAL_BINS), 0.9 * MOST_BINS)  # Rounding up needs the rest.
+    scale = lattice(doses, n, least, max(bins, USUAL_BINS) / observed)
+    if scale:
+        bins = scale * observed
+    if 0 < scale * most < 2.5 and bins * dosed > COUNT_STEPS:
+        return -1
+    if bins > CHEAP_STEPS / dosed:
+        for i in range(n):
+            variance += doses[i] * doses[i] / (2 + 2 * cosh(log_odds[i]))
+        if variance > SMOOTH * most * most:
+            return -1
+    if scale:
+        return convolve(log_odds, outcomes, doses, n, scale, 0, work)
+    scale = bins / observed
+    if scale * most > 24:  # Keep the ties among halves, thirds and quarters of the largest dose.
+        scale = 12 * floor(scale * most / 12) / most
+    for i in range(n):
+        small += 0 < doses[i] * scale < LEAST_ROUNDED
+    return convolve(log_odds, outcomes, doses, n, scale, LEAST_ROUNDED if small > FEW_SMALL else 0, work)
+
+
+cdef double convolve(const double* log_odds, const double* outcomes, const double* doses, Py_ssize_t n, double scale,
+                     double least_rounded, double* work) noexcept nogil:
+    """Each dose times ``scale`` is rounded, or below ``least_rounded`` shared between two bins so as to keep its mean.
+
+    Every operation adds positive numbers, so the error is relative.
+    """
+    cdef Py_ssize_t i, j, step, observed
     cdef double* chances = work
     cdef double* following = work + MOST_BINS
-    cdef double risk, other, beyond = 0, lower = 0
+    cdef double dose, risk, other, further, summed = 0.5, beyond = 0, lower = 0
     for i in range(n):
-        step = <Py_ssize_t>(doses[i] * scale + 0.5)
-        observed, n_steps = observed + step * <Py_ssize_t>outcomes[i], n_steps + (step > 0)
-    if observed >= MOST_BINS or observed * n_steps > 60000:
+        if outcomes[i]:
+            dose = doses[i] * scale
+            summed += dose if dose < least_rounded else floor(dose + 0.5)
+    if not summed < MOST_BINS:
         return -1
+    observed = <Py_ssize_t>summed
     fill(chances, observed + 1, 0)
     chances[0] = 1
     for i in range(n):
-        step = min(<Py_ssize_t>(doses[i] * scale + 0.5), observed + 1)
-        if step == 0:
+        if not doses[i] > 0:
             continue
+        dose = min(doses[i] * scale, observed + 1.0)
+        step = <Py_ssize_t>(dose if dose < least_rounded else dose + 0.5)
         risk = exp(log_odds[i])
         other = 1 / (1 + risk)
         risk *= other
+        further = risk * (dose - step) if dose < least_rounded else 0
+        risk -= further
         for j in range(step):
-            beyond += risk * chances[observed - j]
+            beyond += (risk + further) * chances[observed - j]
             following[j] = other * chances[j]
-        for j in range(step, observed + 1):
-            following[j] = other * chances[j] + risk * chances[j - step]
+        if step <= observed:
+            beyond += further * chances[observed - step]
+            following[step] = other * chances[step] + risk * chances[0]
+        for j in range(step + 1, observed + 1):
+            following[j] = other * chances[j] + risk * chances[j - step] + further * chances[j - step - 1]
         chances, following = following, chances
     for j in range(observed + 1):
         lower += chances[j]

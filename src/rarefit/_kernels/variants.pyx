@@ -37,7 +37,6 @@ COLUMNS = (
 
 cdef double ALLOWED = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
 cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
-cdef double DOSE_STEPS = 16  # For convolution, a dosage is rounded to this fraction of the largest.
 cdef double DEEPEST_VALLEY = 3  # No further maximum is sought past such a fall in the profile.
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
 LEAST_CARRIED = CARRIER
@@ -304,8 +303,7 @@ cdef class Scanner(Workspace):
             return True
         # Convolution ignores that the covariates were fitted, which errs upwards by about 1 - left.
         if left > 0.97 or self.doses.total <= 20 * self.doses.most:
-            tail = convolved_tail(family.eta, family.events, doses, family.n_rows,
-                                  1 if self.doses.whole else DOSE_STEPS / self.doses.most, self.bins)
+            tail = convolved_tail(family.eta, family.events, doses, family.n_rows, self.bins)
         row.saddlepoint = not tail > 1e-280
         tail = self.approximate(family, row.score, variance) if row.saddlepoint else log(tail)
         row.logpvalue = 0 if tail > -log(2) else log(2) + tail
@@ -315,15 +313,19 @@ cdef class Scanner(Workspace):
         """The log of the smaller tail; NaN if the people not held are too far from normal."""
         cdef Py_ssize_t i, p = self.plain.p
         cdef const double* doses = family.x + p * family.stride
-        cdef double rest = variance, blur = 0, span, reach, tail
+        cdef double rest = variance, blur = 0, carried = 0, summed = 0, span, reach, tail
         cdef int side = 1 if observed > 0 else -1
         combine(family.x, family.stride, p + 1, padded(family.n_rows), self.path, NULL, family.odds)
         for i in range(family.n_rows):
             rest -= family.variance[i] * family.odds[i] * family.odds[i]
             if not self.doses.whole and doses[i] != 0:
                 blur += family.variance[i] * (1 - cos(2 * M_PI * doses[i]))
+                summed += (family.events[i] + family.variance[i]) * doses[i]
+                carried += (family.events[i] + family.variance[i]) * doses[i] * (doses[i] >= CARRIER)
         # Dosages near whole numbers keep part of the lattice: the characteristic function at 2 pi says how much.
-        span = self.doses.most if self.doses.least == self.doses.most else exp(-blur)
+        # Doses near 0 make no steps, so it counts only for the carriers' share of the observed and expected sums.
+        span = exp(-blur) * (carried / summed if summed > 0 else 1)
+        span = self.doses.most if self.doses.least == self.doses.most else span
         cdef Score score = Score(family.eta, family.odds, family.n_rows, max(rest, 0.0) * self.plain.expanded)
         tail = saddlepoint_tail(score, observed, side, span, &reach)
         # About the third-order term of their log moment generating function, which matters near the mean too.
