@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -16,9 +17,9 @@ from harness import best_times, cost, megabytes, speedup
 from system import fresh_process, resident_bytes, tenfold_time
 
 N_PEER_VARIANTS = 20
-N_PLINK_VARIANTS = 100
 N_COMMON_VARIANTS = 100
-PLINK_FRACTION = 0.02  # It computes in single precision.
+PLINK_CASE_CARRIERS = 50
+PLINK_FRACTION = 0.25  # Of a standard error: it has no penalty, and holds the covariates' coefficients fixed.
 
 variants = cache(workloads.variants)
 
@@ -54,32 +55,28 @@ def common(seed, frequency):
     return beside_firthmodels(y, genotypes, X, genotypes[:, :N_PEER_VARIANTS], None)
 
 
-def beside_plink(seed):
-    """plink2 is not charged for starting up and reading the people, and makes no likelihood-ratio test."""
-    from bed_reader import to_bed
+def beside_plink(seed, goal, **shape):
+    """Two whole processes, from the same files to a results file. This is plink2's fastest mode, with a Wald test.
 
-    y, genotypes, X = variants(seed)
-    ids = np.arange(1, len(y) + 1)
+    Debian's plink2 uses the system's BLAS, so install libopenblas0-serial with it.
+    """
+    import pandas as pd
+
+    options = "plink2 --bfile exome --pheno exome.tsv --pheno-name Y --covar exome.tsv --covar-col-nums 3-15"
+    options += " --glm cc-residualize hide-covar --threads 1 --memory 2000"
+    commands = [sys.executable, Path(__file__).resolve().with_name("scan_files.py"), "exome"], options.split()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        people = {"fid": ids, "iid": ids, "pheno": y + 1}
-        header = " ".join(["FID", "IID", *(f"x{j}" for j in range(X.shape[1]))])
-        np.savetxt(folder / "covariates", np.c_[ids, ids, X], "%.9g", header=header, comments="#")
-        for n in 1, N_PLINK_VARIANTS:
-            to_bed(folder / f"{n}.bed", genotypes[:, :n].toarray(), people | {"chromosome": ["1"] * n})
-
-        def theirs(n):
-            options = f"--bfile {n} --covar covariates --glm firth hide-covar cols=+beta --threads 1 --memory 2000"
-            subprocess.run(["plink2", *options.split(), "--out", str(n)], cwd=folder, check=True, capture_output=True)
-
-        ours = partial(scan, y, genotypes, X)
-        our_time, many, one = best_times(ours, partial(theirs, N_PLINK_VARIANTS), partial(theirs, 1))
-        table = np.genfromtxt(folder / f"{N_PLINK_VARIANTS}.PHENO1.glm.firth", names=True, delimiter="\t")
-    found = ours()[0]
-    gaps = (table["BETA"] - found.beta[:N_PLINK_VARIANTS]) / found.se[:N_PLINK_VARIANTS]
-    np.testing.assert_allclose(gaps, 0, atol=PLINK_FRACTION)
+        workloads.exome(folder / "exome", seed, **shape)
+        runs = [partial(subprocess.run, command, cwd=folder, check=True, capture_output=True) for command in commands]
+        times = best_times(*runs, seconds=0, min_rounds=1)
+        ours, theirs = (pd.read_table(folder / file) for file in ("exome.rarefit.tsv", "plink2.Y.glm.logistic.hybrid"))
+    # Only with many case carriers does Firth's estimate come near that of maximum likelihood.
+    compared = (ours.expected_case_carriers > PLINK_CASE_CARRIERS) & ~ours.flipped & (theirs.A1 == theirs.ALT)
+    assert compared.any(), "no variant is common enough to compare"
+    np.testing.assert_allclose(((np.log(theirs.OR) - ours.beta) / ours.se)[compared], 0, atol=PLINK_FRACTION)
     peer = " ".join(subprocess.check_output(["plink2", "--version"], text=True).split()[:2])
-    return speedup(our_time / len(found), (many - one) / (N_PLINK_VARIANTS - 1), peer, 400)
+    return speedup(*times, f"{peer}, cc-residualize", goal)
 
 
 def two_threads(seed):
@@ -124,7 +121,9 @@ def memory(seed, streamed):
 def cases(seed):
     yield "scan, per variant", partial(rare, seed)
     if shutil.which("plink2"):
-        yield "scan, per variant, beside plink2", partial(beside_plink, seed)
+        yield "exome of 20,000 variants, files to results, beside plink2", partial(beside_plink, seed, 50)
+        common_only = partial(beside_plink, seed, 2, count=2_000, common=True)
+        yield "2,000 common variants, files to results, beside plink2", common_only
     for frequency in 0.05, 0.3:
         yield f"scan, per variant of allele frequency {frequency}", partial(common, seed, frequency)
     yield "scan of 50,000 variants on two threads", partial(two_threads, seed)

@@ -97,6 +97,44 @@ def variants(seed=0, people=50_000, count=5_000):
     return y, sparse.csc_array((np.ones(len(carriers)), places), shape=(people, count)), X
 
 
+def exome(prefix, seed=0, people=50_000, count=20_000, common=False):
+    """Write PREFIX.bed, .bim and .fam, and PREFIX.tsv: IID, Y (2 for the 2% of cases, else 1) and 13 covariates.
+
+    Nearly half the variants are singletons, and 1.4% have a frequency of 1% or more; with ``common``, all do. A
+    variant lacks 0.3% of its calls on average, and 10% at most. The table is shuffled, and 3% of its rows have a gap.
+    """
+    import pandas as pd
+    from bed_reader import create_bed
+
+    rng = np.random.default_rng(seed)
+    ids = pd.Index([f"person{i}" for i in range(people)], name="IID")
+    age, sex = rng.standard_normal(people), rng.integers(2, size=people)
+    table = pd.DataFrame({"age": age, "sex": sex, "age2": age**2}, ids)
+    table[[f"PC{k + 1}" for k in range(10)]] = rng.standard_normal((people, 10))
+    log_odds = 0.4 * age + 0.5 * sex + 0.15 * table.PC1.to_numpy() - 4.3
+
+    possible = np.arange(people // 50 if common else 1, people + 1)
+    weights = possible**-1.65 + 0.0045 / possible  # A growing population's excess of rare alleles, and a neutral tail.
+    allele_counts = rng.choice(possible, count, p=weights / weights.sum())
+    gap_rates = rng.lognormal(np.log(0.001), 1.5, count).clip(max=0.1)
+    causal = (rng.random(count) < 0.01) & (allele_counts > 30) & (allele_counts < 400)
+
+    labels = {"iid": table.index, "chromosome": ["1"] * count, "bp_position": np.arange(count) + 1}
+    with create_bed(f"{prefix}.bed", people, count, labels, num_threads=1) as bed:
+        for allele_count, gap_rate, is_causal in zip(allele_counts, gap_rates, causal, strict=True):
+            calls = np.zeros(people, np.int8)
+            np.add.at(calls, rng.choice(2 * people, allele_count, replace=False) % people, 1)
+            if is_causal:
+                log_odds += 2.0 * calls
+            calls[rng.choice(people, rng.binomial(people, gap_rate), replace=False)] = -127
+            bed.write(calls)
+
+    table.insert(0, "Y", 1.0 + draw_events(rng, log_odds))
+    for column, gap_rate in ("Y", 0.02), ("PC3", 0.01):
+        table.loc[rng.random(people) < gap_rate, column] = np.nan
+    table.iloc[rng.permutation(people)].to_csv(f"{prefix}.tsv", sep="\t", na_rep="NA", float_format="%.6g")
+
+
 def tables(seed=0, count=200_000, rare=True):
     """Return a batch of case-by-carrier tables, for rare or common variants."""
     rng = np.random.default_rng(seed)
