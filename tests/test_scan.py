@@ -1,6 +1,7 @@
 """A scan equals a Firth fit to each variant, has exact tails, and reads genotypes however they are held."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -8,6 +9,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
@@ -208,9 +210,19 @@ def reused_buffer(counts):
         yield buffer
 
 
+def arrow_table(calls):
+    return pa.table({f"v{j}": pa.array(column, from_pandas=True).cast(pa.int8()) for j, column in enumerate(calls.T)})
+
+
+VECTORS = sparse.coo_array, sparse.csr_array, sparse.dok_array
 FORMS = {
     **{kind: lambda counts, kind=kind: counts.astype(kind) for kind in ("i1", "u1", ">i4", "f2", "f4", "O")},
     **{kind.__name__: kind for kind in (sparse.csc_array, sparse.csr_matrix, sparse.coo_array, sparse.lil_array)},
+    **{kind.__name__: kind for kind in (sparse.dok_array, sparse.dok_matrix, sparse.bsr_array)},
+    "sparse vectors": lambda counts: (kind(column) for kind, column in zip(VECTORS * 2, counts.T, strict=True)),
+    "arrow": arrow_table,
+    "arrow batches": lambda counts: (arrow_table(half).to_batches()[0] for half in np.hsplit(counts, 2)),
+    "arrow columns": lambda counts: iter(arrow_table(counts).columns),
     "by columns": np.asfortranarray,
     "strided": lambda counts: counts.repeat(2, axis=1)[:, ::2],
     "lists": np.ndarray.tolist,
@@ -240,6 +252,7 @@ def test_every_mark_of_a_missing_call(study, tmp_path):
         sparse.csr_array(floats),
         pd.DataFrame(floats).astype("Int8"),
         pl.DataFrame(floats).fill_nan(None).cast(pl.Int8),
+        arrow_table(floats),
     ):
         assert_same(rf.scan(y, genotypes, X), expected)
     assert_same(rf.scan(y, np.where(gaps, 9, counts), X, missing_code=9), expected)
@@ -271,6 +284,7 @@ def test_names_and_adjustment(study):
     names = list("abcde<")
     named = rf.scan(y, pd.DataFrame(counts, columns=names), X)
     assert list(named.to_frame().index) == list(rf.scan(y, counts, X, names=np.array(names)).names) == names
+    assert rf.scan(y, arrow_table(counts), X).names == tuple(f"v{j}" for j in range(6))
     assert "&lt;" in named._repr_html_()
     assert_array_equal(found.adjusted_pvalues("by")[:5], stats.false_discovery_control(found.pvalue[:5], method="by"))
     assert_same(pickle.loads(pickle.dumps(found)), found)
@@ -290,10 +304,14 @@ def test_names_and_adjustment(study):
         ("covariates has 1,999 rows", lambda y, G, X: rf.scan(y, G, X[1:])),
         ("covariates column 'x1' has", lambda y, G, X: rf.scan(y, G, np.where(X > 3, np.nan, X))),
         ("covariates.*'x2'.*'Intercept'", lambda y, G, X: rf.scan(y, G, np.c_[X, np.ones(len(y))])),
+        ("'batch'.*its own 0/1 column: ", lambda y, G, X: rf.scan(y, G, {"batch": np.resize(list("abc"), len(y))})),
         ("genes has 2 labels", lambda y, G, X: rf.collapse_variants(G, ["A", "B"])),
         (r"genes\['A'\] lists 6", lambda y, G, X: rf.collapse_variants(G, {"A": [5, 6]})),
         ("lists 'rs1'.*column names", lambda y, G, X: rf.collapse_variants(pd.DataFrame(G), {"A": "rs1"})),
-        ("another order", lambda y, G, X: rf.collapse_variants(pd.DataFrame(G), pd.Series(list("AABBCC"))[::-1])),
+        (
+            "different pandas indexes",
+            lambda y, G, X: rf.collapse_variants(pd.DataFrame(G), pd.Series(list("AABBCC"))[::-1]),
+        ),
         ("nothing to draw", lambda y, G, X: rf.plot.qq(rf.scan(y, 0 * G))),
         ("scan must be", lambda y, G, X: rf.plot.qq(y)),
     ],
@@ -301,6 +319,17 @@ def test_names_and_adjustment(study):
 def test_bad_input_is_named(study, message, call):
     with pytest.raises((ValueError, TypeError), match=message):
         call(*study[:3])
+
+
+def test_errors_recommend_only_what_a_scan_has(study):
+    y, counts, X, _ = study
+    gap, text = np.where(X[:, 0] > 2, np.nan, y), np.resize(list("abc"), len(y))
+    outcomes = [(outcome, X) for outcome in (gap, text, counts[:, 3], y / 2, y + 1, np.c_[y, 1 - y])]
+    covariates = [(y, each) for each in (gap, text, {"Intercept": X[:, 0]}, np.ones((len(y), 1001)), X[1:], 0 * y)]
+    for outcome, adjusted in outcomes + covariates:
+        with pytest.raises(ValueError, match=r"^(y|covariates)\b") as caught:
+            rf.scan(outcome, counts, adjusted)
+        assert not re.search(r"\bX\b|formula|(trials|weights|intercept|missing)=|random intercept", str(caught.value))
 
 
 def test_collapsing_flags_carriers_of_the_rarer_allele():
@@ -325,6 +354,61 @@ def test_gene_names_reach_the_scan(study):
     assert found.names == ("G1", "empty")
     assert_same(found, rf.scan(y, np.c_[(counts[:, [0, 1, 4]] != [0, 0, 2]).any(axis=1), 0 * y], X))
     assert rf.scan(y, flags[:, ::-1], X).names is None
+
+
+def test_a_flag_that_most_people_have_is_not_flipped():
+    rng = np.random.default_rng(0)
+    genotypes = rng.binomial(2, 0.01, (3000, 50))
+    carrier = genotypes.any(axis=1)
+    y = rng.random(3000) < special.expit(carrier - 3.0)
+    flags = rf.collapse_variants(genotypes, ["G"] * 50)
+    pathway = rf.collapse_variants(flags[:, :1], ["P"])
+    assert carrier.mean() > 0.6
+    for held in flags, flags[:, :1], flags.tocsr(), flags.toarray(), carrier, pathway:
+        found = rf.scan(y, held)
+        assert (found.case_carriers[0], found.evidence[0], found.flipped[0]) == ((y & carrier).sum(), "more cases", 0)
+    assert_array_equal(rf.collapse_variants(carrier, ["haploid"]).toarray()[:, 0], ~carrier)
+
+
+@pytest.fixture(scope="module")
+def labelled(study):
+    people = [f"p{i}" for i in range(len(study[0]))]
+    return pd.Series(study[0], people), pd.DataFrame(study[1], people, list("abcdef")), pd.DataFrame(study[2], people)
+
+
+GENES = pd.Series(list("AABBCC"), list("abcdef"))
+PAIRINGS = {
+    "frame": lambda y, G, X, order: rf.scan(y, G.iloc[order]),
+    "covariates": lambda y, G, X, order: rf.scan(y, G.to_numpy(), X.iloc[order]),
+    "dict of covariates": lambda y, G, X, order: rf.scan(y.to_numpy(), G, {"x": X[0].iloc[order]}),
+    "later block": lambda y, G, X, order: rf.scan(y, iter([G.to_numpy(), G.a.iloc[order]])),
+    "two blocks": lambda y, G, X, order: rf.scan(y.to_numpy(), iter([G, G.to_numpy(), G.iloc[order]])),
+    "collapsed blocks": lambda y, G, X, order: rf.collapse_variants([G, G.iloc[order]], ["A"] * 12),
+    "genes": lambda y, G, X, order: rf.scan(y, rf.collapse_variants(G.iloc[order], GENES)),
+    "some genes": lambda y, G, X, order: rf.scan(y, rf.collapse_variants(G.iloc[order], GENES)[:, [0, 2]]),
+    "some people": lambda y, G, X, order: rf.scan(y[500:1500], rf.collapse_variants(G, GENES)[500:1500][order]),
+    "gene labels": lambda y, G, X, order: rf.collapse_variants(G, GENES.iloc[order]),
+    "names": lambda y, G, X, order: rf.scan(y, G, names=GENES.iloc[order]),
+}
+
+
+@pytest.mark.parametrize("call", PAIRINGS.values(), ids=PAIRINGS)
+def test_labelled_arguments_must_be_in_one_order(labelled, call):
+    call(*labelled, np.s_[:])
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        call(*labelled, np.s_[::-1])
+
+
+def test_gene_labels_are_checked_unless_their_index_is_row_numbers(labelled):
+    assert rf.collapse_variants(labelled[1], GENES.set_axis(range(10, 16))).columns == ("A", "B", "C")
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        rf.collapse_variants(labelled[1], GENES.set_axis(list("bcdefg")))
+
+
+def test_the_event_is_named(study):
+    y, counts, X, _ = study
+    assert "'relapsed'" in str(rf.scan(np.where(y, "relapsed", "well"), counts, X, event="relapsed"))
+    assert "y = 0" in str(rf.scan(y, counts, X, event=0))
 
 
 def test_qq_plot_thins_only_the_dull_points():

@@ -10,13 +10,24 @@ from scipy import sparse
 from rarefit._kernels.variants import LEAST_CARRIED
 from rarefit._messages import counted, show
 from rarefit.models.columns import as_array, is_missing
-from rarefit.scanning.genotypes import split
+from rarefit.scanning.genotypes import Labels, split
 
 
 class GeneFlags(sparse.csc_array):
-    """A sparse matrix of people by genes. ``columns`` names the genes; a slice or copy has no names."""
+    """A sparse matrix of people by genes. ``columns`` names the genes, and ``index`` is the people's pandas index.
+
+    A slice keeps its part of ``index``, and has no names.
+    """
 
     columns: tuple[Hashable, ...] = ()
+    index: Any = None
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)
+        if self.index is not None and isinstance(part, GeneFlags):
+            rows = np.arange(len(self.index))[key[0] if isinstance(key, tuple) else key]
+            part.index = self.index[rows.ravel()]
+        return part
 
 
 def collapse_variants(genotypes: Any, genes: Any, *, missing_code: float | None = None) -> GeneFlags:
@@ -37,20 +48,23 @@ def collapse_variants(genotypes: Any, genes: Any, *, missing_code: float | None 
     Returns
     -------
     scipy.sparse.csc_array of shape (people, genes)
-        Its ``columns`` are the genes, in order of first appearance.
+        Its ``columns`` are the genes, in order of first appearance, and its ``index`` is that of a pandas frame.
     """
-    names: list[Any] = []
+    labels = Labels()
     carried: list[Any] = []
     uncalled: list[Any] = []
-    for piece in split(genotypes, None, missing_code, names):
-        calls, shape = piece.read(), (piece.block.shape[0], piece.stop - piece.start)
+    for piece in split(genotypes, None, missing_code, labels):
+        calls = piece.read(haploid=not isinstance(piece.block, GeneFlags))
+        shape = piece.block.shape[0], piece.stop - piece.start
         for blocks, chosen in (carried, calls.doses >= LEAST_CARRIED), (uncalled, np.isnan(calls.doses)):
             kept = np.flatnonzero(chosen)
             blocks.append(sparse.csc_array((chosen[kept], calls.people[kept], kept.searchsorted(calls.starts)), shape))
     if not carried:
         raise ValueError("genotypes has no variants, so there is nothing to collapse.")
     n_variants = sum(block.shape[1] for block in carried)
-    members = (_by_gene if isinstance(genes, Mapping) else _by_variant)(genes, n_variants, names)
+    labels.check_variants("genes", genes)
+    by_gene = isinstance(genes, Mapping)
+    members = _by_gene(genes, n_variants, labels.names) if by_gene else _by_variant(genes, n_variants)
     sizes = np.array([len(variants) for variants in members.values()], np.intp)
     positions = np.array([j for variants in members.values() for j in variants], np.intp)
     membership = sparse.csc_array(
@@ -60,7 +74,7 @@ def collapse_variants(genotypes: Any, genes: Any, *, missing_code: float | None 
     gaps.data = np.where(gaps.data == np.repeat(sizes, np.diff(gaps.indptr)), np.nan, 0)
     flags = GeneFlags(sparse.hstack(carried, format="csc") @ membership + gaps)
     flags.sort_indices()
-    flags.columns = tuple(members)
+    flags.columns, flags.index = tuple(members), labels.index
     return flags
 
 
@@ -70,7 +84,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
 
 
-def _by_variant(genes: Any, n_variants: int, names: list[Any]) -> dict[Hashable, set[int]]:
+def _by_variant(genes: Any, n_variants: int) -> dict[Hashable, set[int]]:
     labels = genes if isinstance(genes, list | tuple) else as_array(genes, "genes").tolist()
     if not isinstance(labels, list | tuple):
         raise TypeError(f"genes must give each variant's gene, or map each gene to its variants, not {show(genes)}.")
@@ -79,8 +93,6 @@ def _by_variant(genes: Any, n_variants: int, names: list[Any]) -> dict[Hashable,
             f"genes has {counted(len(labels), 'label')}, but genotypes has {counted(n_variants, 'variant')}. Give one "
             "for each variant, or a mapping from each gene to its variants."
         )
-    if hasattr(genes, "iloc") and set(genes.index) == set(names) and list(genes.index) != names:
-        raise ValueError("genes lists the variants in another order than genotypes. Pass genes[genotypes.columns].")
     members: dict[Hashable, set[int]] = {}
     for j, label in enumerate(labels):
         for gene in _listed(label):

@@ -1,19 +1,22 @@
 """Genotypes however they are held, as blocks of calls: the nonzero doses of each variant's rarer allele."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
+from rarefit._optional import require
 from rarefit._types import Floats, Indices
-from rarefit.models.columns import as_array, find_missing, is_number, read_numbers
+from rarefit.models.columns import as_array, check_aligned, find_missing, is_number, read_numbers
 
 _CELLS_AT_ONCE = 2**22
 _VARIANTS_AT_ONCE = 256
 _LARGEST_DOSE = 2.005  # Imputed dosages are rounded.
 _BED_MISSING = -127  # In int8, from PLINK readers.
+_TEXT_ADVICE = "Code each call as its copies of one allele, and leave out any column of people's names."
 
 
 class Calls(NamedTuple):
@@ -38,7 +41,8 @@ class Piece(NamedTuple):
     first: int
     missing_code: float | None
 
-    def read(self) -> Calls:
+    def read(self, *, haploid: bool = False) -> Calls:
+        """If ``haploid``, a variant with no dose above 1 has one copy in each person, and so may be flipped."""
         starts, people, values = (_sparse_entries if _is_sparse(self.block) else _dense_entries)(*self[:3])
         doses = values.astype(np.float64)
         code = _BED_MISSING if self.missing_code is None and values.dtype == np.int8 else self.missing_code
@@ -51,19 +55,38 @@ class Piece(NamedTuple):
                 f"{self.first + np.searchsorted(starts, at, 'right') - 1}. If that marks a missing call, pass it as "
                 "missing_code=."
             )
-        return _for_rarer_allele(Calls(starts, people, doses, np.zeros(len(starts) - 1, bool)), self.block.shape[0])
+        calls = Calls(starts, people, doses, np.zeros(len(starts) - 1, bool))
+        return _for_rarer_allele(calls, self.block.shape[0], haploid)
+
+
+@dataclass
+class Labels:
+    """The people's pandas index, with the argument that gave it, and the names of the variants met so far."""
+
+    source: str = "an earlier block"
+    index: Any = None
+    names: list[Any] = field(default_factory=list)
+
+    def add(self, block: Any) -> None:
+        self.index = check_aligned({self.source: self.index, "genotypes": getattr(block, "index", None)})
+        self.names += list(block.column_names if hasattr(block, "column_names") else getattr(block, "columns", ()))
+
+    def check_variants(self, argument: str, values: Any) -> None:
+        """Check a Series with an entry for each variant, unless its index only numbers the rows of its own table."""
+        if hasattr(values, "iloc") and (values.index.dtype.kind not in "iu" or set(values.index) == set(self.names)):
+            check_aligned({argument: values, "genotypes.columns": require("pandas", "formula").Index(self.names)})
 
 
 def is_stream(genotypes: Any) -> bool:
     """Whether these are blocks one after another, rather than one matrix."""
     if isinstance(genotypes, list | tuple):
         return bool(genotypes) and len(getattr(genotypes[0], "shape", ())) == 2
-    matrix_like = hasattr(genotypes, "shape") or isinstance(genotypes, str | bytes | Mapping)
-    return isinstance(genotypes, Iterable) and not matrix_like
+    matrix_like = hasattr(genotypes, "shape") or hasattr(genotypes, "__array__")
+    return isinstance(genotypes, Iterable) and not (matrix_like or isinstance(genotypes, str | bytes | Mapping))
 
 
-def split(genotypes: Any, n_people: int | None, missing_code: float | None, names: list[Any]) -> Iterator[Piece]:
-    """Pieces of bounded size. The column names of any data frames are added to ``names``."""
+def split(genotypes: Any, n_people: int | None, missing_code: float | None, labels: Labels) -> Iterator[Piece]:
+    """Pieces of bounded size. Each block's own labels are checked against ``labels``, and added to them."""
     if missing_code is not None and not is_number(missing_code):
         raise TypeError(f"missing_code must be a number, such as -1 or 9, not {show(missing_code)}.")
     if missing_code is not None and 0 <= missing_code <= _LARGEST_DOSE:
@@ -76,7 +99,7 @@ def split(genotypes: Any, n_people: int | None, missing_code: float | None, name
         if n_rows != n_people:
             advice = "Transpose it" if n_variants == n_people else "Give a row for each person"
             raise ValueError(f"genotypes has {counted(n_rows, 'row')}, but there are {n_people:,} people. {advice}.")
-        names += list(getattr(given, "columns", ()))
+        labels.add(given)
         start = 0
         while start < n_variants:
             if _is_sparse(block):
@@ -104,7 +127,7 @@ def _as_block(given: Any) -> Any:
     if isinstance(given, str | bytes) or hasattr(given, "__fspath__") or hasattr(given, "read"):
         raise TypeError(f"genotypes must be an array or an iterator of arrays, not {show(given)}. Read the file first.")
     if _is_sparse(given):
-        block = (given if given.ndim == 2 else given.reshape(-1, 1)).tocsc()
+        block = (given if given.ndim == 2 else given.tocoo().reshape(-1, 1)).tocsc()
         block.check_format()  # The kernels trust its indices.
         if not block.has_canonical_format:
             block = block.copy()
@@ -122,7 +145,7 @@ def _numbers(values: NDArray[Any]) -> NDArray[Any]:
         return values
     flat = values.ravel()
     called, numbers = ~find_missing(flat), np.full(len(flat), np.nan)
-    numbers[called] = read_numbers(flat[called], "genotypes", "Code each call as its number of alleles.")
+    numbers[called] = read_numbers(flat[called], "genotypes", _TEXT_ADVICE)
     return numbers.reshape(values.shape)
 
 
@@ -148,14 +171,14 @@ def _dense_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices,
     return np.searchsorted(variants, np.arange(stop - start + 1)), people, values[people, variants]
 
 
-def _for_rarer_allele(calls: Calls, n_people: int) -> Calls:
-    """Count the other allele where it is the rarer. A variant with no dose above 1 is taken for a carrier flag."""
+def _for_rarer_allele(calls: Calls, n_people: int, haploid: bool) -> Calls:
+    """Count the other allele where it is the rarer. A carrier flag has no other allele."""
     crowded = np.flatnonzero(2 * np.diff(calls.starts) >= n_people - np.diff(_missing_before(calls)))
     changed = {}
     for j in crowded.tolist():
         people, doses = calls.variant(j)
         most = 2.0 if (doses > 1.005).any() else 1.0
-        if 2 * np.nansum(doses) > most * (n_people - np.isnan(doses).sum()):
+        if (haploid or most == 2) and 2 * np.nansum(doses) > most * (n_people - np.isnan(doses).sum()):
             others = np.full(n_people, most)
             others[people] = np.maximum(most - doses, 0)
             people = np.flatnonzero(others)

@@ -1,5 +1,6 @@
 """The table that a scan returns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 from rarefit._kernels import fisher
 from rarefit._kernels.variants import COLUMNS, STATUSES
 from rarefit._lazy import cached_property
-from rarefit._messages import check_choice, counted
+from rarefit._messages import check_choice, counted, show
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
 from rarefit.common.report import Report, Reportable, Table, number, ratio
+from rarefit.models.observations import Observations
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +60,8 @@ class Scan(Reportable):
         "convolution" or "saddlepoint".
     names : tuple or None
         The variants' names, if they were given or came with the genotypes.
+    event : hashable or None
+        The value of ``y`` that marks a case; None for a plain 1 or True.
     """
 
     beta: Floats
@@ -79,6 +83,7 @@ class Scan(Reportable):
     n_cases: int
     n_controls: int
     confidence_level: float | None
+    event: Hashable | None
 
     def __len__(self) -> int:
         return len(self.beta)
@@ -127,6 +132,7 @@ class Scan(Reportable):
         statuses, counts = np.unique(self.status, return_counts=True)
         facts = [
             ("People", f"{counted(self.n_cases, 'case')} and {counted(self.n_controls, 'control')}"),
+            *([] if self.event is None else [("Cases", f"y = {show(self.event)}")]),
             ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
         ]
         header = ("Variant", "Case carriers", "Expected", "Control carriers", "Carriers have", "Firth OR", "p-value")
@@ -155,12 +161,13 @@ class Scan(Reportable):
 
 
 def gather(
-    table: Floats, flipped: NDArray[np.bool], y: Floats, names: tuple[Any, ...] | None, confidence_level: float | None
+    table: Floats, flipped: NDArray[np.bool], data: Observations, names: tuple[Any, ...] | None, level: float | None
 ) -> Scan:
     """From the kernel's rows, which are about the rarer allele."""
-    row, n_cases = dict(zip(COLUMNS, table.T, strict=True)), int(y.sum())
+    row, n_cases = dict(zip(COLUMNS, table.T, strict=True)), int(data.y.sum())
+    n_controls = len(data.y) - n_cases
     cases, controls = row["case_carriers"], row["control_carriers"]
-    others = n_cases - row["missing_cases"] - cases, len(y) - n_cases - row["missing_controls"] - controls
+    others = n_cases - row["missing_cases"] - cases, n_controls - row["missing_controls"] - controls
     cells = np.column_stack([cases, others[0], controls, others[1]]).astype(np.uint32)
     tested = row["status"] <= STATUSES.index("full_fit")
     status = np.array([*STATUSES[:-1], "not_converged"])[row["status"].astype(np.intp)]
@@ -187,6 +194,8 @@ def gather(
         "pvalue_method": np.where(tested, np.where(row["saddlepoint"] > 0, "saddlepoint", "convolution"), ""),
     }
     columns = {name: frozen(values) for name, values in columns.items()}
-    if confidence_level is None:
+    if level is None:
         columns |= {"low": None, "high": None}
-    return Scan(**columns, names=names, n_cases=n_cases, n_controls=len(y) - n_cases, confidence_level=confidence_level)
+    return Scan(
+        **columns, names=names, n_cases=n_cases, n_controls=n_controls, confidence_level=level, event=data.event
+    )

@@ -1,6 +1,5 @@
 """Run a scan: read blocks of genotypes, share them among workers, and gather the rows."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -17,18 +16,19 @@ from rarefit.common.chi_square import critical_value
 from rarefit.common.parallel import Progress, Workers, run_each
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.profiles import Profiles
-from rarefit.models.columns import as_column, check_aligned
-from rarefit.models.design import RedundantColumnError
+from rarefit.models.columns import Caller, as_column
+from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.estimate import estimate
 from rarefit.models.inputs import read_binary
 from rarefit.models.logistic import LogisticModel
 from rarefit.models.observations import Observations
 from rarefit.scanning.cohort import Cohort, cohorts
-from rarefit.scanning.genotypes import Calls, Piece, is_stream, join, split
+from rarefit.scanning.genotypes import Calls, Labels, Piece, is_stream, join, split
 from rarefit.scanning.result import Scan, gather
 
 # Every task sent to an executor carries the cohort, so it must be long enough to repay that.
 _REMOTE_VARIANTS, _REMOTE_CALLS = 4096, 2**21
+_CALLER = Caller("covariates", ("event",))
 
 Rows = tuple[Floats, NDArray[np.bool]]
 
@@ -55,7 +55,7 @@ def scan(
         Carrier flags, allele counts or dosages, from 0 to 2. A person whose call is NaN, masked, or -127 in int8 is
         left out of that variant.
     covariates : array_like or data frame of shape (people, k), optional
-        Numeric columns, without an intercept.
+        Numeric columns, without an intercept. A batch or centre needs a 0/1 column for each level but one.
     names : sequence, optional
         One for each variant; by default, the columns of a data frame or of `collapse_variants`.
     event : optional
@@ -73,19 +73,19 @@ def scan(
     -------
     Scan
     """
-    check_aligned({"y": y, "genotypes": genotypes, "covariates": covariates})
-    data = read_binary(y, event=event)
+    data = read_binary(y, covariates, event=event, estimable=False, caller=_CALLER)
     if data.y.min() == data.y.max():
         raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
     try:
-        data = read_binary(data.y, covariates, estimable=False)
         model = LogisticModel(data, "firth")
-    except (TypeError, ValueError) as error:  # Worded for rarefit.logistic.
-        message = re.sub(r"^(X|The design)\b", "covariates", str(error))
-        raise type(error)(re.sub(r", or use rarefit\.formula.*", ".", message)) from None
+    except RedundantColumnError as error:
+        raise ValueError(
+            f"covariates has redundant columns: {describe_redundancy(error.partners)}. Drop those named first; the "
+            "scan adds its own intercept."
+        ) from None
+    labels = Labels() if data.index is None else Labels("y" if hasattr(y, "iloc") else "covariates", data.index)
     drop = 0.0 if confidence_level is None else critical_value(confidence_level) / 2
-    found: list[Any] = []
-    pieces = split(genotypes, len(data.y), missing_code, found)
+    pieces = split(genotypes, len(data.y), missing_code, labels)
     tasks: Iterable[Piece | Calls] = pieces
     if isinstance(workers, Executor):
         tasks = _bundles(pieces)
@@ -93,14 +93,17 @@ def scan(
         tasks = map(Piece.read, pieces)
     shape: tuple[int, ...] = getattr(genotypes, "shape", ())
     total = shape[1] if len(shape) == 2 else None
-    labels = None if names is None else as_column(names, "names").tolist()
-    _check_names(labels, total)
-    blocks = run_each(_Job(data, *cohorts(model), drop), tasks, _count, total, workers, progress)
+    given = None if names is None else as_column(names, "names").tolist()
+    _check_names(given, total)
+    blocks = run_each(
+        _Job(replace(data, index=None, event=None), *cohorts(model), drop), tasks, _count, total, workers, progress
+    )
     table = np.concatenate([np.empty((0, len(COLUMNS))), *(rows for rows, _ in blocks)])
     flipped = np.concatenate([np.empty(0, bool), *(flags for _, flags in blocks)])
-    _check_names(labels, len(table))
-    labels = labels or found
-    return gather(table, flipped, data.y, tuple(labels) if len(labels) == len(table) > 0 else None, confidence_level)
+    _check_names(given, len(table))
+    labels.check_variants("names", names)
+    found = given or labels.names
+    return gather(table, flipped, data, tuple(found) if len(found) == len(table) > 0 else None, confidence_level)
 
 
 def _check_names(names: list[Any] | None, n_variants: int | None) -> None:
