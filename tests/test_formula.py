@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -123,8 +124,7 @@ def test_awkward_column_names():
     assert found.names[0] == "âge (ans)"
     assert_allclose(found.X[:, 1], np.log(DATA.age))
     assert_array_equal(found.X[:, -1], DATA.n)
-    with pytest.raises(ValueError, match="'C' both as a column and as a function"):
-        read("y ~ C + C(dose)", data)
+    assert_array_equal(read("y ~ C + C(dose)", data).X, read("y ~ arm + C(dose)").X)
     assert_array_equal(read("y ~ Q('âge (ans)')", data).X[:, 0], DATA.age)
 
 
@@ -140,7 +140,8 @@ def test_integers_do_not_overflow():
 
 def test_long_identifiers_survive_a_gap():
     ids = [None, *(2**60 + i // 6 for i in range(1, N))]
-    for data in (DATA.assign(id=pd.array(ids, "Int64")), pl.DataFrame({"y": DATA.y.tolist(), "id": ids})):
+    columns = {"y": DATA.y.tolist(), "id": ids}
+    for data in (DATA.assign(id=pd.array(ids, "Int64")), pl.DataFrame(columns), pa.table(columns)):
         assert len(read("y ~ (1 | id)", data, missing="drop").groups.labels) == 4
 
 
@@ -223,6 +224,7 @@ def test_bad_new_data_are_named(new, message):
         ("cbind(y, n) ~ age", "trials="),
         ("y ~ age + offset(n)", "offset="),
         ("y ~ age +", "Cannot use the formula"),
+        ("y ~ age ** (n - n)", "needs a whole number"),
         ("y ~ (age", "Cannot use the formula"),
         ("y ~ age dose", "backticks"),
         ("y ~ (age | site)", "random slopes"),
@@ -242,9 +244,8 @@ def test_bad_new_data_are_named(new, message):
         ("y ~ log(arm)", "Cannot evaluate"),
         ("y ~ age + I(age^2)", r"write \*\* in place of \^"),
         ("y ~ factor(dose)", r"write C\(x\)"),
-        ("y ~ C(arm, levels=['a', 'b'])", "leaves out 'c'"),
+        ("y ~ C(arm, levels=['a', 'b'])", "leaves out: 'c'"),
         ("y ~ C(arm, levels=['a', 'b', 'c', 'd'])", "no row has: 'd'"),
-        ("y ~ smoker * I(n == 1)", "combination"),
         ("arm ~ age", "'arm' must be binary"),
         ("y ~ (1 | age)", "'age' has a single trial"),
         ("y ~ " + "*".join(f"v{j}" for j in range(40)), "too many interactions"),
@@ -291,7 +292,7 @@ def test_labels_with_digits_are_still_a_factor(labels):
         (DATA, FORMULA, "formula must be text"),
         (FORMULA, DATA.assign(age=pd.date_range("2020", periods=N).date), "'age' holds dates"),
         (FORMULA, DATA.to_numpy(), "data must be"),
-        (FORMULA, DATA.assign(age=pd.date_range("2020", periods=N)), "'age' has dtype datetime"),
+        (FORMULA, DATA.assign(age=pd.date_range("2020", periods=N)), "'age' holds dates"),
     ],
 )
 def test_bad_types_are_named(formula, data, message):

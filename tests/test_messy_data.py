@@ -67,7 +67,7 @@ def test_fits_and_new_rows_do_not_depend_on_how_data_are_held(data):
 
 
 @pytest.mark.parametrize("terms", ["x + b", "b + x", "b + x - 1", "x + 1 + grade + x"])
-def test_plain_sums_match_formulaics_own_columns(terms):
+def test_plain_sums_are_the_columns_themselves(terms):
     for data in (DATA, DATA[::-1].astype({"b": bool})):
         found = read(f"y ~ {terms}", data)
         assert_array_equal(found.X, data[list(found.names)].astype(float))
@@ -142,6 +142,10 @@ def test_real_labels_are_not_taken_for_missing():
         ("as.numeric(b)", "astype(float)", "I(b.astype(float))"),
         ("poly(x, 2, raw=TRUE)", "Write True", "poly(x, 2, raw=True)"),
         ("I(arm %in% c('top'))", "isin", "I(arm.isin(['top']))"),
+        ("I(x > 9 & b == 1)", "I((a > 1) & (b == 0))", "I((x > 9) & (b == 1))"),
+        ("I(b | grade == 1)", "parentheses", "I(b | (grade == 1))"),
+        ("I(b and x > 9)", "write &", "I(b & (x > 9))"),
+        ("pmax(x, 9)", "np.maximum", "np.maximum(x, 9)"),
         ("x > 9", "I(x > 3)", "I(x > 9)"),
         ("log(blood.pressure)", "`blood.pressure`", "log(`blood.pressure`)"),
         ("C(class)", "C(Q('class'))", "C(Q('class'))"),
@@ -158,7 +162,10 @@ def test_advice_for_habits_works(typed, advice, instead):
     assert_allclose(found.encoder.encode(data[:3]), found.X[:3])
 
 
-@pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x / max(x))", "I(x > np.median(x))", "pd.qcut(x, 3)"])
+HIDDEN = ["I(x - x[0])", "np.where(x > x.quantile(0.9), 20, x)"]
+
+
+@pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x / max(x))", "I(x > np.median(x))", "pd.qcut(x, 3)", *HIDDEN])
 def test_terms_that_look_across_rows_refuse_new_data(term):
     encoder = pickle.loads(pickle.dumps(read(f"y ~ {term}").encoder))
     with pytest.raises(ValueError, match="depends on all the fitted rows"):

@@ -43,7 +43,7 @@ def logistic(
         Such as ``"event ~ treated + age + (1 | clinic)"``: formulaic's syntax, and at most one ``(1 | group)`` or
         ``(1 | a:b)``. Names that are not columns are looked up among the caller's variables. A formula is Python
         code, so never pass one from an untrusted source.
-    data : pandas.DataFrame, polars.DataFrame or dict of columns
+    data : pandas.DataFrame, polars.DataFrame, pyarrow.Table or dict of columns
         Rows that are wholly empty are ignored.
     missing : {"raise", "drop"}
         What to do about missing values in the columns used. Dropped rows are counted in the summary.
@@ -100,12 +100,11 @@ def ordinal(
     scope = _enter()
     from rarefit.fitting import fit_ordinal
     from rarefit.formula.ordinal_reading import read_ordinal_formula
-    from rarefit.formula.reading import refuse_unestimable
 
     observations = read_ordinal_formula(
         formula, data, scope, missing=missing, levels=levels, weights=weights, offset=offset, not_offered=not_offered
     )
-    return fit_ordinal(refuse_unestimable(observations), family=family, link=link, penalty=penalty)
+    return fit_ordinal(observations, family=family, link=link, penalty=penalty)
 
 
 def diagnose(
@@ -140,9 +139,9 @@ def diagnose(
     from rarefit.formula.ordinal_reading import read_ordinal_formula
     from rarefit.formula.reading import read_binary_formula
 
-    shared: dict[str, Any] = {"missing": missing, "weights": weights, "offset": offset}
+    shared: dict[str, Any] = {"missing": missing, "weights": weights, "offset": offset, "estimable": False}
     return read_and_diagnose(
-        partial(read_binary_formula, formula, data, scope, trials=trials, event=event, estimable=False, **shared),
+        partial(read_binary_formula, formula, data, scope, trials=trials, event=event, **shared),
         partial(read_ordinal_formula, formula, data, scope, levels=levels, not_offered=not_offered, **shared),
         {"trials": trials, "event": event},
         {"levels": levels, "family": family, "not_offered": not_offered},

@@ -1,18 +1,19 @@
 """Give each predictor column the one type that its values mean."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date, time, timedelta
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from rarefit._messages import show_some
+from rarefit._messages import show, show_some, suggestion
+from rarefit._types import Indices
 from rarefit.formula.table import Column
-from rarefit.models.columns import MAX_COUNT, is_number, is_numeral, read_numbers, tidy, truth_value
-from rarefit.models.labels import refuse_missing_codes
+from rarefit.models.columns import MAX_COUNT, is_missing, is_number, is_numeral, read_numbers, tidy, truth_value
+from rarefit.models.labels import find_lookalikes, refuse_missing_codes
+from rarefit.models.outcomes import is_zero_one
 
 _DIGITS = r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
 _PLAIN_NUMBER = re.compile(_DIGITS)
@@ -25,89 +26,114 @@ _DECIMAL = re.compile(r"\d[.,]\d")
 _MAX_DOSE_LEVELS = 12  # A few labels such as "10 mg" are a factor; many are measurements.
 
 
-def yes_no_spellings(column: Column) -> dict[bool, str] | None:
-    """For a yes/no column, the commonest spelling of each answer, in the order of the factor's levels."""
-    if column.codes is None or truth_value(column.stored[column.codes[0]]) is None:
-        return None
-    counts = {label: n for label, n in zip(column.stored, np.bincount(column.codes), strict=False) if n}
-    if not all(isinstance(label, str) and truth_value(label) is not None for label in counts):
-        return None
-    if column.categories is None and any(tidy(label).casefold() in ("true", "false") for label in counts):
-        return None  # Read as booleans.
-    spellings = {bool(truth_value(label)): tidy(label) for label in sorted(counts, key=lambda s: (counts[s], s))}
-    # Categories that were merely sorted would put "Yes" before "no".
-    declared = column.categories or []
-    chosen = column.ordered or declared != sorted(declared, key=str)
-    order = [truth_value(label) for label in declared] if chosen else [False, True]
-    return dict(sorted(spellings.items(), key=lambda item: order.index(item[0])))
+def find_dtype(column: Column, name: str) -> Any:
+    """The type in which formulas see a complete column, both now and in new data."""
+    values, declared = column.stored, column.categories
+    if values.dtype.kind in "OUT":
+        found = column.to_factor(name)
+        labels: list[Any] = list(found.labels)
+        is_text = all(isinstance(label, str) for label in labels)
+        is_flag = all(truth_value(label) is not None for label in labels)
+        if is_text and is_flag and (declared or all(tidy(label).casefold() in ("yes", "no") for label in labels)):
+            commonest_last = sorted(zip(np.bincount(found.codes), labels, strict=True))
+            spellings = {truth_value(label): tidy(label) for _, label in commonest_last}
+            # Categories that were merely sorted would put "Yes" before "no".
+            order = (
+                declared if declared and (column.ordered or declared != sorted(declared, key=str)) else [False, True]
+            )
+            declared = [spellings[truth] for truth in dict.fromkeys(map(truth_value, order)) if truth in spellings]
+        if declared is not None:
+            return pd.CategoricalDtype(as_index([each for each in declared if not is_missing(each)]), column.ordered)
+        if is_flag or not all(map(is_number, labels)):
+            return np.dtype(bool if is_flag else str if is_text else object)
+        values = np.array(labels)
+    # Doubles, since integers overflow silently in the user's functions. Flags stay as they are, for ``a | b``.
+    if values.dtype.kind in "iu":
+        return np.dtype(np.int64 if is_zero_one(values) else np.float64)
+    return np.dtype(np.float64) if values.dtype.kind == "O" else values.dtype
 
 
-def clean_column(column: Column, name: str, spellings: dict[bool, str] | None, as_term: bool) -> Any:
-    """An array, or a categorical without unused categories. ``column`` has no missing values.
-
-    Text that is only a term, and not part of an expression, is checked and made categorical here.
-    """
-    values, categories = column.stored, column.categories
-    if values.dtype.kind in "OUT" or categories is not None:
-        coded = column.to_factor(name)
-        labels: list[Any] = list(coded.labels)
-        if spellings is not None:
-            labels = [spellings.get(truth_value(label), label) for label in labels]  # type: ignore[arg-type]
-            categories = [*spellings.values(), *labels]
-        elif as_term and categories is None and all(isinstance(s, str) and truth_value(s) is None for s in labels):
-            refuse_false_factor(labels, name)
-            categories = labels
-        elif as_term and not column.ordered and sum(map(_has_decimals, labels)) > _MAX_DOSE_LEVELS:
-            refuse_numbers_as_text(labels, name)  # Frames are often made categorical wholesale, misread numbers too.
-        if categories is not None:
-            present = set(labels)
-            used = [label for label in dict.fromkeys([*categories, *labels]) if label in present]
-            rank = {label: k for k, label in enumerate(used)}
-            codes = np.array([rank[label] for label in labels])[coded.codes]
-            dtype = pd.CategoricalDtype(pd.Index(used, tupleize_cols=False), column.ordered)
-            return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
-        values = np.fromiter(labels, object, len(labels))[coded.codes]
-        truths = [truth_value(label) for label in labels]
-        if None not in truths:
-            return np.array(truths)[coded.codes]
-        if not all(map(is_number, labels)):
-            return values
-        if all(isinstance(label, int) for label in labels) and max(map(abs, labels)) < 2**63:
-            values = values.astype(np.int64)
-        else:
-            values = read_numbers(values, repr(name))
-    return _widen(values)
-
-
-def _widen(values: NDArray[Any]) -> NDArray[Any]:
-    """Doubles, since integers overflow silently in powers and products. 0/1 stay integers for ``a | b``."""
-    if values.dtype.kind not in "iuf":
+def convert(column: Column, name: str, dtype: Any) -> Any:
+    """A complete column as an array or categorical of the type that `find_dtype` gave the fitted one."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.Categorical.from_codes(code_by(column, list(dtype.categories), name), dtype=dtype, validate=False)
+    values = column.values
+    if dtype.kind == "U" and values.dtype.kind not in "OUT":
+        raise ValueError(f"{name!r} was a factor or text in the fitted data, but now holds {show(values[0])}.")
+    if dtype.kind not in "biuf":
         return values
-    low, high = values.min().item(), values.max().item()
-    if values.dtype.kind != "f" and max(-low, high) >= MAX_COUNT:
-        return values  # Identifiers that doubles would merge.
-    return values.astype(np.int64 if ((values == 0) | (values == 1)).all() else np.float64)
+    if values.dtype.kind not in "biuf":
+        if strays := [each for each in column.to_factor(name).labels if not is_number(_meaning(each))]:
+            raise ValueError(f"{name!r} was numeric in the fitted data, but now holds {show_some(strays)}.")
+        whole = pd.api.types.infer_dtype(values) == "integer" and np.abs(values).max() < 2**63
+        values = values.astype(np.int64) if whole else read_numbers(values, repr(name))
+    if dtype.kind != "f" and is_zero_one(values):
+        return values.astype(dtype)
+    # Single precision stays, so that x > 0.1 means what it does outside, as do identifiers that doubles would merge.
+    stays = values.dtype.kind == "f" or max(-int(values.min()), int(values.max())) >= MAX_COUNT
+    return values if stays else values.astype(np.float64)
 
 
-def _has_decimals(label: Any) -> bool:
-    return isinstance(label, str) and _DECIMAL.search(label) is not None
+def as_index(labels: Sequence[Any]) -> Any:
+    """Labels as pandas' categories, in which a tuple is one label."""
+    return pd.Index(list(labels), tupleize_cols=False)
 
 
-def refuse_false_factor(labels: Collection[Any], name: str) -> None:
-    """Raise if labels that nobody declared a factor are numbers, dates or marks for missing values."""
-    first = next(iter(labels))
-    n_dates = sum(isinstance(label, str) and _DATE.fullmatch(label.strip()) is not None for label in labels)
-    if isinstance(first, date | time | timedelta | pd.Period) or 2 * n_dates > len(labels):
-        raise TypeError(
-            f"{name!r} holds dates or times: {show_some(labels, 2)}. Convert it to numbers, such as days since the "
-            f"start, or write C({_quoted(name)}) if it is a factor."
+def _meaning(label: Any) -> Any:
+    return label if (truth := truth_value(label)) is None else truth
+
+
+def distinct_labels(column: Column, name: str) -> tuple[list[Any], Indices]:
+    """The sorted labels as people write them, with 2 for 2.0 and 0.1 in any precision, and each row's position."""
+    found = column.to_factor(name)
+    labels = found.labels
+    if not isinstance(labels, np.ndarray):
+        return list(labels), found.codes
+    if labels.dtype.kind == "f":
+        numbers = labels.astype(str).astype(np.float64)
+        labels = numbers.astype(np.int64) if ((numbers % 1 == 0) & (np.abs(numbers) < MAX_COUNT)).all() else numbers
+    return pd.Index(labels).tolist(), found.codes
+
+
+def code_by(column: Column, levels: Sequence[Any], name: str, fault: str = "the fitted data did not") -> Indices:
+    """Each row's position in ``levels``. A flag matches whether it is a boolean, a number or a word."""
+    labels, codes = distinct_labels(column, name)
+    rank = {level: k for k, level in enumerate(levels)}
+    flags = {_meaning(level): k for level, k in rank.items() if len(levels) <= 2}
+    positions = [rank.get(label, flags.get(_meaning(label))) for label in labels]
+    if unseen := [label for label, k in zip(labels, positions, strict=True) if k is None]:
+        twins = find_lookalikes([unseen[0], *levels])
+        hint = f" {twins}." if twins else suggestion(str(unseen[0]), map(str, levels))
+        raise ValueError(
+            f"{name!r} has levels that {fault}: {show_some(unseen)}.{hint} Its levels are {show_some(levels)}."
         )
+    return np.array(positions, np.intp)[codes]
+
+
+def _labels_or_quantities(name: str, how: str) -> str:
+    """Advice that names the factor first, since numbers made from labels would be fitted as a trend."""
+    return (
+        f"If these are labels, such as batches or visits, write C({_quoted(name)}) to give each its own effect. Only "
+        f"if they are quantities, to be fitted with one slope, convert them to numbers ({how})."
+    )
+
+
+def refuse_false_factor(labels: Collection[Any], name: str, categorical: bool) -> None:
+    """Raise if the labels of a term without ``C`` are numbers, dates or marks for missing values."""
+    if categorical:  # Frames are often made categorical wholesale, misread numbers too.
+        if sum(isinstance(label, str) and bool(_DECIMAL.search(label)) for label in labels) > _MAX_DOSE_LEVELS:
+            refuse_numbers_as_text(labels, name)
+        return
+    n_dates = sum(isinstance(label, str) and _DATE.fullmatch(label.strip()) is not None for label in labels)
+    if isinstance(next(iter(labels)), date | time | timedelta | pd.Period) or 2 * n_dates > len(labels):
+        advice = _labels_or_quantities(name, "such as days since the start")
+        raise TypeError(f"{name!r} holds dates or times: {show_some(labels, 2)}. {advice}")
     refuse_numbers_as_text(labels, name)
     refuse_missing_codes(labels, repr(name), f"write C({_quoted(name)})")
 
 
 def _quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() or re.fullmatch(r"[\w.]+\(.*\)", name) else f"`{name}`"
 
 
 def refuse_numbers_as_text(labels: Collection[Any], name: str) -> None:
@@ -117,9 +143,6 @@ def refuse_numbers_as_text(labels: Collection[Any], name: str) -> None:
     pattern = _NUMBER_WITH_UNIT if len(texts) > _MAX_DOSE_LEVELS else _CENSORED_NUMBER
     n_numbers = sum(pattern.fullmatch(text) is not None for text in texts)
     if (plain or len(texts) > _MAX_DOSE_LEVELS) and 2 * n_numbers >= len(texts):
-        # The values that stopped it from being read as numbers come first.
-        texts.sort(key=is_numeral)
-        raise ValueError(
-            f"{name!r} looks numeric but is held as text: {show_some(texts, 4)}. Convert it to numbers (mind decimal "
-            f"commas, units and codes for missing values), or write C({_quoted(name)}) if it is a factor."
-        )
+        texts.sort(key=is_numeral)  # The values that stopped it from being read as numbers come first.
+        advice = _labels_or_quantities(name, "mind decimal commas, units and codes for missing values")
+        raise ValueError(f"{name!r} looks numeric but is held as text: {show_some(texts, 4)}. {advice}")

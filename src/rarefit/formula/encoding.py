@@ -3,247 +3,170 @@
 # mypy: disable-error-code="import-untyped"
 
 import math
-import pickle
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec, SimpleFormula
+from formulaic import FactorValues, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor as Expression
-from formulaic.parser.types import Term
 from numpy.typing import NDArray
 
-from rarefit._messages import show, show_some, suggestion
-from rarefit._types import Floats
-from rarefit.formula.cleaning import clean_column, refuse_false_factor
-from rarefit.formula.evaluation import (
-    evaluate,
-    is_declared_factor,
-    labels_of,
-    looks_across_rows,
-    unwrap,
-    with_overrides,
-)
-from rarefit.formula.parsing import is_literal
-from rarefit.formula.table import Column, Table
-from rarefit.formula.variables import names_in, read_columns
-from rarefit.models.columns import as_column, is_number, read_numbers, refuse_rows
-from rarefit.models.labels import find_lookalikes, warn_of_lookalikes
+from rarefit._messages import show, show_some
+from rarefit._types import Floats, frozen
+from rarefit.formula.cleaning import as_index, code_by, convert, distinct_labels, refuse_false_factor
+from rarefit.formula.evaluation import Declared, Frame, Variable, evaluate, unwrap
+from rarefit.formula.table import Column, Table, read_column
+from rarefit.formula.variables import Context
+from rarefit.models.columns import as_column, read_numbers, refuse_rows
+from rarefit.models.labels import warn_of_lookalikes
 from rarefit.models.observations import Factor
 from rarefit.models.predictors import check_width
 
-_ACROSS_ROWS = "across rows"  # Kept with the transforms' state: the expressions that new data cannot repeat.
-Spellings = Mapping[str, dict[bool, str] | None]
+_ROUNDING = 1e-7  # Of a relation among columns, relative to its terms; an absent combination breaks one by about 1.
 
 
-def expressions_of(terms: Iterable[Term]) -> list[Expression]:
-    """The distinct variables and expressions in ``terms``."""
-    return list(dict.fromkeys(factor for term in terms for factor in term.factors if not is_literal(factor)))
+def read_factor(name: str, values: Any) -> Factor | None:
+    """The levels of a predictor in the fitted data, and each row's; None if it is numeric."""
+    if (column := _labels(name, values)) is None:
+        return None
+    labels, codes = distinct_labels(column, name)
+    if not isinstance(values, Declared):
+        if getattr(values, "dtype", np.dtype("U")).kind in "UT":
+            raise ValueError(f"{name!r} is not numeric. Wrap it in C() to make it a factor.")
+        if not column.ordered:
+            refuse_false_factor(labels, name, categorical=column.categories is not None)
+    present = set(labels)
+    if levels := getattr(values, "levels", None) or [each for each in column.categories or () if each in present]:
+        labels, codes = levels, code_by(column, levels, name, "levels= leaves out")
+    if unused := [labels[k] for k in np.flatnonzero(np.bincount(codes, minlength=len(labels)) == 0)]:
+        raise ValueError(f"{name!r} declares levels that no row has: {show_some(unused)}. Leave them out.")
+    if len(labels) == 1:
+        raise ValueError(
+            f"{name!r} is {show(labels[0])} in every row used, so it has no effect to estimate. Remove it."
+        )
+    # formulaic would give these no column, which merges them with another level.
+    if len({text for text in map(str, labels) if not text.startswith("__")}) < len(labels):
+        raise ValueError(f"{name!r} has levels that print alike or start with '__': {show_some(labels)}. Rename them.")
+    warn_of_lookalikes(labels, repr(name))
+    return Factor(name, frozen(codes), tuple(labels))
 
 
-def make_frame(columns: Mapping[str, Column], expressions: Iterable[Expression], spellings: Spellings) -> pd.DataFrame:
-    """The cleaned columns that ``expressions`` use."""
-    roles = [(name, role, expression) for expression in expressions for name, role in names_in(expression)]
-    used = {name for name, role, _ in roles if role != "function"}
-    inside = {name for name, _, expression in roles if name != expression.expr}
-    cleaned = {
-        name: clean_column(column, name, spellings.get(name), name not in inside)
-        for name, column in columns.items()
-        if name in used
-    }
-    return pd.DataFrame(cleaned, index=pd.RangeIndex(len(next(iter(columns.values())))), copy=False)
+def _labels(name: str, values: Any) -> Column | None:
+    """Each row's label; None for numbers, and for what one of formulaic's transforms has coded itself."""
+    if isinstance(values, FactorValues | dict) or (np.ndim(values) != 1 and not isinstance(values, Declared)):
+        return None
+    column = read_column(unwrap(values), repr(name))
+    if column.stored.dtype.kind in "biuf" and not isinstance(values, Declared):
+        return None
+    _refuse_undefined(column.find_missing(), column.values, name)
+    return column
 
 
-def read_values(expression: Expression, columns: Mapping[str, Column], context: Mapping[str, Any]) -> NDArray[Any]:
+def _refuse_undefined(bad: NDArray[np.bool], values: NDArray[Any], name: str) -> None:
+    advice = "Correct the data if they are wrong; otherwise write a term that is defined for every row."
+    refuse_rows(bad, values, f"{name!r} must be defined and finite", advice)
+
+
+def expand(
+    terms: SimpleFormula, values: Mapping[str, Any], factors: Mapping[str, Factor], n_rows: int
+) -> tuple[Floats, tuple[str, ...], dict[str, tuple[int, ...]]]:
+    """The columns without the intercept, their names, and each term's positions among them."""
+    parts = {":".join(each.expr for each in term.factors): term.factors for term in terms if str(term) != "1"}
+    n_columns = {name: len(factor.labels) - 1 for name, factor in factors.items()}
+    if widths := {term: math.prod(n_columns.get(each.expr, 1) for each in own) for term, own in parts.items()}:
+        check_width(sum(widths.values()), f"The formula, whose widest term is {max(widths, key=widths.__getitem__)!r},")
+    ready = {name: _for_formulaic(each, factors.get(name)) for name, each in values.items()}
+    try:
+        with np.errstate(all="ignore"):
+            spec = ModelSpec(terms, na_action="ignore", output="numpy")
+            matrix: Any = spec.get_model_matrix(pd.DataFrame(index=pd.RangeIndex(n_rows)), context=ready)
+    except FormulaicError as error:
+        raise ValueError(f"Cannot build the formula's columns: {error}") from error
+    first, spec = len(terms) - len(parts), matrix.model_spec  # formulaic sorts the intercept to the front.
+    X, names = np.ascontiguousarray(np.asarray(matrix)[:, first:], np.float64), tuple(spec.column_names[first:])
+    for j in np.flatnonzero(~np.isfinite(X).all(axis=0)):
+        _refuse_undefined(~np.isfinite(X[:, j]), X[:, j], names[j])
+    positions = [tuple(j - first for j in own) for own in spec.term_indices.values()][first:]
+    return X, names, {term: own for term, own in zip(parts, positions, strict=True) if own}
+
+
+def _for_formulaic(values: Any, factor: Factor | None) -> Any:
+    """Every level is listed, so that any rows give the same columns."""
+    if factor is not None:
+        labels = pd.Series(pd.Categorical.from_codes(factor.codes, as_index(list(factor.labels)), validate=False))
+        return values.code(labels) if isinstance(values, Declared) else labels
+    if isinstance(values, FactorValues | dict):
+        return values
+    return values.astype(np.float64) if isinstance(values, pd.DataFrame) else np.asarray(values, np.float64)
+
+
+def read_values(variable: Variable, columns: Mapping[str, Column], frame: Frame) -> Column:
     """An outcome or grouping: the column as it was given, or the value of an expression."""
-    if expression.expr in columns:
-        return columns[expression.expr].values
-    frame = make_frame(columns, [expression], {})
-    return as_column(unwrap(evaluate(expression, frame, context)), repr(expression.expr), len(frame))
+    if variable.column is not None:
+        return columns[variable.column]
+    return read_column(unwrap(evaluate(variable, frame)), repr(variable.text))
 
 
-def read_grouping(
-    grouping: tuple[Expression, ...], columns: Mapping[str, Column], context: Mapping[str, Any]
-) -> NDArray[Any] | None:
+def read_grouping(grouping: Sequence[Variable], columns: Mapping[str, Column], frame: Frame) -> NDArray[Any] | None:
     """Each row's cluster label, which is a tuple for ``(1 | a:b)``."""
-    parts = [read_values(expression, columns, context) for expression in grouping]
+    parts = [read_values(variable, columns, frame).values for variable in grouping]
     if len(parts) < 2:
         return parts[0] if parts else None
     return np.fromiter(zip(*(part.tolist() for part in parts), strict=True), object, len(parts[0]))
 
 
-def expand_terms(
-    terms: tuple[Term, ...], frame: pd.DataFrame, context: Mapping[str, Any]
-) -> tuple[Floats, ModelSpec, dict[str, Factor]]:
-    """The columns without the intercept, the recipe for them, and the categorical variables behind them."""
-    coded, evaluated = {}, {}
-    for expression in expressions_of(terms):
-        name, values = expression.expr, evaluate(expression, frame, context)
-        evaluated[expression] = values
-        labels = labels_of(values, name, len(frame))
-        if labels is not None:
-            if not (is_declared_factor(values) or isinstance(values, pd.Series)):
-                raise ValueError(f"{name!r} is not numeric. Wrap it in C() to make it a factor.")
-            coded[name] = _read_factor(labels, name, is_declared_factor(values))
-    sizes = [math.prod(len(coded[f.expr].labels) - 1 for f in term.factors if f.expr in coded) for term in terms]
-    if terms:
-        widest = terms[sizes.index(max(sizes))]
-        check_width(sum(sizes) - ("1" in map(str, terms)), f"The formula, whose widest term is {str(widest)!r},")
-    plain = all(found.eval_method is Expression.EvalMethod.LOOKUP and found.expr in frame for found in evaluated)
-    if plain and evaluated and not coded and all(len(term.factors) == 1 for term in terms):
-        spec = _spec_of_numbers(terms)
-        X = np.stack([values.to_numpy() for values in evaluated.values()], axis=1, dtype=np.float64)
-        return _finite(X, spec), spec, {}
-    X, spec = _materialize(_new_spec(terms), frame, context)
-    spec.transform_state[_ACROSS_ROWS] = [
-        found.expr for found, values in evaluated.items() if looks_across_rows(found, values, frame, context, spec)
-    ]
-    return X, spec, {name: _in_level_order(factor, _levels(spec, name) or []) for name, factor in coded.items()}
-
-
-def _new_spec(terms: tuple[Term, ...]) -> ModelSpec:
-    return ModelSpec(SimpleFormula(terms), na_action="ignore", output="numpy")
-
-
-@lru_cache(maxsize=128)
-def _spec_of_numbers(terms: tuple[Term, ...]) -> ModelSpec:
-    """The recipe for a sum of numeric columns does not depend on the data, and costs several small fits."""
-    frame = pd.DataFrame({expression.expr: [0.0] for expression in expressions_of(terms)})
-    return _materialize(_new_spec(terms), frame, {})[1]
-
-
-def _read_factor(labels: Column, name: str, declared: bool) -> Factor:
-    if (gaps := labels.find_missing()).any():
-        _refuse_undefined(gaps, labels.values, name)
-    factor = labels.to_factor(name)
-    if not declared:
-        refuse_false_factor(factor.labels, name)
-    if len(factor.labels) == 1:
-        raise ValueError(
-            f"{name!r} is {show(factor.labels[0])} in every row used, so its effect cannot be estimated. Remove it."
-        )
-    warn_of_lookalikes(factor.labels, repr(name))
-    return factor
-
-
-def _refuse_undefined(bad: NDArray[np.bool], values: NDArray[Any], name: str) -> None:
-    refuse_rows(bad, values, f"{name!r} must be defined and finite", "Change the term, or correct or remove such rows.")
-
-
-def _levels(spec: ModelSpec, name: str) -> list[Any] | None:
-    """The levels of a categorical variable; None for a numeric one."""
-    levels: list[Any] | None = spec.encoder_state.get(name, (None, {}))[1].get("categories")
-    return levels
-
-
-def _in_level_order(factor: Factor, levels: list[Any]) -> Factor:
-    position = {level: k for k, level in enumerate(levels)}
-    rank = np.array([position.get(label, -1) for label in pd.Index(list(factor.labels), tupleize_cols=False)])
-    if rank.min() < 0:
-        raise ValueError(f"{factor.name!r} does not have one level for each of its values. Use C() to make a factor.")
-    if unused := [levels[j] for j in sorted(set(range(len(levels))).difference(rank.tolist()))]:
-        raise ValueError(f"{factor.name!r} declares levels that no row has: {show_some(unused)}. Leave them out.")
-    codes = rank[factor.codes]
-    codes.setflags(write=False)
-    return Factor(factor.name, codes, tuple(levels))
-
-
-def _materialize(spec: ModelSpec, frame: pd.DataFrame, context: Mapping[str, Any]) -> tuple[Floats, ModelSpec]:
-    try:
-        with np.errstate(all="ignore"):
-            matrix: Any = spec.get_model_matrix(frame, context=with_overrides(context))
-    except FormulaicError as error:
-        raise ValueError(f"Cannot build the formula's columns: {error}") from error
-    spec = matrix.model_spec
-    return _finite(np.asarray(matrix, np.float64)[:, has_intercept(spec) :], spec), spec
-
-
-def _finite(X: Floats, spec: ModelSpec) -> Floats:
-    if not np.isfinite(X).all():
-        for name, column in zip(spec.column_names[has_intercept(spec) :], X.T, strict=True):
-            _refuse_undefined(~np.isfinite(column), column, name)
-    return X
-
-
-def has_intercept(spec: ModelSpec) -> bool:
-    """Whether the first column is the intercept. formulaic sorts it to the front."""
-    return "1" in map(str, spec.terms)
-
-
-@dataclass(slots=True, eq=False)
-class Context:
-    """The caller's objects that a formula uses. One that cannot be pickled costs predictions, never the fit."""
-
-    objects: dict[str, Any]
-    modules: dict[str, str] = field(default_factory=dict)
-    pickles: dict[str, bytes] = field(default_factory=dict)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        modules, pickles = dict(self.modules), dict(self.pickles)
-        for name, value in self.objects.items():
-            if isinstance(value, ModuleType):
-                modules[name] = value.__name__
-                continue
-            pickles[name] = b""
-            with suppress(pickle.PicklingError, AttributeError, TypeError):
-                pickles[name] = pickle.dumps(value)
-        return Context, ({}, modules, pickles)
-
-    def load(self) -> dict[str, Any]:
-        """The objects, by name."""
-        loaded = {name: import_module(module) for name, module in self.modules.items()}
-        for name, saved in self.pickles.items():
-            try:
-                loaded[name] = pickle.loads(saved)
-            except (EOFError, AttributeError, ImportError):
-                raise ValueError(
-                    f"The formula uses {name!r}, which did not survive pickling, so new data cannot be encoded. "
-                    "Define it at the top level of an importable module, and fit again."
-                ) from None
-        return {**self.objects, **loaded}
+def find_unestimable(X: Floats, relations: Floats) -> NDArray[np.bool]:
+    """The rows that break one of the ``relations``: combinations of ``[1, X]`` that are 0 in the fitted data."""
+    rows = np.column_stack([np.ones(len(X)), X])
+    return np.asarray((np.abs(rows @ relations.T) > _ROUNDING * (1 + np.abs(rows) @ np.abs(relations.T))).any(axis=1))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FormulaEncoder:
     """Reads new data as the formula read the fitted data; see `rarefit.models.observations.Encoder`."""
 
-    spec: ModelSpec
-    grouping: tuple[Expression, ...]
+    terms: SimpleFormula
+    names: tuple[str, ...]  # With the omitted ones.
+    predictors: Sequence[Variable]
+    grouping: Sequence[Variable]
     offset_column: str | None
-    spellings: Spellings  # Has a key for each column used.
+    dtypes: Mapping[str, Any]
+    levels: Mapping[str, Sequence[Any]]
     context: Context
+    outside: frozenset[str]  # The columns that were the caller's own.
+    across_rows: frozenset[str]  # The variables that new data cannot repeat.
+    omitted: Sequence[int] = ()
+    relations: Floats | None = None
 
     def encode(self, data: Any) -> Floats:
         """The columns of ``X`` for each row of ``data``."""
-        expressions = expressions_of(self.spec.terms)
-        if not expressions:
-            table = Table(data)
-            return np.empty((len(table[table.names[0]]) if isinstance(data, Mapping) and data else len(data), 0))
-        if across := self.spec.transform_state.get(_ACROSS_ROWS):
+        if not self.predictors:
+            return np.empty((max(Table(data).lengths, default=0), 0))
+        frame = self._read(data, self.predictors)[1]
+        values, factors = {variable.text: evaluate(variable, frame) for variable in self.predictors}, {}
+        for name, each in values.items():
+            column = _labels(name, each)
+            if (column is None) == (name in self.levels):
+                raise ValueError(f"{name!r} gives labels in one of the fitted and new data, and numbers in the other.")
+            if column is not None:
+                factors[name] = Factor(name, code_by(column, self.levels[name], name), tuple(self.levels[name]))
+        X, names, _ = expand(self.terms, values, factors, len(frame.index))
+        if names != self.names:
+            raise ValueError(f"The new data give other columns: {show_some(names)}. For a factor, fit with C(x).")
+        if self.relations is not None and (absent := find_unestimable(X, self.relations)).any():
+            row = absent.argmax()
+            where = ", ".join(f"{name} is {show(column[row])}" for name, column in frame.columns.items())
             raise ValueError(
-                f"{across[0]!r} depends on all the fitted rows, and would mean something else in new data. Fit with "
-                "center(), scale() or fixed numbers in its place, or make it a column of the data."
+                f"The fitted data do not have the combination at position {row} of the new data ({where}), so the "
+                "model says nothing about it. Leave such rows out."
             )
-        context = self.context.load()
-        columns = {name: self._as_fitted(name, column) for name, column in self._read(data, expressions).items()}
-        frame = make_frame(columns, expressions, self.spellings)
-        for expression in expressions:
-            values = evaluate(expression, frame, context, self.spec)
-            self._check_levels(expression.expr, labels_of(values, expression.expr, len(frame)))
-        return np.ascontiguousarray(_materialize(self.spec, frame, context)[0])
+        return np.ascontiguousarray(np.delete(X, self.omitted, axis=1))
 
     def group_labels(self, data: Any) -> NDArray[Any] | None:
         """Each row's cluster label."""
-        if not self.grouping:
-            return None
-        return read_grouping(self.grouping, self._read(data, self.grouping), self.context.load())
+        return read_grouping(self.grouping, *self._read(data, self.grouping)) if self.grouping else None
 
     def offset(self, data: Any) -> Floats | None:
         """Each row's offset."""
@@ -252,43 +175,27 @@ class FormulaEncoder:
         what = repr(self.offset_column)
         return read_numbers(as_column(Table(data)[self.offset_column], what), what)
 
-    def _read(self, data: Any, expressions: Iterable[Expression]) -> dict[str, Column]:
-        table = Table(data)
-        names = [name for expression in expressions for name, role in names_in(expression) if role != "function"]
-        columns = read_columns({name: table[name] for name in names if name in self.spellings}, table)
-        if not columns:
-            raise ValueError("The formula's terms use no column of data, so new data cannot be encoded.")
+    def _read(self, data: Any, variables: Sequence[Variable]) -> tuple[dict[str, Column], Frame]:
+        table, names = Table(data), [name for variable in variables for name in variable.columns]
+        if across := [variable.text for variable in variables if variable.text in self.across_rows]:
+            raise ValueError(
+                f"{across[0]!r} depends on all the fitted rows, and would mean something else in new data. Fit with "
+                "center(), scale() or fixed numbers in its place, or make it a column of the data."
+            )
+        if lacking := [name for name in names if name in self.outside and name not in table]:
+            raise ValueError(
+                f"The formula took {lacking[0]!r} from outside the data, and its values belong to the fitted rows. "
+                f"Give the new data a column named {lacking[0]!r}."
+            )
+        columns, index = table.read({name: table[name] for name in names}, {})
         for name, column in columns.items():
-            if not len(column):
-                raise ValueError("The new data have no rows.")
-            if (gaps := column.find_missing()).any():
-                refuse_rows(gaps, column.values, f"{name!r} must be defined", "Fill in or remove such rows.")
-        return columns
+            refuse_rows(column.find_missing(), column.values, f"{name!r} must be defined", "Leave such rows out.")
+        return columns, make_frame(columns, self.dtypes, index, self.context.load())
 
-    def _as_fitted(self, name: str, column: Column) -> Column:
-        """A term's column is a factor if the fitted one was, whatever its own dtype."""
-        if name not in self.spec.encoder_state:
-            return column
-        levels = _levels(self.spec, name)
-        return replace(column, categories=None if levels is None else column.categories or levels)
 
-    def _check_levels(self, name: str, column: Column | None) -> None:
-        levels = _levels(self.spec, name)
-        if column is None:
-            if levels is not None:
-                raise ValueError(f"{name!r} had the levels {show_some(levels)} in the fitted data, but is now numeric.")
-            return
-        if (gaps := column.find_missing()).any():
-            _refuse_undefined(gaps, column.values, name)
-        labels = pd.Index(list(column.to_factor(name).labels), tupleize_cols=False)
-        if levels is None:
-            raise ValueError(
-                f"{name!r} was numeric in the fitted data, but now holds {show(min(labels, key=is_number))}."
-            )
-        if unseen := sorted(set(labels).difference(levels), key=str):
-            twins = find_lookalikes([unseen[0], *levels])
-            hint = f" {twins}." if twins else suggestion(str(unseen[0]), map(str, levels))
-            raise ValueError(
-                f"{name!r} has levels that the fitted data did not: {show_some(unseen)}.{hint} Its levels are "
-                f"{show_some(levels)}."
-            )
+def make_frame(
+    columns: Mapping[str, Column], dtypes: Mapping[str, Any], index: Any, objects: Mapping[str, Any]
+) -> Frame:
+    """Those of the ``columns`` that have ``dtypes``, converted to them."""
+    converted = {name: convert(column, name, dtypes[name]) for name, column in columns.items() if name in dtypes}
+    return Frame(converted, pd.RangeIndex(len(next(iter(columns.values())))) if index is None else index, objects)

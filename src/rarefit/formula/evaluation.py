@@ -1,85 +1,196 @@
-"""Evaluate one factor of a formula, and judge the result before it is expanded into columns."""
+"""Compute one of a formula's expressions, with the arithmetic of numbers whatever the types that hold them."""
 
 # mypy: disable-error-code="import-untyped"
 
-from collections.abc import Mapping
-from typing import Any
+import ast
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import count
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec
-from formulaic.materializers.types import FactorValues
-from formulaic.parser.types import Factor
+from formulaic import FactorValues
 from formulaic.transforms import TRANSFORMS, C
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
 from numpy.typing import NDArray
 
-from rarefit._messages import show_some
 from rarefit.formula.cleaning import refuse_numbers_as_text
-from rarefit.formula.table import Column, read_column
-from rarefit.formula.variables import names_in
-from rarefit.models.columns import MAX_COUNT
+from rarefit.formula.expressions import quote
+from rarefit.models.columns import check_aligned, truth_value
+from rarefit.models.outcomes import is_zero_one
+
+State = dict[str, Any]
 
 
-def _categorical(data: Any, *contrasts: Any, levels: Any = None, **options: Any) -> Any:
-    """formulaic's ``C``, except that whole numbers are labelled 2 and not 2.0, and ``levels`` must be complete."""
-    data = pd.Series(getattr(data, "__wrapped__", data))
-    if data.dtype.kind == "f" and (data.abs() < MAX_COUNT).all() and (data % 1 == 0).all():
-        data = data.astype(np.int64)
-    if levels is not None and (others := sorted(set(data.unique()).difference(levels), key=str)):
-        raise ValueError(f"levels leaves out {show_some(others)}")
-    return C(data, *contrasts, levels=levels, **options)
+class Variable(NamedTuple):
+    """An expression whose names are resolved. Its first evaluation fills ``states``, one for each transform run."""
+
+    text: str
+    code: str
+    columns: tuple[str, ...]
+    states: list[State]
+
+    @property
+    def column(self) -> str | None:
+        """The column's name, if it is nothing more."""
+        return next((name for name in self.columns if quote(name) == self.code), None)
 
 
-def with_overrides(context: Mapping[str, Any]) -> dict[str, Any]:
-    """The names a formula sees between the data and formulaic's own functions."""
-    return {"C": _categorical, **{name: value for name, value in context.items() if value is not C}}
+class Frame(NamedTuple):
+    """What expressions see. Columns keep the data's own index, so that they line up with the caller's."""
+
+    columns: Mapping[str, Any]
+    index: Any
+    objects: Mapping[str, Any]
 
 
-def evaluate(factor: Factor, frame: pd.DataFrame, context: Mapping[str, Any], spec: ModelSpec | None = None) -> Any:
-    """The values of ``factor``. Transforms such as ``center`` take their state from ``spec``, if given."""
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return frame[factor.expr] if factor.expr in frame else context[factor.expr]
-    columns = LayeredMapping(dict(frame.items()), name="data")
-    names = LayeredMapping(columns, with_overrides(context), TRANSFORMS)
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """The result of ``C``. ``code`` marks the labels for formulaic, once their levels are settled."""
+
+    labels: Any
+    levels: list[Any] | None
+    code: Callable[[Any], Any]
+
+
+def _declare(data: Any, contrasts: Any = None, *, levels: Any = None, **options: Any) -> Declared:
+    return Declared(data, None if levels is None else list(levels), partial(C, contrasts=contrasts, **options))
+
+
+def _number(value: Any) -> Any:
+    """Doubles, since booleans do not add and integers overflow."""
+    is_numeric = isinstance(value, pd.Series | np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    return value.astype(np.float64) if is_numeric else value
+
+
+def _flag(value: Any) -> Any:
+    """Booleans, since ``~1`` is -2."""
+    if not is_zero_one(np.asarray(value)):
+        raise TypeError("&, |, ^ and ~ take conditions or 0/1 columns. For a power, write ** in place of ^.")
+    return value.astype(bool) if hasattr(value, "astype") else np.asarray(value, bool)
+
+
+def _spelled(column: Any, word: str) -> Any:
+    """Yes or no as ``column`` now has it, since reading made its spellings one."""
+    if getattr(column, "dtype", None) == "category" and len(known := list(column.cat.categories)) <= 2:
+        return next((label for label in known if truth_value(label) == truth_value(word)), word)
+    return truth_value(word) if np.asarray(column).dtype.kind == "b" else word
+
+
+def _call(next_state: Callable[[], State], function: Any, /, *args: Any, **options: Any) -> Any:
+    if isinstance(function, np.ufunc):
+        if len(args) > function.nin:  # NumPy would write the result into the extra one.
+            raise TypeError(f"{function.__name__} takes {function.nin} argument(s), not {len(args)}.")
+        if any(types.startswith("d") for types in function.types):
+            args = tuple(map(_number, args))
+    elif isinstance(function, FunctionType) and "_state" in inspect.signature(function).parameters:
+        args, options["_state"] = (*map(_number, args[:1]), *args[1:]), next_state()
+    return (_declare if function is C else function)(*args, **options)
+
+
+FUNCTIONS = {**TRANSFORMS, "exp10": partial(np.float_power, 10)}  # formulaic's is x ** 10.
+_HELPERS = {"_number": _number, "_flag": _flag, "_spelled": _spelled}
+
+
+def _through(helper: str, *nodes: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(helper, ast.Load()), list(nodes), [])
+
+
+@lru_cache(maxsize=1024)
+def _compile(code: str) -> CodeType:
+    """``code``, with every operand and call passed through the functions above."""
+    tree = ast.parse(code, mode="eval")
+    for node in list(ast.walk(tree)):
+        match node:
+            case ast.BinOp(op=op) if not isinstance(op, ast.Mod | ast.FloorDiv):  # These two are exact in integers.
+                helper = "_flag" if isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor) else "_number"
+                node.left, node.right = _through(helper, node.left), _through(helper, node.right)
+            case ast.UnaryOp(op=op):
+                node.operand = _through("_flag" if isinstance(op, ast.Invert) else "_number", node.operand)
+            case ast.Attribute(attr="add" | "sub" | "mul" | "pow" | "dot"):
+                node.value = _through("_number", node.value)
+            case ast.Compare(left=ast.Name() as left, comparators=[ast.Constant(value=str(word)) as right]):
+                node.comparators = [right if truth_value(word) is None else _through("_spelled", left, right)]
+            case ast.Call():
+                node.func, node.args = ast.Name("_call", ast.Load()), [node.func, *node.args]
+    return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
+
+
+def run(text: str, code: str, names: Mapping[str, Any], states: list[State] | None = None) -> Any:
+    """The value of ``code``. Each transform that it runs, such as ``center``, keeps a state of its own."""
+    kept, turns = [] if states is None else states, count()
+
+    def next_state() -> State:
+        if (turn := next(turns)) == len(kept):
+            kept.append({})
+        return kept[turn]
+
     try:
         with np.errstate(all="ignore"):  # NaN and infinity are reported later, by name.
-            state = {} if spec is None else spec.transform_state
-            return stateful_eval(factor.expr, names, {}, state, spec)
+            return eval(_compile(code), {**FUNCTIONS, **names, **_HELPERS, "_call": partial(_call, next_state)})
     except MemoryError:
         raise
     except Exception as error:  # The expression is the user's code, and may raise anything.
-        for name, _ in names_in(factor):
-            if name in frame and frame[name].dtype.kind == "O" and not factor.expr.startswith("C("):
-                refuse_numbers_as_text(list(frame[name].unique()), name)
         cause = f"{type(error).__name__}: {error}"
-        if isinstance(error, TypeError) and " ^ " in factor.expr:
-            cause += ". For a power, write ** in place of ^."
-        elif "truth value" in cause:
-            cause += " Put each comparison in parentheses and join them with & or |, as in I((a > 1) & (b == 0))."
-        raise ValueError(f"Cannot evaluate {factor.expr!r} in the formula: {cause}") from error
+        if "truth value" in cause:
+            cause = "'and', 'or', 'not', 'if', 'in', max and min take single values. For columns, write &, |, ~, "
+            cause += "np.where, x.isin, np.maximum and np.minimum, as in I((a > 1) & (b == 0))."
+        raise ValueError(f"Cannot evaluate {text!r} in the formula: {cause}") from error
 
 
-def looks_across_rows(
-    factor: Factor, values: Any, frame: pd.DataFrame, context: Mapping[str, Any], spec: ModelSpec
-) -> bool:
-    """Whether a row's value depends on the other rows, as in ``x - x.mean()``, in a way that ``spec`` cannot repeat.
+def evaluate(variable: Variable, frame: Frame) -> Any:
+    """One value, or one row of values, for each row of ``frame``."""
+    text, index, used = variable.text, frame.index, {name: frame.columns[name] for name in variable.columns}
+    if variable.column is not None:
+        return used[variable.column]
+    names = {quote(name): pd.Series(values, index, values.dtype, copy=True) for name, values in used.items()}
+    try:
+        result = run(text, variable.code, {**frame.objects, **names}, variable.states)
+    except ValueError:
+        for name, values in used.items():
+            if values.dtype == object and not text.startswith("C("):
+                refuse_numbers_as_text(list(pd.unique(values)), name)
+        raise
+    values = unwrap(result)
+    if not isinstance(values, dict) and (shape := np.shape(values))[:1] != (len(index),):
+        raise ValueError(
+            f"{text!r} must have one value for each of the {len(index):,} rows used, not shape {shape}. Make what it "
+            "uses columns of data."
+        )
+    if hasattr(values, "iloc") and not values.index.equals(index) and values.index.isin(index).all():
+        check_aligned({"data": pd.Series(0, index), repr(text): values})  # pandas has reordered the rows.
+    return result
 
-    Such a factor gives another value for its lowest or highest row when that row stands alone.
+
+def unwrap(values: Any) -> Any:
+    """``values`` without the marks that say how to code them."""
+    values = values.labels if isinstance(values, Declared) else values
+    return values.__wrapped__ if isinstance(values, FactorValues) else values
+
+
+def looks_across_rows(variable: Variable, frame: Frame) -> bool:
+    """Whether a row's value depends on the other rows, as in ``x - x.mean()``, in a way that no state records.
+
+    Then a row that is lowest or highest, in the result or in a column used, has another value when it stands alone.
     """
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+    nodes = list(ast.walk(ast.parse(variable.code)))
+    known = {*map(quote, variable.columns), *FUNCTIONS}.difference(frame.objects)
+    if all(getattr(n, "id", "I") in known and not isinstance(n, ast.Attribute | ast.Subscript) for n in nodes):
         return False
-    called = [name for name, role in names_in(factor) if role == "function"]
-    if "." not in factor.expr and all(name in TRANSFORMS and name not in context for name in called):
-        return False
-    expected = _as_matrix(values)
-    numeric = expected.dtype.kind in "biuf"
-    keys = expected[:, 0] if numeric else pd.factorize(expected[:, 0], sort=True)[0]
-    for row in (int(keys.argmin()), int(keys.argmax())):
+    expected = _as_matrix(evaluate(variable, frame))
+    keys = [expected[:, 0], *(np.asarray(frame.columns[name]) for name in variable.columns)]
+    keys = [key if key.dtype.kind in "biufmM" else pd.factorize(key)[0] for key in keys]
+    for row in {int(end) for key in keys for end in (key.argmin(), key.argmax())}:
+        columns = {name: frame.columns[name][[row, row]] for name in variable.columns}
         try:
-            alone = _as_matrix(evaluate(factor, frame.take([row, row]).reset_index(drop=True), context, spec))[0]
-            if not (np.allclose(alone, expected[row], 1e-9, 1e-12) if numeric else (alone == expected[row]).all()):
+            alone = _as_matrix(evaluate(variable, Frame(columns, pd.RangeIndex(2), frame.objects)))[0]
+            numeric = alone.dtype.kind == expected.dtype.kind == "f"
+            if not (
+                np.allclose(alone, expected[row], 1e-9, 1e-12) if numeric else np.array_equal(alone, expected[row])
+            ):
                 return True
         except ValueError:
             return True
@@ -89,31 +200,3 @@ def looks_across_rows(
 def _as_matrix(values: Any) -> NDArray[Any]:
     plain = unwrap(values)
     return np.column_stack(list(plain.values()) if isinstance(plain, dict) else [np.asarray(plain)])
-
-
-def unwrap(values: Any) -> Any:
-    """``values`` without formulaic's metadata."""
-    return values.__wrapped__ if isinstance(values, FactorValues) else values
-
-
-def is_declared_factor(values: Any) -> bool:
-    """Whether the user marked ``values`` as categorical, by ``C`` or by their dtype."""
-    if isinstance(values, FactorValues) and values.__formulaic_metadata__.kind is Factor.Kind.CATEGORICAL:
-        return True
-    return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
-
-
-def labels_of(values: Any, name: str, n_rows: int) -> Column | None:
-    """Each row's label if ``values`` are categorical; None if they are numbers."""
-    plain = unwrap(values)
-    if isinstance(plain, dict):  # The columns of a spline.
-        return None
-    if (shape := np.shape(plain))[:1] != (n_rows,):
-        raise ValueError(f"{name!r} must have one value for each of the {n_rows:,} rows used, not shape {shape}.")
-    if not is_declared_factor(values):
-        dtype = plain.dtype if isinstance(plain, pd.Series) else np.asarray(plain).dtype
-        if dtype.kind in "mMc":
-            raise TypeError(f"{name!r} has dtype {dtype}. Convert it to numbers, or wrap it in C() for a factor.")
-        if dtype.kind not in "OUT":
-            return None
-    return read_column(plain, repr(name))

@@ -1,14 +1,16 @@
 """What to write in place of R's idioms."""
 
+import ast
 import re
 
 import numpy as np
 
 _FACTOR = "For a factor, write C(x) or C(x, levels=['a', 'b']). An outcome or grouping needs only its name."
 _REFERENCE = "To choose the reference level, write C(x, contr.treatment('level'))."
-_NUMBERS = "Convert the column in the data, or write I(x.astype(float))."
+_NUMBERS = "For measurements held as text, write I(x.astype(float)). Labels, such as batches, need C(x)."
 _SPLINE = "For a natural spline, write cr(x, df=3, constraints='center')."
-_RANDOM = "For a random intercept, write + (1 | group)."
+_RANDOM = "The one way to allow for clusters is a random intercept: write + (1 | group)."
+_CONDITIONS = "Put each comparison in parentheses and join them with & or |, as in I((a > 1) & (b == 0))."
 _FUNCTIONS = {
     **dict.fromkeys(("factor", "as.factor", "as_factor", "ordered", "as.ordered", "as.character"), _FACTOR),
     **dict.fromkeys(("relevel", "fct_relevel"), _REFERENCE),
@@ -18,6 +20,8 @@ _FUNCTIONS = {
     "c": "Write a list in brackets, as in [1, 2].",
     "cut": "Write pd.cut(x, [0, 10, 20]), after importing pandas as pd.",
     "ifelse": "Write np.where(condition, a, b).",
+    "pmax": "Write np.maximum(a, b).",
+    "pmin": "Write np.minimum(a, b).",
     "interaction": "Write a:b.",
     "is.na": 'Make that column in the data: rows with missing values are refused, or dropped by missing="drop".',
     "mean": "To centre a column, write center(x); to standardize it, scale(x).",
@@ -27,7 +31,7 @@ _SYNTAX = (
     (r"\$", "Name each column alone, without data$."),
     (r"\([^()]*%in%", "Inside a function, write x.isin(['a', 'b']) for %in%."),
     (r"!(?!=)", "For 'not', write I(x == 0)."),
-    (r"&&|\|\|", "Join conditions as in I((a > 1) & (b == 0))."),
+    (r"&&|\|\|", _CONDITIONS),
     (r"\(\s*`?(?:class|lambda|yield|global|return|in|from)\b", "A Python keyword goes in Q(), as in C(Q('class'))."),
     (r"^[^~]*$", "Write it as 'outcome ~ predictors'."),
     (r"[<>=]|[*/]\s*\d|\d\s*\*", "Arithmetic and comparisons go inside I(), as in I(x / 10) or I(x > 3)."),
@@ -51,3 +55,17 @@ def syntax_advice(formula: str) -> str:
             return f"{name}() belongs to R. {_FUNCTIONS[name]}"
     found = (advice for pattern, advice in _SYNTAX if re.search(pattern, formula))
     return next(found, "Names with spaces or symbols go in backticks.")
+
+
+def refuse_misread_operators(code: str) -> None:
+    """Raise if Python would run ``code`` as written for R, but compute something else."""
+    for node in ast.walk(ast.parse(code.strip(), mode="eval")):
+        match node:
+            case ast.BinOp(op=ast.BitXor(), right=ast.Constant(value=int() | float()) | ast.UnaryOp(op=ast.USub())):
+                raise ValueError("^ means 'exclusive or'. For a power, write ** in place of ^")
+            case ast.Compare(left=left, comparators=right):
+                for side in (left, *right):
+                    joins = isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+                    bare = side.col_offset == node.col_offset or side.end_col_offset == node.end_col_offset
+                    if len(right) > 1 or (joins and bare):
+                        raise ValueError(f"Python would not read its conditions one by one. {_CONDITIONS}")

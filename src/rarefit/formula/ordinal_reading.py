@@ -1,21 +1,14 @@
 """What an ordinal formula adds: the outcome's own order, and levels that were not on offer."""
 
-# mypy: disable-error-code="import-untyped"
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor as Expression
 
 from rarefit._messages import show, show_some, suggestion
-from rarefit.formula.encoding import make_frame
-from rarefit.formula.evaluation import evaluate, unwrap
 from rarefit.formula.reading import read_formula
-from rarefit.formula.table import Column, Table, read_column
-from rarefit.formula.variables import read_columns
-from rarefit.models.columns import find_missing
+from rarefit.formula.table import Column, Table
 from rarefit.models.inputs import read_ordinal
 from rarefit.models.observations import Observations
 from rarefit.models.scales import check_not_offered
@@ -31,8 +24,10 @@ def read_ordinal_formula(
     weights: Any = None,
     offset: Any = None,
     not_offered: Any = None,
+    estimable: bool = True,
 ) -> Observations:
     """Validate the arguments of `rarefit.formula.ordinal`. ``scope`` holds the caller's variables."""
+    levels = list(levels) if isinstance(levels, Iterator) else levels
     keys = {level: f"not_offered[{level!r}]" for level in check_not_offered(not_offered)}
     masks = {key: _find_rows(not_offered[level], Table(data), key) for level, key in keys.items()}
 
@@ -42,25 +37,14 @@ def read_ordinal_formula(
                 "An ordinal model's thresholds take the place of the intercept, so it cannot be removed. Leave "
                 f"'0 +' or '- 1' out of {show(formula)}."
             )
+        if (name := arguments["outcome_name"]).startswith("C("):
+            raise ValueError(f"The outcome cannot be written {name!r}. Name its column, and give the order in levels=.")
         kept = {level: arguments.pop(key) for level, key in keys.items()}
         declared = outcome.categories, outcome.ordered
         return read_ordinal(outcome.values, X, levels=levels, declared=declared, not_offered=kept, **arguments)
 
     per_row = {"weights": weights, "offset": offset, **masks}
-    return read_formula(formula, data, scope, missing, per_row, read_arrays, _read_outcome)
-
-
-def _read_outcome(expression: Expression, columns: Mapping[str, Column], context: Mapping[str, Any]) -> Column:
-    name = expression.expr
-    if name in columns:
-        return columns[name]
-    if name.startswith("C("):
-        raise ValueError(f"The outcome cannot be written {name!r}. Name its column, and give the order in levels=.")
-    frame = make_frame(columns, [expression], {})
-    for used in map(str, frame):
-        if columns[used].ordered:  # Unlike a predictor, an outcome keeps its unused categories.
-            frame[used] = pd.Categorical(columns[used].values, columns[used].categories, ordered=True)
-    return read_column(unwrap(evaluate(expression, frame, context)), repr(name))
+    return read_formula(formula, data, scope, missing, per_row, read_arrays, levels, estimable)
 
 
 def _find_rows(rows: Any, table: Table, what: str) -> Any:
@@ -69,10 +53,10 @@ def _find_rows(rows: Any, table: Table, what: str) -> Any:
         return table[rows] if isinstance(rows, str) else rows
     if not rows:
         raise ValueError(f"{what} names no column. Write it as {{'column': value}}.")
-    columns = read_columns({str(name): table[str(name)] for name in rows}, table)
+    columns, _ = table.read({str(name): table[str(name)] for name in rows}, {})
     matches, gaps = [], []
     for (name, column), given in zip(columns.items(), rows.values(), strict=True):
-        gaps.append(find_missing(column.values))
+        gaps.append(column.find_missing())
         wanted = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         values = pd.Series(column.values)
         for value in wanted or [None]:

@@ -1,21 +1,25 @@
-"""Split a formula into its outcome, its fixed terms and its grouping."""
+"""Split a formula into its outcome, its fixed terms and its grouping.
+
+This is the one module that reaches past formulaic's public interface, for its tokens and operators.
+"""
 
 # mypy: disable-error-code="import-untyped"
 
 import math
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from rarefit._messages import show
-from rarefit.formula.habits import syntax_advice
+from rarefit.formula.expressions import Expression, quote, quote_backticks, spell
+from rarefit.formula.habits import refuse_misread_operators, syntax_advice
 from rarefit.formula.table import Table
 from rarefit.models.columns import tidy
 from rarefit.models.predictors import MAX_COLUMNS
@@ -25,44 +29,48 @@ _ONE_OUTCOME = "it needs one outcome before '~'; for counts, put the events ther
 _ONE_INTERCEPT = "only one random intercept is supported, added as + (1 | group) or + (1 | a:b)"
 
 
-@dataclass(frozen=True, slots=True)
-class ParsedFormula:
-    """The parts of a formula. ``terms`` includes the intercept, if there is one."""
+class ParsedFormula(NamedTuple):
+    """The parts of a formula. ``terms`` computes nothing: it looks up each of the ``predictors`` by its text."""
 
-    outcome: Factor
-    terms: tuple[Term, ...]
-    grouping: tuple[Factor, ...]
+    outcome: Expression
+    predictors: tuple[Expression, ...]
+    grouping: tuple[Expression, ...]
+    terms: SimpleFormula
 
 
 def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> ParsedFormula:
     """Parse ``formula``, in which "." stands for the columns that are not the outcome, grouping or ``reserved``."""
     try:
-        tokens = list(tokenize(formula)) if "." in formula or "-" in formula else []
-        parsed = _parse_dot(formula, tokens, table, reserved) if "." in tokens else _parse(formula, ())
+        quoted, names = formula, []
+        for token in tokenize(formula):
+            if token.kind is Token.Kind.NAME or token.token == ".":
+                names.append(token.token)
+            elif token.kind is Token.Kind.PYTHON:
+                code = quote_backticks(token.token)  # formulaic confuses names in backticks that are alike.
+                refuse_misread_operators(code)
+                quoted = quoted.replace(token.token, code)
+        parsed, dot = _parse(quoted, ("_a", "_b")), []  # Stand-ins, until the outcome and grouping are known.
+        if "." in names:
+            taken = {tidy(name) for each in (parsed.outcome, *parsed.grouping) for name in each.names}
+            taken |= set(map(tidy, reserved))
+            spelling = {tidy(name): name for name in names if name not in table.names}
+            dot = [spelling.get(tidy(name), name) for name in table.names if tidy(name) not in taken]
+            parsed = _parse(quoted, tuple(dot))
+        if "1" in (*names, *dot):
+            raise ValueError("the column '1' would be taken for the intercept; rename it")
     except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
-        cause = str(error).partition("\n")[0].partition(" (tip:")[0].partition(" (<unknown>")[0].rstrip(".")
+        cause = spell(str(error)).partition("\n")[0].partition(" (tip:")[0].partition(" (<unknown>")[0].rstrip(".")
         if cause.startswith("Operator `|`"):
             cause = _ONE_OUTCOME if "|" in formula.partition("~")[0] else _ONE_INTERCEPT
         elif isinstance(error, FormulaicError | SyntaxError):
             cause += f". {syntax_advice(formula).removesuffix('.')}"
         raise ValueError(f"Cannot use the formula {show(formula)}: {cause}.") from None
     # A misspelt name after a minus sign would remove nothing, and nothing else would notice.
-    kept = {factor.expr for term in parsed.terms for factor in term.factors}
-    kept |= {factor.expr for factor in (parsed.outcome, *parsed.grouping)}
-    for token in tokens:
-        if token.kind is Token.Kind.NAME and token.token not in {".", *kept} and token.token not in table:
-            raise table.unknown(token.token)
+    kept = {each.text for each in (parsed.outcome, *parsed.predictors, *parsed.grouping)}
+    for name in names:
+        if name not in (".", *kept) and name not in table:
+            raise table.unknown(name)
     return parsed
-
-
-def _parse_dot(formula: str, tokens: list[Token], table: Table, reserved: Collection[str]) -> ParsedFormula:
-    """Columns take the formula's spelling, or a padded header would make the outcome its own predictor."""
-    written = [str(name) for token in tokens for name in token.required_variables]
-    spelling = {tidy(name): name for name in (*written, *reserved) if name not in table.names}
-    names = [spelling.get(tidy(name), name) for name in table.names]
-    parsed = _parse(formula, tuple(name for name in names if name not in reserved))
-    grouping = {str(name) for factor in parsed.grouping for name in (factor.expr, *factor.required_variables)}
-    return _parse(formula, tuple(name for name in names if name not in reserved and name not in grouping))
 
 
 @lru_cache(maxsize=128)  # Parsing costs several small fits.
@@ -72,7 +80,7 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
     if not hasattr(sides, "lhs"):
         raise ValueError("it has no outcome; write it as 'outcome ~ predictors'")
     outcome = [factor for term in sides.lhs for factor in term.factors]
-    if len(outcome) != 1 or _is_random(outcome[0]) or is_literal(outcome[0]):
+    if len(outcome) != 1 or _is_random(outcome[0]) or _is_literal(outcome[0]):
         raise ValueError(_ONE_OUTCOME)
     if outcome[0].expr.startswith("cbind("):
         raise ValueError("for cbind(events, others), write 'events ~ ...' and pass their sum as trials=")
@@ -81,16 +89,25 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
     random = [term for term in sides.rhs if any(map(_is_random, term.factors))]
     if len(random) > 1 or any(len(term.factors) > 1 for term in random):
         raise ValueError(_ONE_INTERCEPT)
-    terms = tuple(term for term in sides.rhs if term not in random)
-    for factor in (factor for term in terms for factor in term.factors):
-        if offset := re.fullmatch(r"offset\((?:(?:np\.)?log\((\w+)\)|(\w+)|.*)\)", factor.expr):
+    terms = [term.factors for term in sides.rhs if term not in random]
+    predictors = _expressions(factor for term in terms for factor in term if not _is_literal(factor))
+    for text, _ in predictors:
+        if offset := re.fullmatch(r"offset\((?:(?:np\.)?log\((\w+)\)|(\w+)|.*)\)", text):
             values = f"np.log(data[{offset[1]!r}])" if offset[1] else repr(offset[2]) if offset[2] else "its values"
-            raise ValueError(f"an offset is not a term; remove {factor.expr} and pass offset={values}")
-    return ParsedFormula(outcome[0], terms, tuple(random[0].factors[0].metadata["grouping"]) if random else ())
+            raise ValueError(f"an offset is not a term; remove {text} and pass offset={values}")
+    grouping = _expressions(random[0].factors[0].metadata["grouping"]) if random else ()
+    lookups = [Term(each if _is_literal(each) else Factor(spell(each.expr)) for each in term) for term in terms]
+    return ParsedFormula(_expressions(outcome)[0], predictors, grouping, SimpleFormula(lookups))
 
 
-def is_literal(factor: Factor) -> bool:
-    """Whether ``factor`` is a number, such as the 1 of the intercept."""
+def _expressions(factors: Iterable[Factor]) -> tuple[Expression, ...]:
+    return tuple(
+        Expression(spell(each.expr), each.expr if each.eval_method is Factor.EvalMethod.PYTHON else quote(each.expr))
+        for each in dict.fromkeys(factors)
+    )
+
+
+def _is_literal(factor: Factor) -> bool:
     return factor.eval_method is Factor.EvalMethod.LITERAL
 
 
@@ -104,16 +121,18 @@ def _random_intercept(effects: Collection[Term], groups: Collection[Term]) -> Or
     text = f"({' + '.join(map(str, effects)) or 0} | {' + '.join(map(str, groups)) or 1})"
     if [str(term) for term in effects] != ["1"]:
         raise ValueError(f"{text} is not a random intercept, and random slopes are not supported; use (1 | group)")
-    if len(groups) != 1 or any(_is_random(factor) or is_literal(factor) for factor in groups[0].factors):
+    if len(groups) != 1 or any(_is_random(factor) or _is_literal(factor) for factor in groups[0].factors):
         raise ValueError(f"{text} is not one grouping (nested and crossed effects are several); {_ONE_INTERCEPT}")
     return OrderedSet([Term([Factor(text, metadata={"grouping": groups[0].factors})])])
 
 
-def _bounded(operator: Operator) -> Callable[..., Any]:
+def _bounded(operator: Operator) -> Operator:
     """The operator, refusing a product of terms too large to expand."""
 
     def to_terms(left: Collection[Term], right: Collection[Term]) -> Any:
         if operator.symbol in ("**", "^"):
+            if not right:
+                raise ValueError(f"'{operator.symbol}' needs a whole number after it")
             power = next((int(str(term)) for term in right if str(term).isdecimal()), 1)
             if len(left) == 1 and power > 1:
                 raise ValueError(
@@ -127,7 +146,8 @@ def _bounded(operator: Operator) -> Callable[..., Any]:
             raise ValueError(f"'{operator.symbol}' expands to too many interactions; list the ones you need")
         return operator.to_terms(left, right)
 
-    return to_terms
+    order = {"precedence": operator.precedence, "associativity": operator.associativity}
+    return Operator(operator.symbol, arity=2, to_terms=to_terms, **order)
 
 
 class _Resolver(DefaultOperatorResolver):  # type: ignore[misc]
@@ -135,26 +155,9 @@ class _Resolver(DefaultOperatorResolver):  # type: ignore[misc]
 
     @property
     def operators(self) -> list[Operator]:
-        operators = [
-            Operator(
-                "|",
-                arity=2,
-                precedence=-50,
-                to_terms=_random_intercept,
-                accepts_context=lambda context: bool(context) and context[-1] == "(",
-            ),
-        ]
-        for operator in super().operators:
-            if operator.symbol in ("*", ":", "**", "^"):
-                operators.append(
-                    Operator(
-                        operator.symbol,
-                        arity=2,
-                        precedence=operator.precedence,
-                        associativity=operator.associativity,
-                        to_terms=_bounded(operator),
-                    )
-                )
-            elif operator.symbol != "|":
-                operators.append(operator)
-        return operators
+        def in_parentheses(context: list[Any]) -> bool:
+            return bool(context) and context[-1] == "("
+
+        bar = Operator("|", arity=2, precedence=-50, to_terms=_random_intercept, accepts_context=in_parentheses)
+        others = (each for each in super().operators if each.symbol != "|")
+        return [bar, *(_bounded(each) if each.symbol in ("*", ":", "**", "^") else each for each in others)]

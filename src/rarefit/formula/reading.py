@@ -1,28 +1,33 @@
 """From a formula and data to validated `Observations`."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from rarefit.formula.cleaning import yes_no_spellings
+import numpy as np
+
+from rarefit.formula.cleaning import find_dtype
 from rarefit.formula.encoding import (
-    Context,
     FormulaEncoder,
-    expand_terms,
-    expressions_of,
-    has_intercept,
+    expand,
+    find_unestimable,
     make_frame,
+    read_factor,
     read_grouping,
     read_values,
 )
+from rarefit.formula.evaluation import evaluate, looks_across_rows
+from rarefit.formula.expressions import unquote
+from rarefit.formula.missing import find_complete_rows, positions_in_data
 from rarefit.formula.parsing import parse_formula
-from rarefit.formula.table import Table
-from rarefit.formula.variables import keep_complete_rows, read_columns, resolve
+from rarefit.formula.table import Column, Table
+from rarefit.formula.variables import Context, Resolver
 from rarefit.models.columns import is_number
 from rarefit.models.inputs import read_binary
 from rarefit.models.observations import Observations
+from rarefit.models.outcomes import is_zero_one
 from rarefit.models.predictors import refuse_constant_column
+from rarefit.models.subsets import find_redundant
 
 
 def read_binary_formula(
@@ -38,9 +43,12 @@ def read_binary_formula(
     estimable: bool = True,
 ) -> Observations:
     """Validate the arguments of `rarefit.formula.logistic`. ``scope`` holds the caller's variables."""
+
+    def read_arrays(outcome: Column, X: Any, **arguments: Any) -> Observations:
+        return read_binary(outcome.values, X, event=event, **arguments)
+
     per_row = {"trials": trials, "weights": weights, "offset": offset}
-    observations = read_formula(formula, data, scope, missing, per_row, partial(read_binary, event=event))
-    return refuse_unestimable(observations) if estimable else observations
+    return read_formula(formula, data, scope, missing, per_row, read_arrays, event, estimable)
 
 
 def read_formula(
@@ -50,11 +58,12 @@ def read_formula(
     missing: str,
     per_row: Mapping[str, Any],
     read_arrays: Callable[..., Observations],
-    read_outcome: Callable[..., Any] = read_values,
+    outcome_labels: Any,
+    estimable: bool,
 ) -> Observations:
     """Turn a formula into arrays for ``read_arrays``. The arguments in ``per_row`` may name columns.
 
-    Columns without an estimable effect are let through; see `refuse_unestimable`.
+    Unless ``estimable``, columns without an estimable effect are let through, for diagnostics to describe.
     """
     if not isinstance(formula, str):
         raise TypeError(f"formula must be text such as 'y ~ x', not a {type(formula).__name__}. The data come second.")
@@ -65,53 +74,79 @@ def read_formula(
         for argument, value in per_row.items()
         if value is not None and not is_number(value)
     }
-    parsed = parse_formula(formula, table, keys.values())
-    expressions = expressions_of(parsed.terms)
-    given, context = resolve([parsed.outcome, *expressions, *parsed.grouping], table, scope)
-    given |= {key: table[key] if isinstance(per_row[name], str) else per_row[name] for name, key in keys.items()}
-    columns, n_dropped, source_rows = keep_complete_rows(read_columns(given, table), table, missing)
+    parsed, found = parse_formula(formula, table, keys.values()), Resolver(table, scope)
+    outcome = found.resolve(parsed.outcome)
+    predictors, grouping = list(map(found.resolve, parsed.predictors)), list(map(found.resolve, parsed.grouping))
+    found.labels[outcome.column or ""].append(outcome_labels)
+    given = {key: table[key] if isinstance(per_row[name], str) else per_row[name] for name, key in keys.items()}
+    columns, index = table.read(found.columns | given, {unquote(key): found.objects[key] for key in found.matrices})
 
-    spellings = {name: yes_no_spellings(column) for name, column in columns.items()}
-    X, spec, factors = expand_terms(parsed.terms, make_frame(columns, expressions, spellings), context)
-    intercept = has_intercept(spec)
-    names = spec.column_names[intercept:]
-    terms = {
-        ":".join(factor.expr for factor in term.factors): tuple(j - intercept for j in indices)
-        for term, indices in spec.term_indices.items()
-        if indices and str(term) != "1"
-    }
-    observations = read_arrays(
-        read_outcome(parsed.outcome, columns, context),
-        X,
-        groups=read_grouping(parsed.grouping, columns, context),
-        names=names,
-        intercept=intercept,
-        outcome_name=parsed.outcome.expr,
-        groups_name=":".join(factor.expr for factor in parsed.grouping),
-        estimable=False,
-        **{**per_row, **{argument: columns[key].values for argument, key in keys.items()}},
+    rows, n_dropped = find_complete_rows(columns, table, missing, found.labels)
+    objects = Context(found.objects)
+    if rows is not None:
+        columns = {name: column.take(rows) for name, column in columns.items()}
+        index = None if index is None else index[rows]
+        objects |= {key: getattr(objects[key], "iloc", objects[key])[rows] for key in found.matrices}
+
+    with positions_in_data(rows):
+        computed = [*predictors, *(each for each in (outcome, *grouping) if each.column is None)]
+        dtypes = {name: find_dtype(columns[name], name) for each in computed for name in each.columns}
+        frame = make_frame(columns, dtypes, index, objects)
+        values = {each.text: evaluate(each, frame) for each in predictors}
+        factors = {name: factor for name, each in values.items() if (factor := read_factor(name, each))}
+        X, names, terms = expand(parsed.terms, values, factors, len(frame.index))
+        observations = read_arrays(
+            read_values(outcome, columns, frame),
+            X,
+            groups=read_grouping(grouping, columns, frame),
+            names=names,
+            intercept="1" in map(str, parsed.terms),
+            outcome_name=outcome.text,
+            groups_name=":".join(each.text for each in grouping),
+            estimable=False,
+            **{**per_row, **{argument: columns[key].values for argument, key in keys.items()}},
+        )
+    encoder = FormulaEncoder(
+        parsed.terms,
+        names,
+        predictors,
+        grouping,
+        offset_column=keys["offset"] if isinstance(per_row.get("offset"), str) else None,
+        dtypes=dtypes,
+        levels={name: list(factor.labels) for name, factor in factors.items()},
+        context=objects,
+        outside=frozenset(name for name in found.columns if name not in table),
+        across_rows=frozenset(each.text for each in (*predictors, *grouping) if looks_across_rows(each, frame)),
     )
-    offset_column = keys["offset"] if isinstance(per_row.get("offset"), str) else None
-    encoder = FormulaEncoder(spec, parsed.grouping, offset_column, spellings, Context(context))
-    return replace(
+    observations = replace(
         observations,
         terms=terms,
         factors=factors,
         formula=formula,
         n_dropped=n_dropped,
-        source_rows=source_rows,
+        source_rows=rows,
+        index=index,
         encoder=encoder,
     )
+    if estimable:
+        discrete = [name for name, each in values.items() if name in factors or is_zero_one(np.asarray(each))]
+        observations = _omit_absent_combinations(observations, encoder, discrete)
+        if observations.intercept:
+            refuse_constant_column(observations.X, observations.names, observations.scale is not None)
+    return observations
 
 
-def refuse_unestimable(data: Observations) -> Observations:
-    """The same data, unless they have an empty interaction cell or a constant column."""
-    for term, indices in data.terms.items():
-        if ":" in term and (empty := [data.names[j] for j in indices if not data.X[:, j].any()]):
-            raise ValueError(
-                f"{empty[0]!r} is 0 in every row: the data do not have that combination, so its effect cannot be "
-                f"estimated. Remove the term {term!r}, or merge levels."
-            )
-    if data.intercept:
-        refuse_constant_column(data.X, data.names, data.scale is not None)
-    return data
+def _omit_absent_combinations(data: Observations, encoder: FormulaEncoder, discrete: Collection[str]) -> Observations:
+    """Leave out the redundant columns of interactions with a factor or flag. Any others remain an error."""
+    crossed = [[each.expr for each in term.factors] for term in encoder.terms if len(term.factors) > 1]
+    candidates = {j for term in crossed if set(term) & set(discrete) for j in data.terms.get(":".join(term), ())}
+    if not candidates:
+        return data
+    redundant = find_redundant(data, np.ones(len(data.y), bool) if data.sizes is None else data.sizes > 0)
+    if not (omitted := [j for j in redundant.columns if j in candidates]):
+        return data
+    relations = redundant.relations[np.isin(redundant.columns, omitted)]
+    if (absent := find_unestimable(data.X, relations)).any():  # Rows without trials, which would get a fitted value.
+        data = data.take_rows(np.flatnonzero(~absent))
+    names, encoder = tuple(data.names[j] for j in omitted), replace(encoder, omitted=omitted, relations=relations)
+    return replace(data.without_columns(names), omitted=names, encoder=encoder)

@@ -1,4 +1,4 @@
-"""A pandas frame, polars frame or dict, read one column at a time."""
+"""A pandas or polars frame, pyarrow table or dict, read one column at a time."""
 
 import re
 from collections.abc import Mapping
@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rarefit._messages import show_some, suggestion
+from rarefit._messages import counted, show_some, suggestion
 from rarefit._types import Indices
-from rarefit.models.columns import find_missing, tidy
+from rarefit.models.columns import check_aligned, find_missing, named_columns, tidy
 from rarefit.models.labels import label_column, read_labels
 from rarefit.models.observations import Factor
+from rarefit.models.scales import declared_categories
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +36,7 @@ class Column:
     def values(self) -> NDArray[Any]:
         return self.stored if self.codes is None else self.stored[self.codes]
 
-    def take(self, rows: NDArray[np.bool]) -> "Column":
+    def take(self, rows: NDArray[Any]) -> "Column":
         """The chosen rows."""
         if self.codes is None:
             return replace(self, stored=self.stored[rows])
@@ -57,51 +58,33 @@ class Column:
         return Factor(name, rank[self.codes], found.labels)
 
 
-def _coded(codes: NDArray[Any], labels: list[Any], categories: list[Any] | None, ordered: bool = False) -> Column:
-    """A column from codes into ``labels``, in which -1 is missing."""
-    stored = np.fromiter([None, *labels], object, len(labels) + 1)
+def read_column(values: Any, what: str) -> Column:
+    """Convert one column. Integers with gaps stay integers, since long identifiers do not survive as floats."""
+    categories, ordered = declared_categories(values)
+    labels: Any
+    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes, labels = getattr(values, "array", values).codes, dtype.categories
+    else:
+        array = label_column(values, what)
+        if array.dtype.kind == "f" and "int" in str(dtype).lower():
+            array = label_column(values.to_pylist() if hasattr(values, "to_pylist") else list(values), what)
+        if categories is None and array.dtype.kind not in "OU":
+            return Column(array)
+        if categories is None and pd.api.types.infer_dtype(array) != "string":
+            is_plain = pd.api.types.infer_dtype(array, skipna=False) in ("floating", "integer", "boolean")
+            return Column(pd.Series(array, dtype=object).infer_objects().to_numpy() if is_plain else array)
+        codes, labels = pd.factorize(array)
+        # The order of an unordered Arrow dictionary or polars Categorical is an accident of the rows.
+        if not ordered and (categories is not None or type(dtype).__name__ == "Categorical"):
+            categories = sorted(labels.tolist())
+    stored = np.fromiter([None, *labels.tolist()], object, len(labels) + 1)  # A code of -1 is missing.
     return Column(stored, categories, ordered, np.add(codes, 1, dtype=np.intp))
 
 
-def read_column(values: Any, what: str) -> Column:
-    """Convert one column. Integers with gaps stay integers, since long identifiers do not survive as floats."""
-    dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, pd.CategoricalDtype):
-        categories = list(dtype.categories)
-        return _coded(getattr(values, "array", values).codes, categories, categories, bool(dtype.ordered))
-    if isinstance(dtype, pd.StringDtype):
-        return _read_text(values)
-    if isinstance(dtype, pd.api.extensions.ExtensionDtype) and dtype.kind in "iu" and pd.isna(values).any():
-        return Column(values.to_numpy(dtype=object))
-    if dtype is not None and hasattr(values, "null_count"):  # polars
-        if type(dtype).__name__ in ("String", "Categorical", "Enum"):
-            return _read_polars_text(values)
-        if dtype.is_integer() and values.null_count():
-            values = values.to_list()
-    array = label_column(values, what)
-    if array.dtype.kind in "OU":
-        kind = pd.api.types.infer_dtype(array, skipna=False)
-        if kind in ("floating", "integer", "boolean") and len(array):
-            return Column(pd.Series(array, dtype=object).infer_objects().to_numpy())
-        if kind == "string" or pd.api.types.infer_dtype(array) == "string":
-            return _read_text(array)
-    return Column(array)
-
-
-def _read_text(values: Any) -> Column:
-    codes, labels = pd.factorize(getattr(values, "array", values))
-    return _coded(codes, labels.tolist(), None)
-
-
-def _read_polars_text(values: Any) -> Column:
-    import polars as pl
-
-    if isinstance(values.dtype, pl.Enum):
-        labels = values.dtype.categories.to_list()
-    else:
-        labels = sorted(values.drop_nulls().unique().to_list())
-    codes = values.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-    return _coded(codes, labels, None if values.dtype == pl.String else labels, isinstance(values.dtype, pl.Enum))
+def is_column(values: Any) -> bool:
+    """Whether ``values`` can have one entry for each row."""
+    return hasattr(values, "__len__") and not isinstance(values, str | Mapping) and getattr(values, "ndim", 1) > 0
 
 
 class Table:
@@ -110,13 +93,11 @@ class Table:
     def __init__(self, data: Any) -> None:
         if hasattr(type(data), "collect"):
             raise TypeError(f"data must be in memory, but is a {type(data).__name__}. Collect it first.")
-        if not isinstance(data, Mapping) and not (hasattr(data, "__len__") and hasattr(data, "columns")):
-            raise TypeError(
-                f"data must be a pandas or polars DataFrame or a dict of columns, not a {type(data).__name__}."
-            )
-        self.data = data
-        self.keys = list(data if isinstance(data, Mapping) else data.columns)
-        self.names = [str(key) for key in self.keys]
+        if (pairs := named_columns(data)) is None or not hasattr(data, "__len__"):
+            raise TypeError(f"data must be a data frame, pyarrow table or dict of columns, not {type(data).__name__}.")
+        self.data, self.names, self.columns = data, [str(key) for key, _ in pairs], [column for _, column in pairs]
+        sized = self.columns if isinstance(data, Mapping) else [data]
+        self.lengths = {len(each) for each in sized if is_column(each)}
 
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
@@ -127,14 +108,12 @@ class Table:
             raise self.unknown(name)
         if len(matches) > 1:
             raise ValueError(f"data has {len(matches)} columns named {name!r}. Give each its own name.")
-        return self.data[matches[0]]
+        return self.columns[matches[0]]
 
-    def _matches(self, name: str) -> list[Any]:
-        """The keys spelled ``name``, or else those that read as it does."""
-        if name in self.names:
-            return [key for key, known in zip(self.keys, self.names, strict=True) if known == name]
-        name = tidy(name)
-        return [key for key, known in zip(self.keys, self.names, strict=True) if tidy(known) == name]
+    def _matches(self, name: str) -> list[int]:
+        """The columns spelled ``name``, or else those that read as it does."""
+        exact = [j for j, known in enumerate(self.names) if known == name]
+        return exact or [j for j, known in enumerate(self.names) if tidy(known) == tidy(name)]
 
     def unknown(self, name: str) -> ValueError:
         """The error for a name that is not a column."""
@@ -154,12 +133,31 @@ class Table:
         longer = next((known for known in self.names if name in re.findall(r"\w+", known)), None)
         return "" if longer is None else f" Names with spaces, dots or symbols go in backticks, as in `{longer}`."
 
+    def read(self, given: Mapping[str, Any], others: Mapping[str, Any]) -> tuple[dict[str, Column], Any]:
+        """Convert columns, whose rows must be those of the data and ``others``. Also their pandas index, if any."""
+        labelled = {repr(name): each for name, each in {**others, **given}.items()}
+        frame = None if isinstance(self.data, Mapping) else self.data  # A dict's unused columns may differ.
+        index = check_aligned({"data": frame, **labelled}, bare_index=False)
+        columns = {name: read_column(values, repr(name)) for name, values in given.items()}
+        if not columns:
+            raise ValueError("The formula uses no column of data. Name its variables as data does.")
+        first = next(iter(columns))
+        for name, column in columns.items():
+            if len(column) != len(columns[first]):
+                raise ValueError(
+                    f"{name!r} has {counted(len(column), 'row')} but {first!r} has {len(columns[first]):,}. "
+                    "Give one value for each row of data."
+                )
+        if not len(columns[first]):
+            raise ValueError("data has no rows.")
+        return columns, index if index is not None and len(index) == len(columns[first]) else None
+
     def find_empty(self, candidates: NDArray[np.bool]) -> NDArray[np.bool]:
         """Those of the ``candidates`` rows that hold nothing in any column."""
         empty = candidates.copy()
-        for _, column in self.data.items() if hasattr(self.data, "items") else enumerate(self.data):
+        for column in self.columns:
             if not empty.any():
                 break
-            if hasattr(column, "__len__") and not isinstance(column, str) and len(column) == len(empty):
+            if is_column(column) and len(column) == len(empty):
                 empty[empty] = read_column(column, "A column of data").take(empty).find_missing()
         return empty

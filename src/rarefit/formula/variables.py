@@ -1,123 +1,156 @@
-"""Find what a formula's names refer to, and keep the complete rows of those columns."""
-
-# mypy: disable-error-code="import-untyped"
+"""Find what a formula's names refer to: columns of the data, the caller's columns, or the caller's other objects."""
 
 import ast
 import builtins
-from collections.abc import Iterable, Mapping
+import pickle
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-from formulaic.parser.types import Factor
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
-
-from rarefit._messages import counted, show
-from rarefit._types import Indices
+from rarefit.formula.evaluation import FUNCTIONS, Variable, run
+from rarefit.formula.expressions import Expression, quote, spell, unquote
 from rarefit.formula.habits import constant_advice, function_advice
-from rarefit.formula.parsing import is_literal
-from rarefit.formula.table import Column, Table, read_column
-from rarefit.models.columns import check_aligned
+from rarefit.formula.table import Table
+
+_LOOKUPS = ("isin", "map", "replace")  # Methods whose argument lists labels, and has no entry for each row.
+_SETTINGS = ("levels", "knots", "bins", "labels")  # Keywords likewise.
 
 
-def names_in(factor: Factor) -> list[tuple[str, str]]:
-    """Each name in a factor with its role: "term" (all of it), "function", "setting" (in a keyword) or "value".
+class Resolver(ast.NodeTransformer):
+    """Collects what expressions use. The caller's columns, such as ``other.z``, join the data and lose the same rows.
 
-    formulaic's own list misses the arguments of ``center``, ``poly`` and the splines.
+    Attributes
+    ----------
+    columns : dict
+        By name.
+    objects : dict
+        The caller's functions and other values, by identifier.
+    matrices : list
+        The ``objects`` that have several columns, and a row for each row of the data.
+    labels : dict
+        For a column, what the formula compares it with or declares as its levels.
     """
-    if factor.eval_method is not Factor.EvalMethod.PYTHON:
-        return [] if is_literal(factor) else [(factor.expr, "term")]
-    aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")))
-    roles = {node.value: "setting" for node in nodes if isinstance(node, ast.keyword)}
-    roles |= {node.func: "function" for node in nodes if isinstance(node, ast.Call)}
-    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    found = []
-    for node in nodes:
+
+    def __init__(self, table: Table, scope: Mapping[str, Any]) -> None:
+        self.table, self.scope = table, scope
+        self.columns: dict[str, Any] = {}
+        self.objects: dict[str, Any] = {}
+        self.matrices: list[str] = []
+        self.labels: dict[str, list[Any]] = defaultdict(list)
+
+    def resolve(self, expression: Expression) -> Variable:
+        self.text, self.tree = expression.text, expression.tree
+        nodes = list(ast.walk(self.tree))
+        self.local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        self.local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        self.settings = {node.value for node in nodes if isinstance(node, ast.keyword) and node.arg in _SETTINGS}
+        self.settings |= {node.value for node in nodes if isinstance(node, ast.Subscript)}
+        tree = self.visit(self.tree)
+        used = dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+        columns = tuple(name for name in self.columns if quote(name) in used)
+        return Variable(expression.text, ast.unparse(tree), columns, states=[])
+
+    def visit(self, node: Any) -> Any:
+        if self._is_the_callers(node):
+            return self._take(node)
         match node:
-            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
-                found.append((name, "term"))
-            case ast.BinOp(op=ast.BitXor(), right=ast.Constant(value=int() | float()) | ast.UnaryOp(op=ast.USub())):
-                raise ValueError(f"In {factor.expr!r}, ^ means 'exclusive or'. For a power, write ** in place of ^.")
-            case ast.Name(id=name) if name not in bound:
-                found.append((aliases.get(name, name), roles.get(node, "value")))
-    return found
+            case ast.Name(id=identifier) if identifier not in self.local:
+                name = unquote(identifier)
+                if name in self.table:
+                    self.columns[name] = self.table[name]
+                    return ast.Name(quote(name))
+                if name in self.scope and node is not self.tree:
+                    self.objects[identifier] = self.scope[name]
+                elif node is self.tree or not (identifier in FUNCTIONS or hasattr(builtins, identifier)):
+                    raise ValueError(advice) if (advice := constant_advice(name)) else self.table.unknown(name)
+            case ast.Call():
+                self._visit_call(node)
+            case ast.Compare():
+                self.generic_visit(node)
+                self._note_labels(node.left, node.comparators)
+                self._note_labels(node.comparators[0], [node.left])
+            case _:
+                self.generic_visit(node)
+        return node
+
+    def _visit_call(self, node: ast.Call) -> None:
+        function = node.func
+        if is_lookup := getattr(function, "attr", None) in _LOOKUPS:
+            self.settings.update(node.args)
+        if not isinstance(function, ast.Name):
+            self.generic_visit(function)
+        elif callable(self.scope.get(function.id)):
+            self.objects[function.id] = self.scope[function.id]
+        elif not (function.id in FUNCTIONS or function.id in self.local or hasattr(builtins, function.id)):
+            raise ValueError(f"The formula calls {function.id!r}, which is not defined. {function_advice(function.id)}")
+        node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
+        if is_lookup and isinstance(function, ast.Attribute):
+            self._note_labels(function.value, node.args)
+        elif getattr(function, "id", None) == "C" and node.args:
+            self._note_labels(node.args[0], [*node.args[1:], *node.keywords])
+
+    def _note_labels(self, subject: ast.expr, others: list[Any]) -> None:
+        if isinstance(subject, ast.Name):
+            for node in (node for other in others for node in ast.walk(other)):
+                value = node.value if isinstance(node, ast.Constant) else self.objects.get(getattr(node, "id", ""))
+                self.labels[unquote(subject.id)].append(value)
+
+    def _is_the_callers(self, node: ast.AST) -> bool:
+        """Whether ``node`` is one of the caller's values, or a part or result of one that the data do not affect."""
+        root = node
+        while isinstance(part := getattr(root, "func", root), ast.Attribute | ast.Subscript):
+            root = part.value
+        if not isinstance(root, ast.Name):
+            return False
+        value = self.scope.get(unquote(root.id), builtins)
+        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+        independent = not any(name in self.local or unquote(name) in self.table for name in names)
+        return independent and not (callable(value) or isinstance(value, ModuleType))
+
+    def _take(self, node: ast.expr) -> ast.Name:
+        code, names = ast.unparse(node), {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        value = run(self.text, code, {each: self.scope[unquote(each)] for each in names if unquote(each) in self.scope})
+        name = unquote(code) if isinstance(node, ast.Name) else spell(code)
+        is_term, shape = node is self.tree, list(getattr(value, "shape", ()))
+        per_row = len(shape) > 0 and (is_term or (shape[0] in self.table.lengths and node not in self.settings))
+        if (per_row and len(shape) == 1) or (is_term and isinstance(value, list | tuple)):
+            self.columns[name] = value
+            return ast.Name(quote(name))
+        if is_term and not per_row:
+            raise self.table.unknown(name)
+        self.objects[identifier := quote(name)] = value
+        self.matrices += [identifier] * per_row
+        return ast.Name(identifier)
 
 
-def resolve(factors: Iterable[Factor], table: Table, scope: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The columns that ``factors`` use, and the other objects they take from the caller's ``scope``."""
-    columns, context = {}, {}
-    outside, called = [], set()
-    for factor in factors:
-        for name, role in names_in(factor):
-            if role == "function":
-                called.add(name)
-            if name in table and role != "function":
-                columns[name] = table[name]
-            elif name in scope and (role != "function" or callable(scope[name])):
-                outside.append((name, role))
-            elif role == "term" or not (name in TRANSFORMS or hasattr(builtins, name)):
-                if role == "function":
-                    raise ValueError(f"The formula calls {name!r}, which is not defined. {function_advice(name)}")
-                if advice := constant_advice(name):
-                    raise ValueError(advice)
-                raise table.unknown(name)
-    if clashes := sorted(called.intersection(columns)):
-        raise ValueError(f"The formula uses {clashes[0]!r} both as a column and as a function. Rename the column.")
-    lengths = {len(column) for column in columns.values() if hasattr(column, "__len__")}
-    for name, role in outside:
-        value = scope[name]
-        shape = getattr(value, "shape", None)
-        is_column = isinstance(value, list | tuple) or (isinstance(shape, tuple) and len(shape) == 1)
-        # The caller's own columns join the data, so that dropping a row drops it from them too.
-        if is_column and (role == "term" or (role == "value" and shape is not None and shape[0] in lengths)):
-            columns[name] = value
-        elif role == "term" and not isinstance(value, np.ndarray):
-            raise table.unknown(name)
-        else:
-            context[name] = value
-    return columns, context
+class Context(dict[str, Any]):
+    """The caller's objects that a formula uses. One that cannot be pickled costs predictions, never the fit."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved: dict[str, str | bytes] = dict.fromkeys(self, b"")
+        for name, value in self.items():
+            with suppress(pickle.PicklingError, AttributeError, TypeError):
+                saved[name] = value.__name__ if isinstance(value, ModuleType) else pickle.dumps(value)
+        return _Saved, (saved,)
+
+    def load(self) -> Mapping[str, Any]:
+        return self
 
 
-def read_columns(given: Mapping[str, Any], table: Table) -> dict[str, Column]:
-    """Convert columns, which must have one length."""
-    check_aligned({"data": table.data, **{repr(name): values for name, values in given.items()}})
-    columns = {name: read_column(values, repr(name)) for name, values in given.items()}
-    first = next(iter(columns), "")
-    for name, column in columns.items():
-        if len(column) != len(columns[first]):
-            raise ValueError(
-                f"{name!r} has {counted(len(column), 'row')} but {first!r} has {len(columns[first]):,}. "
-                "Give one value for each row of data."
-            )
-    return columns
+class _Saved(dict[str, Any]):
+    """A `Context` after pickling: the name of each module, and the pickle of each other object."""
 
-
-def keep_complete_rows(
-    columns: dict[str, Column], table: Table, missing: str
-) -> tuple[dict[str, Column], int, Indices | None]:
-    """The columns without empty and incomplete rows, the number of incomplete ones, and the positions kept."""
-    if missing not in ("raise", "drop"):
-        raise ValueError(f'missing must be "raise" or "drop", not {show(missing)}.')
-    if not columns:
-        raise ValueError("The formula uses no column of data. Name the outcome and predictors as data does.")
-    gaps = np.array([column.find_missing() for column in columns.values()])
-    incomplete = np.asarray(gaps.any(axis=0))
-    if not incomplete.size:
-        raise ValueError("data has no rows, so there is nothing to fit.")
-    if not incomplete.any():
-        return columns, 0, None
-    in_data = [name in table for name in columns]
-    dropped = incomplete & ~table.find_empty(gaps[in_data].all(axis=0) & incomplete)
-    counts = zip(columns, np.count_nonzero(gaps & dropped, axis=1), strict=True)
-    where = ", ".join(f"{count:,} in {name!r}" for name, count in counts if count)
-    if incomplete.all():
-        raise ValueError(f"data has no complete rows, so there is nothing to fit (missing values: {where or 'all'}).")
-    if where and missing == "raise":
-        raise ValueError(
-            f"data has missing values in {counted(dropped.sum(), 'row')} ({where}), the first at position "
-            f'{dropped.argmax()}. Fill them in, or pass missing="drop" to leave those rows out.'
-        )
-    kept = {name: column.take(~incomplete) for name, column in columns.items()}
-    return kept, int(dropped.sum()), np.flatnonzero(~incomplete)
+    def load(self) -> Mapping[str, Any]:
+        loaded = {}
+        for name, saved in self.items():
+            try:
+                loaded[name] = import_module(saved) if isinstance(saved, str) else pickle.loads(saved)
+            except (EOFError, AttributeError, ImportError):
+                raise ValueError(
+                    f"The formula uses {unquote(name)!r}, which did not survive pickling, so new data "
+                    "cannot be encoded. Define it at the top level of an importable module, and fit again."
+                ) from None
+        return loaded
