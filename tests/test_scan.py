@@ -407,7 +407,7 @@ def test_gene_labels_are_checked_unless_their_index_is_row_numbers(labelled):
 
 def test_the_event_is_named(study):
     y, counts, X, _ = study
-    assert "'relapsed'" in str(rf.scan(np.where(y, "relapsed", "well"), counts, X, event="relapsed"))
+    assert "y = relapsed" in str(rf.scan(np.where(y, "relapsed", "well"), counts, X, event="relapsed"))
     assert "y = 0" in str(rf.scan(y, counts, X, event=0))
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from rarefit._kernels import fisher
 from rarefit._kernels.variants import COLUMNS, STATUSES
 from rarefit._lazy import cached_property
-from rarefit._messages import check_choice, counted, show
+from rarefit._messages import check_choice, counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
-from rarefit.common.report import Report, Reportable, Table, number, ratio
+from rarefit.common.report import Report, Reportable, Table, name_outcome, number, ratio
 from rarefit.models.observations import Observations
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Scan(Reportable):
         statuses, counts = np.unique(self.status, return_counts=True)
         facts = [
             ("People", f"{counted(self.n_cases, 'case')} and {counted(self.n_controls, 'control')}"),
-            *([] if self.event is None else [("Cases", f"y = {show(self.event)}")]),
+            *([] if self.event is None else [("Event", name_outcome("y", self.event))]),
             ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
         ]
         header = ("Variant", "Case carriers", "Expected", "Control carriers", "Carriers have", "Firth OR", "p-value")
