@@ -24,6 +24,10 @@ class _Stamp:
         return require_same_version, (__version__,)
 
 
+class _State(dict[str, Any]):
+    """The attributes in a stamped pickle."""
+
+
 def rebuild_from_same_version(_stamp: object, build: Callable[..., object], arguments: tuple[Any, ...]) -> object:
     return build(*arguments)
 
@@ -33,13 +37,20 @@ class Versioned:
 
     __slots__ = ()
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        build, arguments, *rest = super().__reduce_ex__(2)
-        if rest and isinstance(rest[0], dict):
-            rest[0] = list(rest[0].items())
-        return rebuild_from_same_version, (_Stamp(), build, arguments), *rest
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in "__getstate__", "__setstate__":  # A dataclass with slots replaces them if they are inherited.
+            setattr(cls, name, getattr(cls, name))
 
-    def __setstate__(self, state: list[tuple[str, Any]]) -> None:
-        if not isinstance(state, list):  # The one release that had no stamp.
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        reduced: Any = super().__reduce_ex__(2)
+        build, arguments, state = (*reduced, None)[:3]
+        if isinstance(state, tuple):  # The instance's dict, and its slots.
+            state = (state[0] or {}) | state[1]
+        return rebuild_from_same_version, (_Stamp(), build, arguments), _State(state or {})
+
+    def __setstate__(self, state: _State) -> None:
+        if not isinstance(state, _State):  # The one release that had no stamp.
             require_same_version("0.1.0")
-        vars(self).update(state)
+        for name, value in state.items():
+            object.__setattr__(self, name, value)

@@ -1,7 +1,7 @@
 """From the ``rng`` argument to the key of the kernels' random streams."""
 
 from numbers import Integral
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def read_seed(rng: Rng) -> int:
     except (TypeError, ValueError):
         raise TypeError(f"rng must be a whole number or a numpy.random.Generator, not {show(rng)}.") from None
     bits = generator.bit_generator
-    seed = None if rng is None else getattr(bits.seed_seq, "entropy", None)
+    seed: Any = None if rng is None else getattr(bits.seed_seq, "entropy", None)
     state, drawn = bits.state, generator.integers(2**63)  # Always draw, so that the generator's next run differs.
     unused = isinstance(seed, Integral) and state == np.random.default_rng(int(seed)).bit_generator.state
     return int(seed if unused else drawn)

@@ -9,11 +9,12 @@ from scipy import sparse
 
 from rarefit._kernels.variants import LEAST_CARRIED
 from rarefit._messages import counted, show
+from rarefit._version import Versioned
 from rarefit.models.columns import as_array, is_missing
 from rarefit.scanning.genotypes import Labels, split
 
 
-class GeneFlags(sparse.csc_array):
+class GeneFlags(Versioned, sparse.csc_array):
     """A sparse matrix of people by genes. ``columns`` names the genes, and ``index`` is the people's pandas index.
 
     A slice keeps its part of ``index``, and has no names.

@@ -1,0 +1,48 @@
+"""A pickle carries a result between processes of one version, and is refused by any other."""
+
+import copy
+import io
+import pickle
+
+import pytest
+
+import rarefit as rf
+from every_model import ARM, EVENTS, MODELS
+
+FIT = MODELS["mixed"]()
+TABLE = [[0, 5], [4, 2]]
+RESULTS = {
+    "fit": lambda: FIT,
+    "diagnosis": FIT.diagnose,
+    "prediction": FIT.predict,
+    "fisher": lambda: rf.fisher_exact(TABLE),
+    "odds ratio": lambda: rf.odds_ratio(TABLE),
+    "scan": lambda: rf.scan(EVENTS, ARM),
+    "genes": lambda: rf.collapse_variants(ARM, ["A"]),
+}
+
+
+@pytest.mark.parametrize("make", RESULTS.values(), ids=RESULTS)
+def test_only_the_same_version_loads_a_pickle(make, monkeypatch):
+    result = make()
+    pickles = [pickle.dumps(result, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)]
+    for again in *map(pickle.loads, pickles), copy.copy(result), copy.deepcopy(result):
+        assert (type(again), str(again)) == (type(result), str(result))
+    monkeypatch.setattr("rarefit._version.__version__", "99.0")
+    monkeypatch.delattr(f"{type(result).__module__}.{type(result).__name__}")  # That version has moved the class.
+    for saved in pickles:
+        with pytest.raises(pickle.UnpicklingError, match=f"rarefit {rf.__version__}, but .* version 99.0"):
+            pickle.loads(saved)
+
+
+@pytest.mark.parametrize("name", ["scan", "diagnosis"])
+def test_a_pickle_without_a_version_is_refused(name):
+    result, saved = RESULTS[name](), io.BytesIO()
+
+    class Unstamped(pickle.Pickler):
+        def reducer_override(self, value):
+            return object.__reduce_ex__(value, 4) if value is result else NotImplemented
+
+    Unstamped(saved).dump(result)
+    with pytest.raises(pickle.UnpicklingError, match=r"rarefit 0\.1\.0"):
+        pickle.loads(saved.getvalue())
