@@ -47,7 +47,7 @@ class Versioned:
         build, arguments, state = (*reduced, None)[:3]
         if isinstance(state, tuple):  # The instance's dict, and its slots.
             state = (state[0] or {}) | state[1]
-        return rebuild_from_same_version, (_Stamp(), build, arguments), _State(state or {})
+        return rebuild_from_same_version, (_Stamp(), build, arguments), _State(state) if state else None
 
     def __setstate__(self, state: _State) -> None:
         if not isinstance(state, _State):  # The one release that had no stamp.
