@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -91,7 +92,7 @@ class _Pool:
         self.threads = 2 if self.remote else count_threads(workers)
         self.window = 2 * self.threads
         self.signal, self.local = Signal(), threading.local()
-        self.pickled = pickle.dumps(job, _PROTOCOL) if self.remote else b""
+        self.pickled = _dumps(job) if self.remote else b""
 
     def _run_locally(self, *arguments: Any) -> tuple[Any, float]:
         if not hasattr(self.local, "run"):
@@ -124,7 +125,7 @@ class _Pool:
 
     def _submit(self, executor: Executor, arguments: tuple[Any, ...]) -> Future[tuple[Any, float]]:
         if self.remote:  # Loaded inside the task, so that a refusal reaches the caller and kills no worker.
-            return executor.submit(pickle.loads, pickle.dumps(_RemoteTask(self.pickled, arguments), _PROTOCOL))
+            return executor.submit(pickle.loads, _dumps(_RemoteTask(self.pickled, arguments)))
         try:
             return executor.submit(self._run_locally, *arguments)
         except RuntimeError as error:
@@ -136,6 +137,11 @@ class _Pool:
         self.signal.stop = True
         for future in pending:
             future.cancel()
+
+
+def _dumps(value: object) -> bytes:
+    """With cloudpickle if Dask or the like has loaded it, since labels may be of a class defined in a notebook."""
+    return bytes(sys.modules.get("cloudpickle", pickle).dumps(value, _PROTOCOL))
 
 
 def _timed(run: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T, float]:

@@ -58,7 +58,8 @@ def _labels(name: str, values: Any) -> Column | None:
     if isinstance(values, FactorValues | dict) or (np.ndim(values) != 1 and not isinstance(values, Declared)):
         return None
     column = read_column(unwrap(values), repr(name))
-    if column.stored.dtype.kind in "biuf" and not isinstance(values, Declared):
+    is_numeric = column.stored.dtype.kind in "biuf" or pd.api.types.infer_dtype(column.stored) == "mixed-integer-float"
+    if column.codes is None and is_numeric and not isinstance(values, Declared):
         return None
     _refuse_undefined(column.find_missing(), column.values, name)
     return column

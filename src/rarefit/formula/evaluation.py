@@ -80,6 +80,12 @@ def _spelled(column: Any, word: str) -> Any:
     return truth_value(word) if np.asarray(column).dtype.kind == "b" else word
 
 
+def _words(column: Any) -> Any:
+    """Yes and no as text again, since pandas would map their categories to a factor even of numbers."""
+    is_factor = isinstance(column, pd.Series) and column.dtype == "category"
+    return column.astype(object) if is_factor and None not in map(truth_value, column.cat.categories) else column
+
+
 def _call(next_state: Callable[[], State], function: Any, /, *args: Any, **options: Any) -> Any:
     if isinstance(function, np.ufunc):
         if len(args) > function.nin:  # NumPy would write the result into the extra one.
@@ -92,7 +98,7 @@ def _call(next_state: Callable[[], State], function: Any, /, *args: Any, **optio
 
 
 FUNCTIONS = {**TRANSFORMS, "exp10": partial(np.float_power, 10)}  # formulaic's is x ** 10.
-_HELPERS = {"_number": _number, "_flag": _flag, "_spelled": _spelled}
+_HELPERS = {"_number": _number, "_flag": _flag, "_spelled": _spelled, "_words": _words}
 
 
 def _through(helper: str, *nodes: ast.expr) -> ast.Call:
@@ -112,6 +118,8 @@ def _compile(code: str) -> CodeType:
                 node.operand = _through("_flag" if isinstance(op, ast.Invert) else "_number", node.operand)
             case ast.Attribute(attr="add" | "sub" | "mul" | "pow" | "dot"):
                 node.value = _through("_number", node.value)
+            case ast.Attribute(attr="map" | "apply" | "replace"):
+                node.value = _through("_words", node.value)
             case ast.Compare(left=ast.Name() as left, comparators=[ast.Constant(value=str(word)) as right]):
                 node.comparators = [right if truth_value(word) is None else _through("_spelled", left, right)]
             case ast.Call():

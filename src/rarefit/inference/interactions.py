@@ -89,10 +89,10 @@ def _place(data: Observations, variables: dict[str, list[str]], term: str, teste
                 return unplaced
             if chosen.keys().isdisjoint(zero):
                 chosen |= zero
-    if any(name in column for name in chosen for column in data.omitted):
+    if any(holds(column, name) or f":{name}[" in f":{column}" for name in chosen for column in data.omitted):
         inner = [j for other, parts in variables.items() if set(parts) <= own for j in data.terms[other]]
         if not _is_observed(data, inner, chosen):
-            return unplaced
+            return f"{unplaced}, at no one level of {' and '.join(chosen)} (some combinations are absent)"
     at, over = (" and ".join(each.text for each in chosen.values() if each.averaged == mean) for mean in (False, True))
     return " and ".join(filter(None, [at and f"at {at}", over and f"averaged equally over the levels of {over}"]))
 
@@ -120,9 +120,13 @@ def _other_origin(data: Observations, factor: Factor, short: str) -> _Origin:
 
 def _is_observed(data: Observations, columns: list[int], chosen: dict[str, _Origin]) -> bool:
     """Whether the rows at these levels determine the columns' effects. If not, an omitted column has moved them."""
-    if any(origin.level is None for origin in chosen.values()):
-        return False
-    rows = np.all([data.factors[name].codes == origin.level for name, origin in chosen.items()], axis=0)
-    rows &= data.sizes is None or data.sizes > 0
+    rows = np.ones(len(data.X), bool) if data.sizes is None else data.sizes > 0
+    for name, origin in chosen.items():
+        if origin.level is not None:
+            rows &= data.factors[name].codes == origin.level
+        elif name in data.names:
+            rows &= data.X[:, data.names.index(name)] == 0
+        else:
+            return False
     X = np.c_[np.ones(len(rows)), data.X[:, columns]]
     return bool(rows.any() and np.linalg.matrix_rank(X[rows]) == np.linalg.matrix_rank(X))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from rarefit._messages import show_some
 from rarefit._types import Floats
 from rarefit.inference.restrictions import read_restrictions
@@ -37,6 +39,8 @@ def label_order(values: Any, axis: int, labels: list[str] | None, what: str) -> 
 def ordered_restrictions(R: Any, r: Any, n_params: int, labels: list[str] | None) -> tuple[Floats, Floats]:
     """``R`` with its columns in the order of the parameters' ``labels``, and ``r`` in the order of its rows."""
     matrix, values = read_restrictions(R, r, n_params)
+    if isinstance(R, list | tuple) and any(hasattr(row, "iloc") for row in R):
+        matrix = np.array([matrix[i, label_order(row, -1, labels, "R") or ...] for i, row in enumerate(R)])
     if columns := label_order(R, -1, labels, "R"):
         matrix = matrix.take(columns, axis=1)
     if hasattr(R, "iloc") and R.ndim == 2 and (rows := label_order(r, 0, list(map(str, R.index)), "r")):

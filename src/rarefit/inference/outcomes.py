@@ -140,7 +140,8 @@ def refit_outcomes(
             "simulate gives them, or totals=False for events out of trials, as in y."
         )
     labels = tuple(outcomes.columns) if hasattr(outcomes, "columns") else None
-    check_aligned({"the fit": model.data.index, "outcomes": outcomes})
+    if not hasattr(outcomes, "get_indexer"):  # A pandas Index holds values, and has no labels.
+        check_aligned({"the fit": model.data.index, "outcomes": outcomes})
     matrix = _as_matrix(outcomes, model)
     tested = hypothesis or Hypothesis(np.zeros((0, len(model.names))), np.zeros(0), "")
     start = estimate.restart() if model is estimate.model else model.start(model.plain_start())

@@ -105,6 +105,9 @@ def _read_matrix(new: Any, data: Observations) -> Floats:
     names = data.names
     if hasattr(new, "iloc") and new.ndim == 1 and (len(names) > 1 or tuple(new.index) == names):
         new = _broadcast(dict(new.items()))  # One row of a frame.
+    elif isinstance(new, list | tuple) and new and all(hasattr(row, "iloc") and row.ndim == 1 for row in new):
+        if any(str(label) in names for label in new[0].index):  # Several, whose labels have been checked to agree.
+            new = {label: [row[label] for row in new] for label in new[0].index}
     if (columns := named_columns(new)) is not None:
         found = {str(label): column for label, column in columns}
         if absent := [name for name in names if name not in found]:
