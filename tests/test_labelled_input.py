@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx
 
 import rarefit as rf
 
@@ -21,19 +20,19 @@ def d():
 def test_rows_of_a_restriction_are_matched_by_label(d):
     fit = rf.logistic(d.y, d[["x", "z"]])
     rows = [pd.Series({"x": 1, "z": 0, "Intercept": 0}), pd.Series({"z": 1, "Intercept": 0, "x": 0})]
-    assert fit.wald_test((rows, [0.1, 0.2])).statistic == approx(fit.wald_test(["x = 0.1", "z = 0.2"]).statistic)
+    assert fit.wald_test((rows, [0.1, 0.2])).statistic == pytest.approx(fit.wald_test(["x = 0.1", "z = 0.2"]).statistic)
 
 
 def test_an_index_is_a_column_of_outcomes(d):
     fit = rf.logistic(d.y, d.x)
-    assert np.ravel(fit.refit(pd.Index(d.y)).params) == approx(fit.params)
+    assert np.ravel(fit.refit(pd.Index(d.y)).params) == pytest.approx(fit.params)
 
 
 @pytest.mark.parametrize("method", ["map", "replace"])
 def test_yes_and_no_mapped_to_numbers_are_numbers(d, method):
     fit = rf.formula.logistic(f"y ~ s.{method}({{'yes': 0, 'no': 2.5}})", d)
-    assert fit.params == approx(rf.logistic(d.y, 2.5 * (d.s == "no")).params)
-    assert fit.predict(d[:1]).probability == approx(fit.predict().probability[:1])
+    assert fit.params == pytest.approx(rf.logistic(d.y, 2.5 * (d.s == "no")).params)
+    assert fit.predict(d[:1]).probability == pytest.approx(fit.predict().probability[:1])
 
 
 @pytest.mark.parametrize("b", [list("uvuvv"), [0, 1, 0, 1, 1]])
@@ -60,4 +59,19 @@ def test_labels_of_a_local_class_reach_an_executor(d):
 def test_a_list_of_rows_is_matched_by_label(d, n):
     fit = rf.logistic(d.y, d[["x", "z"]])
     found = fit.predict([row for _, row in d[["z", "x"]][:n].iterrows()])
-    assert found.probability == approx(fit.predict().probability[:n])
+    assert found.probability == pytest.approx(fit.predict().probability[:n])
+
+
+@pytest.mark.parametrize(
+    "term", ["code.astype(str).str.zfill(5).str[:2].astype(int)", "score[code % 4]", "power(code)"]
+)
+def test_whole_numbers_are_spelled_and_index_as_outside(d, term):
+    code, score = pd.Series(np.resize([501, 2134, 10003, 94110, 7302], 80)), np.array([1.0, 5, 2, 9])
+
+    def power(values):
+        return np.log(values**5)
+
+    by_hand = eval(term, {"code": code, "score": score, "power": lambda values: 5 * np.log(values)})
+    fit = rf.formula.logistic(f"y ~ I({term})", d.assign(code=code))
+    assert fit.params == pytest.approx(rf.logistic(d.y, by_hand).params)
+    assert fit.predict({"code": 501.0}).probability == pytest.approx(fit.predict().probability[:1])

@@ -13,7 +13,6 @@ from rarefit._types import Indices
 from rarefit.formula.table import Column
 from rarefit.models.columns import MAX_COUNT, is_missing, is_number, is_numeral, read_numbers, tidy, truth_value
 from rarefit.models.labels import find_lookalikes, refuse_missing_codes
-from rarefit.models.outcomes import is_zero_one
 
 _DIGITS = r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
 _PLAIN_NUMBER = re.compile(_DIGITS)
@@ -47,10 +46,7 @@ def find_dtype(column: Column, name: str) -> Any:
         if is_flag or not all(map(is_number, labels)):
             return np.dtype(bool if is_flag else str if is_text else object)
         values = np.array(labels)
-    # Doubles, since integers overflow silently in the user's functions. Flags stay as they are, for ``a | b``.
-    if values.dtype.kind in "iu":
-        return np.dtype(np.int64 if is_zero_one(values) else np.float64)
-    return np.dtype(np.float64) if values.dtype.kind == "O" else values.dtype
+    return np.dtype({"i": np.int64, "u": np.int64, "O": np.float64}.get(values.dtype.kind, values.dtype))
 
 
 def convert(column: Column, name: str, dtype: Any) -> Any:
@@ -67,8 +63,10 @@ def convert(column: Column, name: str, dtype: Any) -> Any:
             raise ValueError(f"{name!r} was numeric in the fitted data, but now holds {show_some(strays)}.")
         whole = pd.api.types.infer_dtype(values) == "integer" and np.abs(values).max() < 2**63
         values = values.astype(np.int64) if whole else read_numbers(values, repr(name))
-    if dtype.kind != "f" and is_zero_one(values):
-        return values.astype(dtype)
+    if dtype.kind != "f":
+        with np.errstate(invalid="ignore"):
+            if np.array_equal(exact := values.astype(dtype), values):
+                return exact
     # Single precision stays, so that x > 0.1 means what it does outside, as do identifiers that doubles would merge.
     stays = values.dtype.kind == "f" or max(-int(values.min()), int(values.max())) >= MAX_COUNT
     return values if stays else values.astype(np.float64)

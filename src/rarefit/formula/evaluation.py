@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from rarefit.formula.cleaning import refuse_numbers_as_text
 from rarefit.formula.expressions import quote
-from rarefit.models.columns import check_aligned, truth_value
+from rarefit.models.columns import MAX_COUNT, check_aligned, truth_value
 from rarefit.models.outcomes import is_zero_one
 
 State = dict[str, Any]
@@ -66,6 +66,12 @@ def _number(value: Any) -> Any:
     return value.astype(np.float64) if is_numeric else value
 
 
+def _unbounded(value: Any) -> Any:
+    """Doubles, since integers overflow silently in the user's functions. Flags and long identifiers stay."""
+    is_whole = isinstance(value, pd.Series) and value.dtype.kind == "i" and not is_zero_one(np.asarray(value))
+    return _number(value) if is_whole and value.abs().max() < MAX_COUNT else value
+
+
 def _flag(value: Any) -> Any:
     """Booleans, since ``~1`` is -2."""
     if not is_zero_one(np.asarray(value)):
@@ -94,6 +100,8 @@ def _call(next_state: Callable[[], State], function: Any, /, *args: Any, **optio
             args = tuple(map(_number, args))
     elif isinstance(function, FunctionType) and "_state" in inspect.signature(function).parameters:
         args, options["_state"] = (*map(_number, args[:1]), *args[1:]), next_state()
+    elif function is not C:
+        args, options = tuple(map(_unbounded, args)), {key: _unbounded(each) for key, each in options.items()}
     return (_declare if function is C else function)(*args, **options)
 
 
@@ -116,7 +124,7 @@ def _compile(code: str) -> CodeType:
                 node.left, node.right = _through(helper, node.left), _through(helper, node.right)
             case ast.UnaryOp(op=op):
                 node.operand = _through("_flag" if isinstance(op, ast.Invert) else "_number", node.operand)
-            case ast.Attribute(attr="add" | "sub" | "mul" | "pow" | "dot"):
+            case ast.Attribute(attr="add" | "sub" | "mul" | "pow" | "rpow" | "dot"):
                 node.value = _through("_number", node.value)
             case ast.Attribute(attr="map" | "apply" | "replace"):
                 node.value = _through("_words", node.value)

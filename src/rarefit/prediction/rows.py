@@ -101,13 +101,16 @@ def _broadcast(columns: Mapping[Any, Any]) -> dict[Any, Any]:
     return {name: _per_row(values, f"new column {show(name)}", n_rows) for name, values in columns.items()}
 
 
+def _is_named_row(row: Any, names: tuple[str, ...]) -> bool:
+    return hasattr(row, "iloc") and row.ndim == 1 and any(str(label) in names for label in row.index)
+
+
 def _read_matrix(new: Any, data: Observations) -> Floats:
     names = data.names
     if hasattr(new, "iloc") and new.ndim == 1 and (len(names) > 1 or tuple(new.index) == names):
         new = _broadcast(dict(new.items()))  # One row of a frame.
-    elif isinstance(new, list | tuple) and new and all(hasattr(row, "iloc") and row.ndim == 1 for row in new):
-        if any(str(label) in names for label in new[0].index):  # Several, whose labels have been checked to agree.
-            new = {label: [row[label] for row in new] for label in new[0].index}
+    elif isinstance(new, list | tuple) and new and all(_is_named_row(row, names) for row in new):
+        new = {label: [row[label] for row in new] for label in new[0].index}
     if (columns := named_columns(new)) is not None:
         found = {str(label): column for label, column in columns}
         if absent := [name for name in names if name not in found]:
