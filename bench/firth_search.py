@@ -41,14 +41,14 @@ def disagreements(data, oracle, modes):
     if not (fit.converged and np.isfinite([fit.params, fit.se, low, high]).all()):
         yield "not finite or not converged", f"{fit.params}, {low}, {high}"
         return
-    yield from compare("better maximum", "fit", fit.loglik, modes[0].loglik)
+    yield from compare("better maximum", "fit", fit.penalized_loglik, modes[0].loglik)
 
-    cutoff = fit.loglik - DROP
+    cutoff = fit.penalized_loglik - DROP
     for j, name in enumerate(fit.names):
         limits = np.array([[low[j]], [high[j]]])
         points = limits + BEYOND * (limits - fit.params[j])
         heights = oracle.profile(j, np.r_[0, points.ravel()])
-        restricted = fit.loglik - fit.lr_test([name]).statistic / 2
+        restricted = fit.penalized_loglik - fit.lr_test([name]).statistic / 2
         yield from compare("better restricted maximum", f"{name} = 0", restricted, heights[0])
         for side, profile in zip(points, heights[1:].reshape(points.shape), strict=True):
             yield from compare("wider limit", f"limit {name} = {side[0]:.6g}", cutoff, profile[0])

@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import numpy as np  # noqa: E402
 
 import ordinal_oracles as oracles  # noqa: E402
-from rarefit._kernels.ladder import LARGEST_TAU  # noqa: E402
+from rarefit._kernels.mixed import LARGEST_TAU  # noqa: E402
 
 TOLERANCE = 1e-6
 CLIMBING_STEPS = 8  # A point that is not a maximum shows it in the first few.

@@ -8,7 +8,7 @@ from scipy.special import log_ndtr
 import rarefit as rf
 from derivatives import assert_derivatives_match
 from rarefit._kernels import streams
-from rarefit._kernels.ladder import spread_of
+from rarefit._kernels.mixed import spread_of
 from rarefit.models.inputs import read_binary
 from rarefit.models.logistic import LogisticModel
 

@@ -22,7 +22,8 @@ LAYERS = [
     "models",
     "common",
     "_kernels",
-    "_display _lazy _messages _optional _types _version exceptions",
+    "_display _lazy _messages _optional _types exceptions",
+    "_version",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

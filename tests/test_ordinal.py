@@ -9,7 +9,7 @@ import ordinal_oracles as oracles
 import rarefit as rf
 from derivatives import assert_derivatives_match
 from ordinal_oracles import MODELS, Ratings
-from rarefit._kernels.ladder import spread_of
+from rarefit._kernels.mixed import spread_of
 
 FAMILIES = ["cumulative", "adjacent", "continuation"]
 DROP = stats.chi2.ppf(0.95, 1) / 2

@@ -13,7 +13,7 @@ import oracles
 import penalty_oracles
 import rarefit as rf
 from derivatives import assert_derivatives_match
-from rarefit._kernels.ladder import spread_of
+from rarefit._kernels.mixed import spread_of
 
 DROP = stats.chi2.ppf(0.95, 1) / 2
 

@@ -1,7 +1,9 @@
 """Notebook display for results that print as a line or two."""
 
+from rarefit._version import Versioned
 
-class PlainText:
+
+class PlainText(Versioned):
     __slots__ = ()
 
     def _repr_html_(self) -> str:

@@ -4,7 +4,7 @@ It is an exponential family in the counts at or below each threshold, so its inf
 """
 
 cimport cython
-from libc.math cimport M_PI, exp
+from libc.math cimport M_PI, exp, sqrt
 
 from rarefit._kernels.algebra cimport add_products, cross, dot
 from rarefit._kernels.arrays cimport BLOCK, fill, padded
@@ -44,8 +44,12 @@ cdef class Adjacent(Ordinal):
     cdef double* pairs
 
     def __init__(self, design, Py_ssize_t n_levels):
+        cdef Py_ssize_t row
         self.bind_levels(design, n_levels)
         self.steepest, self.strip = n_levels - 1, M_PI / (n_levels - 1)
+        for row in range(self.n_rows):  # Each observation leaves a rounding, where a long sum leaves a thousand.
+            self.cancellation += 1e-3 * n_levels * self.row_totals[row]
+        self.sharpness = sqrt(n_levels - 1)
         self.intercepts, self.heights = self.zeros(n_levels), self.zeros(n_levels)
         self.row_scores, self.residuals = self.zeros(self.stride), self.zeros(self.stride)
         self.means, self.crossed = self.zeros(MEANS + n_levels * BLOCK), self.zeros(n_levels * BLOCK)
@@ -149,7 +153,7 @@ cdef class Adjacent(Ordinal):
         add_products(self.x, self.stride, self.n_columns, n, self.row_scores, self.gradient + m)
         return dot(self.level_totals, self.intercepts, self.n_levels) + dot(self.row_scores, self.eta, n)
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t i, k, lane, block, m = self.n_thresholds
         cdef vec peak, mass, count, loss = splat(0)
         cdef double* expected = self.means

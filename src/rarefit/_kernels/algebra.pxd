@@ -39,3 +39,11 @@ cdef inline void add_scaled(double scale, const double* source, Py_ssize_t n, do
         return
     for i in range(n):
         target[i] += scale * source[i]
+
+
+cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, best = 0
+    for i in range(n):
+        if values[i] > values[best]:
+            best = i
+    return best

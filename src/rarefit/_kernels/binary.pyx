@@ -1,12 +1,13 @@
 """The binomial likelihood with the logit link.
 
 A cluster contributes exp(eta'y) times an integral that depends on y only through its
-event count, so clusters with the same pattern and count are one unit.
+event count, so clusters with the same pattern and count are one unit. With many trials the two
+factors would cancel, so a heavy cluster keeps its events inside the integral.
 """
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, M_PI, lgamma
+from libc.math cimport INFINITY, M_PI, NAN, lgamma
 from libc.string cimport memmove
 
 from rarefit._kernels.algebra cimport add_gram, add_products, combine, cross, dot
@@ -24,6 +25,7 @@ cdef enum:
     PANEL = 256  # Rows taken through every step while they are in cache.
     LONGEST_KEY = 96  # Outcomes with longer summaries almost never recur.
     LARGEST_EXPONENT = 240  # A factor that vexp clips at exp(-300) then leaves a negligible product.
+    HEAVY = 1000  # Trials in a row. With more, the rounding of 1 + odds adds up too.
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
 
 
@@ -63,13 +65,16 @@ cdef class Binary(Family):
         self.sufficient, self.evaluated_at = self.zeros(self.size), self.zeros(self.size)
         if self.n_clusters > 1:
             self.shift = self.zeros(MAX_NODES + MEANS)
-            self.run = <unsigned char*>self.take(self.stride, 1)
+            self.linear_events = self.zeros(self.stride)
+            self.run, self.heavy = <unsigned char*>self.take(self.stride, 1), <unsigned char*>self.take(self.stride, 1)
             for row in range(self.n_rows - 1, -1, -1):
                 self.run[row] = min(self.run[row + 1] + 1, 255) if self.trials[row + 1] == self.trials[row] else 1
         for pattern in range(self.n_patterns):
             size = 0
             for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
                 size += self.trials[row]
+                if self.heavy and self.trials[row] > HEAVY:
+                    self.heavy[self.pattern_start[pattern]] = True
                 if self.totals != self.trials:
                     self.totals[row] = self.trials[row] * self.pattern_copies[pattern]
             all_trials += size * self.pattern_copies[pattern]
@@ -79,6 +84,14 @@ cdef class Binary(Family):
             self.single_trials &= self.totals[row] == 1
         if self.n_rows + 2 * most_units <= LONGEST_KEY and all_trials < 2e9:
             self.key_size = self.n_rows + 2 * most_units
+
+    cdef double own_events(self, const Unit* unit, Py_ssize_t row) noexcept nogil:
+        """The events that a unit's integrand keeps: a heavy one's, unless the clusters that share it could differ."""
+        if not self.heavy[unit.first_row]:
+            return 0
+        if unit.end_row - unit.first_row == 1:
+            return unit.summary
+        return self.events[row] if self.totals[row] == self.trials[row] else 0
 
     cdef void add_unit(self, Py_ssize_t first_unit, Py_ssize_t pattern, double count) noexcept nogil:
         """Keep a pattern's units sorted by count, so that equal summaries give equal bits."""
@@ -96,7 +109,8 @@ cdef class Binary(Family):
         self.units[low].copies += 1
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
-        cdef Py_ssize_t pattern, row, first_unit
+        cdef Py_ssize_t i, pattern, row, first_unit
+        cdef const Unit* unit
         cdef double count, events = 0, others = 0
         fill(self.events, self.n_rows, 0)
         self.n_units, self.evaluated_at[0] = 0, INFINITY
@@ -112,8 +126,13 @@ cdef class Binary(Family):
                 events += count
                 self.add_unit(first_unit, pattern, count)
         if self.n_clusters > 1:
+            copy(self.events, self.n_rows, self.linear_events)
+            for i in range(self.n_units):
+                unit = self.units + i
+                for row in range(unit.first_row, unit.end_row if self.heavy[unit.first_row] else 0):
+                    self.linear_events[row] -= unit.copies * self.own_events(unit, row)
             fill(self.sufficient, self.size, 0)
-            add_products(self.x, self.stride, self.size, padded(self.n_rows), self.events, self.sufficient)
+            add_products(self.x, self.stride, self.size, padded(self.n_rows), self.linear_events, self.sufficient)
         return events > 0 and others > 0
 
     cdef void write_key(self, int* key) noexcept nogil:
@@ -136,7 +155,7 @@ cdef class Binary(Family):
                     outcome[cell] = binomial(stream, self.trials[row], risk[cell])
                     cell += 1
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         """Also leaves each row's eta and variance, for penalties."""
         cdef Py_ssize_t i, k, n, start = 0, end = padded(self.n_rows), p = self.size
         cdef double residuals[PANEL]
@@ -183,7 +202,7 @@ cdef class Binary(Family):
 
     cdef void inform(self, const double* theta) noexcept nogil:
         if not self.evaluated_near(theta):
-            self.evaluate(theta, 0)
+            self.evaluate(theta, 0, True)
 
     cdef void begin(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t i, n = padded(self.n_rows)
@@ -196,20 +215,25 @@ cdef class Binary(Family):
         self.highest_eta, self.evaluated_at[0] = largest(highest), INFINITY
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
-        cdef Py_ssize_t k, row = unit.first_row, end, batch
-        cdef double exponent = max(self.highest_eta, 0.0) + max(b[n_nodes - 1], 0.0), trials, odds
+        cdef Py_ssize_t j, k, row = unit.first_row, end, batch
+        cdef double exponent = max(self.highest_eta, 0.0) + max(b[n_nodes - 1], 0.0)
+        cdef double trials, events, left = unit.summary
         cdef double* shift = self.shift
         cdef double* product = shift + MAX_NODES
-        cdef vec eta
-        self.factored = exponent < LARGEST_EXPONENT
+        cdef vec eta, size
+        self.factored = exponent < LARGEST_EXPONENT and not self.heavy[row]
+        fill(out, n_nodes, 0)
+        for j in range(row, row if self.factored else unit.end_row):
+            trials, events = self.trials[j], self.own_events(unit, j)
+            left -= events
+            for k in range(n_nodes // LANES):
+                eta = self.eta[j] + load(b + k * LANES)
+                size = vmax(eta, -eta)
+                store(out + k * LANES, load(out + k * LANES) - trials * vlog1p(vexp(-size))
+                      - size * where_less(eta, splat(0), splat(events), splat(trials - events)))
         for k in range(n_nodes // LANES):
-            store(out + k * LANES, unit.summary * load(b + k * LANES))
+            store(out + k * LANES, load(out + k * LANES) + left * load(b + k * LANES))
         if not self.factored:
-            for row in range(unit.first_row, unit.end_row):
-                for k in range(n_nodes // LANES):
-                    eta = self.eta[row] + load(b + k * LANES)
-                    eta = vmax(eta, splat(0)) + vlog1p(vexp(vmin(eta, -eta)))
-                    store(out + k * LANES, load(out + k * LANES) - self.trials[row] * eta)
             return
         # exp(eta + b) factors, and a run of rows with equal trials shares one logarithm.
         for k in range(n_nodes // LANES):
@@ -217,15 +241,9 @@ cdef class Binary(Family):
         batch = <Py_ssize_t>(700 / (exponent + 0.7))
         while row < unit.end_row:
             end = min(row + min(batch, <Py_ssize_t>self.run[row]), unit.end_row)
-            trials, odds = self.trials[row], self.odds[row]
-            if trials > 1000:  # The rounding of 1 + odds would add up.
-                for k in range(n_nodes // LANES):
-                    store(out + k * LANES, load(out + k * LANES) - trials * vlog1p(odds * load(shift + k * LANES)))
-                end = row + 1
-            else:
-                multiply_out(self.odds + row, end - row, shift, n_nodes, product)
-                for k in range(n_nodes // LANES):
-                    store(out + k * LANES, load(out + k * LANES) - trials * vlog(load(product + k * LANES)))
+            multiply_out(self.odds + row, end - row, shift, n_nodes, product)
+            for k in range(n_nodes // LANES):
+                store(out + k * LANES, load(out + k * LANES) - self.trials[row] * vlog(load(product + k * LANES)))
             row = end
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
@@ -234,23 +252,28 @@ cdef class Binary(Family):
         cdef double* means = self.shift + MAX_NODES
         cdef double odds[2]
         cdef double trials[2]
+        cdef double events
         cdef vec node[2]
         cdef vec variance[2]
         cdef vec inverse, weight, first, second
         while row < unit.end_row:
             n = min(most, unit.end_row - row)
+            for j in range(0 if self.factored else n):
+                trials[0], events, variance[0] = self.trials[row + j], self.own_events(unit, row + j), splat(0)
+                for k in range(n_nodes // LANES):
+                    node[0] = vexp(self.eta[row + j] + load(b + k * LANES))
+                    first = splat(1) / (1.0 + node[0])
+                    store(means + j * n_nodes + k * LANES, (events - (trials[0] - events) * node[0]) * first)
+                    variance[0] = variance[0] + load(weights + k * LANES) * (node[0] * first) * first
+                self.variance[row + j] += trials[0] * total(variance[0])
             # Two rows share one division. One past the unit's end counts no trials.
-            for j in range(0, n, 2):
+            for j in range(0, n if self.factored else 0, 2):
                 odds[0], odds[1] = self.odds[row + j], self.odds[row + j + 1]
                 trials[0], trials[1] = self.trials[row + j], self.trials[row + j + 1] if j + 1 < n else 0
                 variance[0] = variance[1] = splat(0)
                 for k in range(n_nodes // LANES):
-                    if self.factored:
-                        node[0] = odds[0] * load(self.shift + k * LANES)
-                        node[1] = odds[1] * load(self.shift + k * LANES)
-                    else:
-                        node[0] = vexp(self.eta[row + j] + load(b + k * LANES))
-                        node[1] = vexp(self.eta[row + j + 1] + load(b + k * LANES))
+                    node[0] = odds[0] * load(self.shift + k * LANES)
+                    node[1] = odds[1] * load(self.shift + k * LANES)
                     inverse = splat(1) / ((1.0 + node[0]) * (1.0 + node[1]))
                     first, second = inverse * (1.0 + node[1]), inverse * (1.0 + node[0])
                     node[0], node[1] = node[0] * -trials[0] * first, node[1] * -trials[1] * second
@@ -264,12 +287,20 @@ cdef class Binary(Family):
             cross(self.x + row, self.stride, self.size, n, means, n_nodes, out, stride, row > unit.first_row)
             row += n
 
+    cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
+        """If the first column is the intercept's."""
+        cdef Py_ssize_t row
+        cdef double result = unit.summary + scores[0] / self.x[unit.first_row]
+        for row in range(unit.first_row, unit.end_row):
+            result -= self.own_events(unit, row) if self.x[row] == self.x[unit.first_row] else NAN
+        return result
+
     cdef double finish(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t p = self.size
         copy(self.sufficient, p, self.gradient)
         fill(self.information, p * p, 0)
         add_gram(self.x, self.stride, p, padded(self.n_rows), self.variance, self.information, p)
-        return dot(self.events, self.eta, padded(self.n_rows))
+        return dot(self.linear_events, self.eta, padded(self.n_rows))
 
 
 def log_coefficients(events, trials, weights):

@@ -139,10 +139,10 @@ cdef class Expansion(Wrapper):
         if curved:
             mirror_tensor(self.moments + p + 2 * p * p, p)
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         """Also leaves everyone's information in the family, where a penalty reads it, and A + T d in ``turned``."""
         cdef Py_ssize_t c, p = self.p, size = self.size
-        cdef double value = self.family.evaluate(theta, tolerance), before, after
+        cdef double value = self.family.evaluate(theta, tolerance, exact), before, after
         copy(self.family.gradient, size, self.gradient)
         if self.expanded:
             copy(self.moments + p, p * p, self.turned)
@@ -156,6 +156,9 @@ cdef class Expansion(Wrapper):
                 add_scaled(1, self.turned + c * p, c + 1, self.family.information + c * size)
         copy(self.family.information, size * size, self.information)
         return value
+
+    cdef bint reliable(self, const double* theta) noexcept nogil:
+        return self.error(theta, 0) < INFINITY
 
     cdef double error(self, const double* theta, double rest) noexcept nogil:
         """Bounds the fourth-order term of twice the value, and adds ``rest`` times the hat-weighted squared shift.
@@ -182,8 +185,9 @@ cdef class ExpandedJeffreys(Jeffreys):
         """Carriers whom the covariates all but separate have next to no information, which no floor may raise."""
         cdef Py_ssize_t i, n = self.size
         cdef double result = 0
-        if self.family.information[n * n - 1] > 1e-12:
+        if not self.partial or self.family.information[n * n - 1] > 1e-12:
             return Jeffreys.factorize(self)
+        self.graded = False
         copy(self.family.information, n * n, self.factor)
         cholesky(self.factor, n, 1e-15 * self.family.information[n * n - 1], 0)
         invert_lower(self.factor, n, self.whitener)
@@ -191,12 +195,12 @@ cdef class ExpandedJeffreys(Jeffreys):
             result += log(self.factor[i * n + i])
         return result
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t a, k, p = self.expansion.p, size = self.size
         cdef const double* curvature = self.expansion.moments + p + p * p
         cdef double slope
         self.partial = self.expansion.expanded
-        cdef double value = Jeffreys.evaluate(self, theta, tolerance)
+        cdef double value = Jeffreys.evaluate(self, theta, tolerance, exact)
         if not self.partial:
             return value
         fill(self.covariance, p * p, 0)

@@ -5,7 +5,7 @@ continuation family it is an open interval above each threshold that it passes, 
 """
 
 cimport cython
-from libc.math cimport M_PI, expm1, fabs
+from libc.math cimport M_PI, expm1, fabs, log
 
 from rarefit._kernels.algebra cimport add_products, cross
 from rarefit._kernels.arrays cimport fill, padded
@@ -84,9 +84,10 @@ cdef class Intervals(Ordinal):
 
     def __init__(self, design, Py_ssize_t n_levels, Link link, bint sequential):
         cdef Py_ssize_t i, row, k, m = n_levels - 1, most = 0
+        cdef double size
         self.bind_levels(design, n_levels)
         self.link, self.sequential, self.n_kinds = link, sequential, 2 * m if sequential else n_levels
-        self.strip = M_PI if link == LOGIT else 1.2 if link == CLOGLOG else 2.4
+        self.sharpness = 1 if link == LOGIT else 2.5
         self.far_below = 9 if link == PROBIT else 40
         self.far_above = 3.8 if link == CLOGLOG else self.far_below
         self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
@@ -97,8 +98,13 @@ cdef class Intervals(Ordinal):
             self.kinds[k].lower_tally = tally_of(self, self.kinds[k].lower)
             self.kinds[k].upper_tally = tally_of(self, self.kinds[k].upper)
         for i in range(self.n_units):
+            size = 0
             for row in range(self.units[i].first_row, self.units[i].end_row):
                 most += <Py_ssize_t>min(self.trials[row], <double>n_levels) + (m if sequential else 0)
+                size += self.trials[row]
+            # Many observations put a cliff far out in the link's tail, which is steeper there unless it is logistic.
+            self.steepest = max(self.steepest, 1 if link == LOGIT else log(size / 100) / 2)
+        self.strip = (M_PI if link == LOGIT else 1.2 if link == CLOGLOG else 2.4) / self.steepest
         self.items = <Item*>self.take(most + 1, sizeof(Item))
         self.first_item = <Py_ssize_t*>self.take(self.n_units + 1, sizeof(Py_ssize_t))
         self.residuals = self.zeros(self.stride)
@@ -124,6 +130,38 @@ cdef class Intervals(Ordinal):
                 outcome += self.n_levels
             self.first_item[i + 1] = n
         return varies
+
+    cdef inline bint crossed(self, const double* theta, Py_ssize_t level) noexcept nogil:
+        return not self.sequential and self.level_totals[level] > 0 and not theta[level] - theta[level - 1] > 1e-12
+
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t level
+        for level in range(1, self.n_thresholds):
+            if self.crossed(theta, level):
+                return False
+        return True
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        cdef Py_ssize_t level
+        cdef double move
+        if self.admits(theta):
+            return False
+        for level in range(1, self.n_thresholds):
+            move = 0.9 * (theta[level - 1] - theta[level]) + 0.1
+            if self.level_totals[level] > 0 and move > 0:
+                theta[level - 1], theta[level] = theta[level - 1] - move, theta[level] + move
+        return True
+
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
+        """Cumulative thresholds around an empty level want to cross, so the maximum has them equal."""
+        cdef Py_ssize_t level
+        for level in range(1, 0 if self.sequential else self.n_thresholds):
+            i -= self.level_totals[level] == 0
+            if i < 0:
+                fill(row, self.size, 0)
+                row[level - 1], row[level] = -1, 1
+                return True
+        return False
 
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t k
@@ -175,7 +213,7 @@ cdef class Intervals(Ordinal):
             upper[CROSS + c] -= above * entry
             lower[CROSS + c] -= below * entry
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t i, n, start = 0, end = self.first_item[self.n_units]
         cdef Panel panel
         cdef const Item* item

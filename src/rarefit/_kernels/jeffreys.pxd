@@ -5,18 +5,20 @@ from rarefit._kernels.likelihood cimport Wrapper
 cdef class Jeffreys(Wrapper):
     cdef Binary family
     cdef double scale, largest_variance, largest_hat
-    cdef bint pairwise, partial
+    cdef bint pairwise, partial, graded
     cdef double* factor
     cdef double* whitener
     cdef double* square
     cdef double* tensor
+    cdef double* weighted
     cdef double* z
     cdef Py_ssize_t z_stride
     cdef double* eta_variance
     cdef double* skew
     cdef double* scratch
     cdef double factorize(self) noexcept nogil
-    cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, double* gradient) noexcept nogil
+    cdef double grade_rows(self) noexcept nogil
+    cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, bint exact) noexcept nogil
     cdef void add_tensor_term(self) noexcept nogil
     cdef void add_pairwise_term(self) noexcept nogil
 

@@ -21,22 +21,28 @@ cdef struct Leverage:
 cdef class Likelihood(Workspace):
     cdef readonly Py_ssize_t size
     cdef readonly Py_ssize_t outcome_size
-    cdef Py_ssize_t key_size, n_thresholds
-    cdef bint exact, concave, barrier, careful, fading
-    cdef Py_ssize_t patience
+    cdef Py_ssize_t key_size, n_thresholds, n_coefficients, patience
+    cdef bint exact, penalized, barrier
     cdef readonly double knee
+    cdef double cancellation
+    cdef double* extent
+    # Results of the last evaluation.
     cdef double* gradient
     cdef double* information
-    cdef double* extent
     cdef int allocate(self, Py_ssize_t size) except -1
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil
     cdef void inform(self, const double* theta) noexcept nogil
     cdef bint adopt(self, const double* outcome) noexcept nogil
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
     cdef void write_key(self, int* key) noexcept nogil
     cdef void leverage(self, Leverage* out) noexcept nogil
-    cdef bint mend(self, double* theta) noexcept nogil
     cdef bint lacks_level(self) noexcept nogil
+    cdef bint admits(self, const double* theta) noexcept nogil
+    cdef bint mend(self, double* theta) noexcept nogil
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil
+    cdef bint reliable(self, const double* theta) noexcept nogil
+    cdef double least_scale(self, const double* theta) noexcept nogil
+    cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil
 
 
 cdef class Wrapper(Likelihood):
@@ -72,4 +78,5 @@ cdef class Family(Likelihood):
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil
+    cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil
     cdef double finish(self, const double* theta) noexcept nogil

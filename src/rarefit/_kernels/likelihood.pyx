@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 
 from rarefit._kernels.algebra cimport combine, mirror
 from rarefit._kernels.arrays cimport BLOCK, copy, copy_of, doubles, fill, indices, padded
@@ -50,29 +50,30 @@ cdef class Workspace:
 cdef class Likelihood(Workspace):
     """A log-likelihood of ``size`` parameters, without its constant, for an outcome that can be replaced.
 
-    ``extent`` bounds how far a unit change in each parameter moves a linear predictor.
-    ``exact`` says that the tolerance makes no difference. A positive ``knee`` says that the
-    last parameter is the spread of a random intercept (see mixed.pyx), and ``barrier`` that the value
-    falls without end as it nears 0. ``concave`` is about the other parameters. The information may be
-    approximate unless ``careful``, which a solver sets after ``patience`` steps. ``fading`` says that a penalty's
-    determinant was, at the last evaluation, about to be lost in rounding.
+    The first ``n_coefficients`` are thresholds and slopes. ``extent`` bounds how far a unit change in each parameter
+    moves a linear predictor. ``exact`` says that the tolerance makes no difference, and ``barrier`` that the value
+    falls without end towards the bounds. A solver asks for the exact information only after ``patience`` steps.
+    Rounding error grows with the linear predictors times ``cancellation``.
     """
 
     cdef int allocate(self, Py_ssize_t size) except -1:
-        self.size, self.concave, self.careful = size, True, True
+        self.size, self.n_coefficients, self.cancellation = size, size, 1
         self.gradient = self.zeros(size * (size + 2))
         self.extent = self.gradient + size
         self.information = self.extent + size
         fill(self.extent, size, 1)
         return 0
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
-        """Return the value to within the tolerance; set the gradient and the information's lower triangle."""
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        """Return the value to within the tolerance; set the gradient and the information's lower triangle.
+
+        Unless ``exact``, a cheaper approximation of the information will do.
+        """
         return NAN
 
     cdef void inform(self, const double* theta) noexcept nogil:
         """Set the information's lower triangle to what standard errors come from."""
-        self.evaluate(theta, 1e-9)
+        self.evaluate(theta, 1e-9, True)
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         """Adopt an outcome, and say whether it varies."""
@@ -86,16 +87,36 @@ cdef class Likelihood(Workspace):
         pass
 
     cdef void leverage(self, Leverage* out) noexcept nogil:
-        """Needed unless ``concave``."""
+        """Needed by a penalty."""
         pass
-
-    cdef bint mend(self, double* theta) noexcept nogil:
-        """If theta is outside the parameter space, move it inwards and say so."""
-        return False
 
     cdef bint lacks_level(self) noexcept nogil:
         """Whether some ordinal level is absent from the outcome."""
         return False
+
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        """Whether the outcome is possible at theta."""
+        return True
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        """If theta is not admitted, move it inwards and say so."""
+        return False
+
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
+        """Write the i-th linear function of theta that is 0 at this outcome's maximum, if there is one."""
+        return False
+
+    cdef bint reliable(self, const double* theta) noexcept nogil:
+        """False where an approximation that stands for the likelihood breaks down."""
+        return True
+
+    cdef double least_scale(self, const double* theta) noexcept nogil:
+        """The size against which the information's errors are judged, however small it is itself."""
+        return 1e-20
+
+    cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil:
+        """Narrow the range of each bounded parameter's next step to where a quadratic model is any guide."""
+        pass
 
     def enable_simulation(self):
         """Allocate what only simulation needs."""
@@ -111,9 +132,8 @@ cdef class Likelihood(Workspace):
             raise ValueError("The parameter does not match the likelihood.")
         cdef const double* point = doubles(theta)
         cdef double value
-        self.careful = True
         with nogil:
-            value = self.evaluate(point, tolerance)
+            value = self.evaluate(point, tolerance, True) if self.admits(point) else -INFINITY
             mirror(self.information, self.size)
         information = copy_of(self.information, self.size * self.size).reshape(self.size, self.size)
         return value, copy_of(self.gradient, self.size), information
@@ -136,8 +156,8 @@ cdef class Wrapper(Likelihood):
         self.inner = inner
         self.outcome_size, self.key_size, self.exact = inner.outcome_size, inner.key_size, inner.exact
         self.allocate(inner.size + extra)
-        self.knee, self.n_thresholds = inner.knee, inner.n_thresholds
-        self.concave, self.patience = inner.concave, inner.patience
+        self.n_thresholds, self.n_coefficients = inner.n_thresholds, inner.n_coefficients
+        self.cancellation = inner.cancellation
         copy(inner.extent, inner.size, self.extent)
         return 0
 
@@ -155,6 +175,25 @@ cdef class Wrapper(Likelihood):
 
     cdef bint lacks_level(self) noexcept nogil:
         return self.inner.lacks_level()
+
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        return self.inner.admits(theta)
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        return self.inner.mend(theta)
+
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
+        fill(row + self.inner.size, self.size - self.inner.size, 0)
+        return self.inner.equality(i, row)
+
+    cdef bint reliable(self, const double* theta) noexcept nogil:
+        return self.inner.reliable(theta)
+
+    cdef double least_scale(self, const double* theta) noexcept nogil:
+        return self.inner.least_scale(theta)
+
+    cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil:
+        self.inner.limit_step(theta, least, most)
 
     def enable_simulation(self):
         self.inner.enable_simulation()
@@ -222,6 +261,10 @@ cdef class Family(Likelihood):
                      double* out, Py_ssize_t stride) noexcept nogil:
         """The gradient of the last ``conditional``, a row for each parameter. Also tallies weighted information."""
         pass
+
+    cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
+        """The slope in b at one node, from its ``scores``; NaN if they do not tell."""
+        return NAN
 
     cdef double finish(self, const double* theta) noexcept nogil:
         """Set the information to the tally; return the term left out of the units and set its gradient."""

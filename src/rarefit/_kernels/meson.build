@@ -1,7 +1,7 @@
 # Modules that use `vec` are compiled once per instruction set; __init__.py picks one set at import.
 vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed', 'jeffreys', 'fisher', 'odds', 'matching',
   'links', 'ordinal', 'intervals', 'adjacent', 'expansion', 'tails']
-scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'explorer', 'ladder', 'profile', 'replicates', 'ordinal_jeffreys', 'hypergeometric']
+scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'search', 'walk', 'multistart', 'tau_search', 'profile', 'replicates', 'ordinal_jeffreys', 'hypergeometric']
 scalar_modules += ['network', 'refitter', 'shuffles', 'variants']
 
 levels = {'baseline': []}

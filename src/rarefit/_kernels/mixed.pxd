@@ -1,7 +1,9 @@
 from libc.math cimport sqrt
 
-from rarefit._kernels.likelihood cimport Family, Wrapper
+from rarefit._kernels.likelihood cimport Family, Unit, Wrapper
 from rarefit._kernels.quadrature cimport Plan, Quadrature
+
+cdef double INFINITE_TAU, LOGISTIC_PRECISION
 
 
 cdef class Mixed(Wrapper):
@@ -12,6 +14,7 @@ cdef class Mixed(Wrapper):
     cdef double* scores
     cdef double* weights
     cdef Py_ssize_t stride
+    cdef void polish(self, const Unit* unit, const Plan* plan, Py_ssize_t used) noexcept nogil
     cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil
     cdef void tune(self, double unit_information) noexcept nogil
 

@@ -1,9 +1,15 @@
-from typing import final
+from typing import Final, final
 
 from rarefit._kernels.likelihood import Family, Wrapper
 from rarefit._types import Floats
 
+LARGEST_TAU: Final[float]
+
+def tau_of(spread: float, knee: float) -> float: ...
+def spread_of(tau: float, knee: float) -> float: ...
+
 @final
 class Mixed(Wrapper):
     def __init__(self, family: Family, unit_information: float) -> None: ...
+    def conditional_information(self, theta: Floats) -> Floats: ...
     def posteriors(self, theta: Floats) -> tuple[list[Floats], list[Floats], list[Floats]]: ...

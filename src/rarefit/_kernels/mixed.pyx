@@ -7,12 +7,11 @@ out, and at both ends the likelihood is close to quadratic in it.
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN, fabs
 
-from rarefit._kernels.algebra cimport add_gram
+from rarefit._kernels.algebra cimport add_gram, mirror
 from rarefit._kernels.arrays cimport BLOCK, copy_of, doubles, fill
 from rarefit._kernels.lanes cimport LANES, load, splat, store, total, vec
-from rarefit._kernels.likelihood cimport Unit
 from rarefit._kernels.quadrature cimport MAX_NODES, forget
 from rarefit._kernels.streams cimport Stream
 
@@ -22,6 +21,18 @@ cdef enum:
     FEWEST_EVEN = 64  # Enough evenly spaced nodes to read quantiles from.
     MOST_EVEN = 1024
     PANEL = 192  # Nodes collected before their cross-products are taken.
+
+LARGEST_TAU = INFINITE_TAU = 65536.0  # Out here the profile is linear in 1 / tau to well under 1e-6.
+cdef double NARROW = 3e-3  # A posterior this narrow has the information of 100,000 events, and its rounding.
+LOGISTIC_PRECISION = 0.35  # Of the normal curve that is closest to the logistic.
+
+
+def tau_of(double spread, double knee):
+    return INFINITY if spread == spread_at(INFINITE_TAU, knee) else tau_at(spread, knee)
+
+
+def spread_of(double tau, double knee):
+    return spread_at(tau, knee)
 
 
 @cython.final
@@ -47,7 +58,7 @@ cdef class Mixed(Wrapper):
                 size += self.family.trials[row] * unit_information
             largest = max(largest, size)
             mean += size * self.family.pattern_copies[pattern] / self.family.n_clusters
-        self.knee = 1 / sqrt(mean + 0.35)
+        self.knee = 1 / sqrt(mean + LOGISTIC_PRECISION)
         self.least_variance = 1e-4 / (largest + 1)
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
@@ -59,6 +70,30 @@ cdef class Mixed(Wrapper):
 
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
         self.family.draw(theta, tau_at(theta[self.size - 1], self.knee), stream, outcome)
+
+    cdef double least_scale(self, const double* theta) noexcept nogil:
+        return 1e-2 / (1 + theta[self.size - 1])
+
+    cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil:
+        most[self.size - 1] = min(most[self.size - 1], theta[self.size - 1] + 1)
+
+    cdef void polish(self, const Unit* unit, const Plan* plan, Py_ssize_t used) noexcept nogil:
+        """Tilt a narrow posterior's weights until they agree with its scores, which have far more digits left.
+
+        With u the standardized node and T the log posterior's slope in u, E(T) = 0 and E(u T) = -1.
+        """
+        cdef Py_ssize_t k, n = self.quadrature.n_nodes
+        cdef const double* z = self.quadrature.z
+        cdef double* weights = self.quadrature.weights
+        cdef double u, slope, first = 0, second = 1
+        for k in range(n):
+            slope = self.quadrature.tau * self.family.shift_score(unit, self.scores + used + k, self.stride) - z[k]
+            first += weights[k] * slope * plan.sd
+            second += weights[k] * slope * (z[k] - plan.mean)
+        for k in range(n if fabs(first) + fabs(second) < 0.01 else 0):
+            u = (z[k] - plan.mean) / plan.sd
+            weights[k] *= 1 + first * u + second / 2 * (u * u - 1)
+            self.weights[used + k] = unit.copies * weights[k]
 
     cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil:
         """The value, with derivatives in the variance tau^2, which enters only through the normal density."""
@@ -86,6 +121,8 @@ cdef class Mixed(Wrapper):
                 store(self.weights + used + k * LANES, unit.copies * load(posterior + k * LANES))
                 store(score + k * LANES, half * (load(z + k * LANES) * load(z + k * LANES) - 1.0))
             self.family.scores(unit, self.quadrature.b, self.weights + used, n, self.scores + used, self.stride)
+            if self.plans[i].sd * self.quadrature.tau < NARROW:
+                self.polish(unit, self.plans + i, used)
             for c in range(size):
                 score = self.scores + c * self.stride + used
                 partial = splat(0)
@@ -110,7 +147,7 @@ cdef class Mixed(Wrapper):
         self.information[size * size - 1] += 4 * half * self.gradient[p] + 2 * half * half * self.family.n_clusters
         return value
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t c, p = self.size - 1
         cdef double* last = self.information + p * self.size
         cdef double variance = theta[p] * (theta[p] + 2 * self.knee), slope = 2 * (theta[p] + self.knee)
@@ -124,6 +161,13 @@ cdef class Mixed(Wrapper):
         last[p] = last[p] * slope - 2 * self.gradient[p]
         self.gradient[p] *= slope
         return value
+
+    def conditional_information(self, cnp.ndarray theta):
+        """The posterior mean of the information that there would be if the random intercepts were known."""
+        cdef Py_ssize_t p = self.family.size
+        self.derivatives(theta)
+        mirror(self.family.information, p)
+        return copy_of(self.family.information, p * p).reshape(p, p)
 
     def posteriors(self, cnp.ndarray theta):
         """Each unit's evenly spaced nodes b, their posterior weights, and the gradient of the posterior mean."""

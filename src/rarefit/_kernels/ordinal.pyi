@@ -1,9 +1,6 @@
-from rarefit._kernels.likelihood import Family, Likelihood, Wrapper
+from rarefit._kernels.likelihood import Family
 from rarefit._types import Floats, Indices
 
 class Ordinal(Family): ...
-
-class Ordered(Wrapper):
-    def __init__(self, family: Ordinal, inner: Likelihood) -> None: ...
 
 def count_levels(cell_of_row: Indices, y: Floats, weights: Floats | None, rank: Indices, n_cells: int) -> Floats: ...

@@ -1,21 +1,17 @@
-"""What the ordinal families share, and the wrapper that keeps cumulative thresholds in order.
+"""What the ordinal families share.
 
 The outcome is each cell's count at each level. Every cluster is its own unit.
 """
 
-cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY
 
-from rarefit._kernels.algebra cimport add_gram, combine, mirror
-from rarefit._kernels.arrays cimport BLOCK, copy, doubles, fill, indices, new_doubles, padded
+from rarefit._kernels.algebra cimport add_gram, combine
+from rarefit._kernels.arrays cimport BLOCK, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.lanes cimport LANES
-from rarefit._kernels.likelihood cimport Likelihood, Unit, Wrapper
+from rarefit._kernels.likelihood cimport Unit
 from rarefit._kernels.streams cimport Stream, binomial, uniform
 
 cnp.import_array()
-
-cdef double STIFFNESS = 1e6  # Holds tied thresholds together when a restriction pulls on one of them.
 
 
 def count_levels(cell_of_row, y, weights, cnp.ndarray rank, Py_ssize_t n_cells):
@@ -115,6 +111,13 @@ cdef class Ordinal(Family):
         fill(self.variance, n, 0)
         fill(self.tallies, (self.n_levels + 1) * (CROSS + self.n_columns), 0)
 
+    cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef double result = unit.summary
+        for k in range(self.n_thresholds):
+            result -= scores[k * stride]
+        return result
+
     cdef void assemble(self) noexcept nogil:
         """Set the information and the thresholds' gradient from the tallies."""
         cdef Py_ssize_t k, c, m = self.n_thresholds, size = self.size
@@ -130,86 +133,3 @@ cdef class Ordinal(Family):
                 self.information[(m + c) * size + k] = tally[CROSS + c]
         add_gram(self.x, self.stride, self.n_columns, padded(self.n_rows), self.variance,
                  self.information + m * size + m, size)
-
-
-@cython.final
-cdef class Ordered(Wrapper):
-    """A cumulative likelihood, which is -inf if thresholds cross.
-
-    The thresholds around an empty interior level want to cross, so the maximum has them equal.
-    ``inner`` sees their mean, and a spring pulls them to it.
-    """
-
-    cdef Ordinal family
-    cdef double* tied
-
-    def __init__(self, Ordinal family, Likelihood inner):
-        self.wrap(inner, 0)
-        self.family, self.tied = family, self.zeros(self.size)
-
-    cdef bint average(self, double* values, Py_ssize_t stride) noexcept nogil:
-        """Replace each run of tied thresholds by its mean; say whether there are any."""
-        cdef Py_ssize_t k, j, first = 0, m = self.n_thresholds
-        cdef double total = 0
-        cdef bint found = False
-        for k in range(m):
-            total += values[k * stride]
-            if k == m - 1 or self.family.level_totals[k + 1] > 0:
-                for j in range(first, k + 1):
-                    values[j * stride] = total / (k + 1 - first)
-                found |= k > first
-                first, total = k + 1, 0
-        return found
-
-    cdef bint crossed(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t k
-        copy(theta, self.size, self.tied)
-        self.average(self.tied, 1)
-        for k in range(1, self.n_thresholds):
-            if self.family.level_totals[k] > 0 and not self.tied[k] - self.tied[k - 1] > 1e-12:
-                return True
-        return False
-
-    cdef bint mend(self, double* theta) noexcept nogil:
-        cdef Py_ssize_t k
-        cdef double move
-        if not self.crossed(theta):
-            return False
-        copy(self.tied, self.size, theta)
-        for k in range(1, self.n_thresholds):
-            move = 0.9 * (theta[k - 1] - theta[k]) + 0.1
-            if self.family.level_totals[k] > 0 and move > 0:
-                theta[k - 1], theta[k] = theta[k - 1] - move, theta[k] + move
-        return True
-
-    cdef void inform(self, const double* theta) noexcept nogil:
-        """Only for an outcome with no tied thresholds."""
-        self.inner.inform(theta)
-        copy(self.inner.information, self.size * self.size, self.information)
-
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
-        cdef Py_ssize_t i, k, size = self.size
-        cdef double value, gap
-        if self.crossed(theta):
-            return -INFINITY
-        self.inner.careful = self.careful
-        value = self.inner.evaluate(self.tied, tolerance)
-        copy(self.inner.gradient, size, self.gradient)
-        copy(self.inner.information, size * size, self.information)
-        if not self.average(self.gradient, 1):
-            return value
-        mirror(self.information, size)
-        for i in range(size):
-            self.average(self.information + i * size, 1)
-        for i in range(size):
-            self.average(self.information + i, size)
-        for k in range(1, self.n_thresholds):
-            if self.family.level_totals[k] == 0:
-                gap = theta[k] - theta[k - 1]
-                value -= 0.5 * STIFFNESS * gap * gap
-                self.gradient[k] -= STIFFNESS * gap
-                self.gradient[k - 1] += STIFFNESS * gap
-                self.information[k * size + k] += STIFFNESS
-                self.information[(k - 1) * size + k - 1] += STIFFNESS
-                self.information[k * size + k - 1] -= STIFFNESS
-        return value

@@ -9,14 +9,14 @@ from rarefit._kernels.likelihood cimport Leverage, Wrapper
 from rarefit._kernels.ordinal cimport Ordinal
 
 cdef enum:
-    MOST_EXPLORED = 100000  # Rows times thresholds times parameters; in larger data the data outweigh the penalty.
+    MOST_EXPLORED = 10_000_000  # Rows times thresholds times parameters, which the search for maxima stores.
 
 
 @cython.final
 cdef class OrdinalJeffreys(Wrapper):
     """With ``merging``, the thresholds around an empty interior level count as one parameter.
 
-    Unless ``careful``, the penalty's curvature is taken as that of a few extra observations in each row.
+    Unless ``exact``, the penalty's curvature is taken as that of a few extra observations in each row.
     """
 
     cdef Ordinal family
@@ -42,16 +42,16 @@ cdef class OrdinalJeffreys(Wrapper):
         self.expected, self.factor, self.covariance = self.zeros(n * n), self.zeros(n * n), self.zeros(n * n)
         self.extra, self.local, self.local_covariance = self.zeros(n * n), self.zeros(m * m), self.zeros(m * m)
         self.vector, self.row, self.point, self.slopes = self.zeros(n), self.zeros(n), self.zeros(n), self.zeros(2 * n)
-        self.concave = count * n > MOST_EXPLORED
-        if self.concave:
+        self.penalized, self.seen.width = True, n
+        if count * n > MOST_EXPLORED:
             return
         # The search for further maxima sees each row once for each threshold.
         self.splits = self.zeros((n + 3) * stride)
         for i in range(family.n_rows):
             for k in range(m):
-                self.splits[k * stride + i * m + k] = 1
+                self.splits[k * stride + i * m + k] = family.sharpness
                 for c in range(family.n_columns):
-                    self.splits[(m + c) * stride + i * m + k] = -family.x[c * family.stride + i]
+                    self.splits[(m + c) * stride + i * m + k] = -family.sharpness * family.x[c * family.stride + i]
         self.seen = Leverage(self.splits, stride, n, count, self.splits + n * stride, self.splits + (n + 1) * stride,
                              self.splits + (n + 2) * stride, 0, 1, family.gradient)
 
@@ -117,7 +117,7 @@ cdef class OrdinalJeffreys(Wrapper):
     cdef double penalty(self, const double* theta, double* gradient) noexcept nogil:
         """Also sets ``extra``, the information of the observations that the penalty acts like."""
         cdef Py_ssize_t i, j, k, c, n = self.size, m = self.n_thresholds, p = n - m
-        cdef double value, eta, whole, count
+        cdef double value, eta, whole, count, square = self.family.sharpness * self.family.sharpness
         cdef double* variance = self.local_covariance
         self.family.set_thresholds(theta)
         fill(self.expected, n * n, 0)
@@ -138,10 +138,10 @@ cdef class OrdinalJeffreys(Wrapper):
                 for j in range(m):
                     variance[k * m + j] = self.covariance[k * n + j] - self.vector[k] - self.vector[j] + whole
                 if self.splits:
-                    (<double*>self.seen.eta)[i * m + k] = theta[k] - eta
-                    (<double*>self.seen.weight)[i * m + k] = count * self.local[k * m + k]
-                    (<double*>self.seen.eta_variance)[i * m + k] = variance[k * m + k]
-                    self.seen.largest_variance = max(self.seen.largest_variance, variance[k * m + k])
+                    (<double*>self.seen.eta)[i * m + k] = self.family.sharpness * (theta[k] - eta)
+                    (<double*>self.seen.weight)[i * m + k] = count * self.local[k * m + k] / square
+                    (<double*>self.seen.eta_variance)[i * m + k] = variance[k * m + k] * square
+                    self.seen.largest_variance = max(self.seen.largest_variance, variance[k * m + k] * square)
             self.family.trace_gradient(variance, self.vector)
             whole = 0
             for k in range(m):
@@ -157,6 +157,8 @@ cdef class OrdinalJeffreys(Wrapper):
         cdef Py_ssize_t i, j, n = self.size
         cdef double step = 1e-7
         cdef double* moved = self.slopes + n
+        for i in range(1, self.n_thresholds if self.merging else 0):  # A step must be short beside a rare level's gap.
+            step = step if self.merged(i) else min(step, 1e-4 * (theta[i] - theta[i - 1]))
         self.penalty(theta, self.slopes)
         for i in range(n):
             copy(theta, n, self.point)
@@ -165,15 +167,15 @@ cdef class OrdinalJeffreys(Wrapper):
             for j in range(i + 1):
                 self.information[i * n + j] -= (moved[j] - self.slopes[j]) / (self.point[i] - theta[i])
 
-    cdef double evaluate(self, const double* theta, double tolerance) noexcept nogil:
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t n = self.size
-        cdef double value = self.family.evaluate(theta, tolerance)
+        cdef double value = self.family.evaluate(theta, tolerance, exact)
         copy(self.family.information, n * n, self.information)
-        if self.careful:
+        if exact:
             self.difference(theta)
         value += self.penalty(theta, self.gradient)
         add_scaled(1, self.family.gradient, n, self.gradient)
-        if not self.careful:
+        if not exact:
             add_scaled(1, self.extra, n * n, self.information)
         return value
 

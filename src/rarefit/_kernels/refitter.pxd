@@ -1,13 +1,14 @@
 from rarefit._kernels.binary cimport Binary
 from rarefit._kernels.likelihood cimport Likelihood, Workspace
-from rarefit._kernels.newton cimport Newton
+from rarefit._kernels.mixed cimport Mixed
+from rarefit._kernels.search cimport Search
 
 
 cdef class Refitter(Workspace):
     cdef object model
     cdef Binary family
     cdef Likelihood likelihood
-    cdef Newton plain, search
+    cdef Search plain, search
     cdef Py_ssize_t n_rows, p
     cdef bint mixed, intercept, has_outcome
     cdef double n_trials, margin, largest_tau, penalty_constant, constant, rate

@@ -10,10 +10,7 @@ from libc.math cimport NAN, fabs, floor, isfinite, isnan, log
 from rarefit._kernels.algebra cimport dot, invert
 from rarefit._kernels.arrays cimport copy, doubles, fill, indices
 from rarefit._kernels.binary cimport sum_log_coefficients
-from rarefit._kernels.ladder cimport Ladder
-from rarefit._kernels.mixed cimport Mixed, spread_at, tau_at
-
-from rarefit._kernels.ladder import LARGEST_TAU
+from rarefit._kernels.mixed cimport INFINITE_TAU, spread_at, tau_at
 
 cnp.import_array()
 
@@ -26,7 +23,7 @@ cdef class Refitter(Workspace):
         cdef Py_ssize_t n, p = len(model.names)
         self.model, self.p, self.n_rows, self.n_trials = model, p, len(model.data.y), model.n_trials
         self.mixed, self.intercept = model.has_groups, model.data.intercept
-        self.margin, self.largest_tau, self.penalty_constant = margin, LARGEST_TAU, model.constant
+        self.margin, self.largest_tau, self.penalty_constant = margin, INFINITE_TAU, model.constant
         self.family, self.likelihood = model.likelihoods()
         self.plain, self.search = plain_search(model, self.family), model.search(self.likelihood)
         self.cell_of_row, self.trials = indices(model.design.cell_of_row), doubles(model.sizes)
@@ -61,8 +58,6 @@ cdef class Refitter(Workspace):
         self.rate = (events + 0.5) / (self.n_trials + 1)
         if self.mixed:
             (<Mixed>self.likelihood).tune(self.rate * (1 - self.rate))
-            (<Ladder>self.search).knee = self.likelihood.knee
-            self.search.ceiling = spread_at(self.largest_tau, self.likelihood.knee)
         self.likelihood.adopt(self.outcome)
         self.has_outcome = True
         return True
@@ -85,17 +80,17 @@ cdef class Refitter(Workspace):
         self.likelihood.adopt(self.outcome)  # The quadrature forgets earlier evaluations.
         self.restart()
         if self.plain is not None:
-            plain_value = self.plain.maximize(self.plain_theta)
+            plain_value = self.plain.maximize(self.plain_theta, NULL, NULL).value
             if isnan(plain_value) or self.looks_extreme():
                 if self.mixed:
                     return False
                 self.restart()
         copy(self.start, self.likelihood.size, self.theta)
         copy(self.plain_theta, p, self.theta)
-        value = self.search.maximize(self.theta)
-        if isnan(value) or (self.mixed and self.theta[p] == self.search.ceiling):
+        value = self.search.maximize(self.theta, NULL, NULL).value
+        if isnan(value) or self.search.solver.on_bound(self.theta, self.search.solver.upper):
             return False
-        self.tau = tau_at(self.theta[p], self.likelihood.knee) if self.mixed else NAN
+        self.tau = tau_at(self.theta[p], (<Mixed>self.likelihood).knee) if self.mixed else NAN
         if self.tau == 0:
             value = plain_value
             copy(self.plain_theta, p, self.theta)
@@ -130,15 +125,14 @@ cdef class Refitter(Workspace):
             if not isfinite(self.theta[i]):
                 return False
         if self.mixed:
-            self.theta[p] = spread_at(tau, self.likelihood.knee)
+            self.theta[p] = spread_at(tau, (<Mixed>self.likelihood).knee)
         return True
 
     cdef double evaluate(self, double* gradient) noexcept nogil:
         """The log-likelihood at theta and, unless NULL, its gradient in the coefficients and any tau."""
         cdef Py_ssize_t i, j, p = self.p
-        cdef double knee = self.likelihood.knee
-        self.likelihood.careful = False
-        cdef double value = self.integrate() if self.mixed else self.likelihood.evaluate(self.theta, 0)
+        cdef double knee = (<Mixed>self.likelihood).knee if self.mixed else 0
+        cdef double value = self.integrate() if self.mixed else self.likelihood.evaluate(self.theta, 0, False)
         if not isfinite(value):
             fill(gradient, self.likelihood.size if gradient else 0, NAN)
             return NAN
@@ -157,9 +151,9 @@ cdef class Refitter(Workspace):
         cdef double value, least_variance = (<Mixed>self.likelihood).least_variance
         # There a trial can tell as much as 1/4, so less of the way to tau = 0 can be extrapolated.
         (<Mixed>self.likelihood).least_variance = least_variance * 4 * self.rate * (1 - self.rate)
-        value = self.likelihood.evaluate(self.theta, 1e-9)
+        value = self.likelihood.evaluate(self.theta, 1e-9, False)
         if isnan(value):
             self.likelihood.adopt(self.outcome)
-            value = self.likelihood.evaluate(self.theta, 1e-9)
+            value = self.likelihood.evaluate(self.theta, 1e-9, False)
         (<Mixed>self.likelihood).least_variance = least_variance
         return value

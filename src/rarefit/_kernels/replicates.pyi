@@ -5,7 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.likelihood import Likelihood, Workspace
-from rarefit._kernels.newton import Newton, Signal
+from rarefit._kernels.newton import Signal
+from rarefit._kernels.search import Search
 from rarefit._types import Floats, Indices
 
 SEPARATED: Final[int]
@@ -23,9 +24,9 @@ class Cache(Workspace):
 class Replicator(Workspace):
     def __init__(
         self,
-        null: Newton,
-        full: Newton,
-        plain: Newton,
+        null: Search,
+        full: Search,
+        plain: Search,
         start: Floats,
         plain_start: Floats,
         always_check: bool,

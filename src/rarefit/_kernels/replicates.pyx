@@ -6,14 +6,15 @@ from cpython.pythread cimport (
     NOWAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
     PyThread_type_lock,
 )
-from libc.math cimport NAN, isnan
+from libc.math cimport INFINITY, NAN, isnan
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 from rarefit._kernels.algebra cimport add_scaled, invert
 from rarefit._kernels.arrays cimport checked, copy, copy_of, doubles, fill, indices, new_doubles
 from rarefit._kernels.likelihood cimport Likelihood, Workspace
-from rarefit._kernels.newton cimport Accuracy, Newton, Signal
+from rarefit._kernels.newton cimport Accuracy, Climb, Signal, goal_of
+from rarefit._kernels.search cimport Lead, Maximum, Search
 from rarefit._kernels.streams cimport Stream, hypergeometric, open_stream
 
 cnp.import_array()
@@ -105,7 +106,8 @@ cdef class Replicator(Workspace):
     """
 
     cdef readonly Likelihood likelihood
-    cdef Newton null, full, plain
+    cdef Search null, full, plain
+    cdef Lead lead
     cdef readonly Signal signal
     cdef Cache cache
     cdef Py_ssize_t size
@@ -119,13 +121,13 @@ cdef class Replicator(Workspace):
     cdef double* plain_theta
     cdef double* result  # The statistic, the flags, and the null fit.
 
-    def __init__(self, Newton null, Newton full, Newton plain, cnp.ndarray start, cnp.ndarray plain_start,
+    def __init__(self, Search null, Search full, Search plain, cnp.ndarray start, cnp.ndarray plain_start,
                  bint always_check, Cache cache, seed):
         cdef Py_ssize_t n = full.size
-        self.likelihood, self.null, self.full, self.plain = full.likelihood, null, full, plain
+        self.likelihood, self.null, self.full, self.plain = full.solver.likelihood, null, full, plain
         self.size, self.always_check, self.cache, self.seed = n, always_check, cache, seed
-        self.signal = null.signal = plain.signal = full.signal
-        null.scouting = True
+        self.signal = null.solver.signal = plain.solver.signal = full.solver.signal
+        self.lead.theta = self.zeros(n)
         self.key = <int*>self.take(self.likelihood.key_size, sizeof(int))
         self.outcome = self.zeros(self.likelihood.outcome_size)
         self.start = self.zeros(5 * n + 2)
@@ -138,7 +140,8 @@ cdef class Replicator(Workspace):
         cdef Py_ssize_t n = self.size
         cdef int flags = 0 if self.likelihood.adopt(self.outcome) else IS_EVENT_FREE
         cdef double* null_fit = self.result + 2
-        cdef double restricted, gain = NAN
+        cdef double gain
+        cdef Maximum null, full
         if self.likelihood.lacks_level():
             flags |= LACKS_LEVEL
         cached = cached and self.cache.key_size > 0
@@ -147,33 +150,35 @@ cdef class Replicator(Workspace):
             if self.cache.exchange(self.key, self.result, False):
                 return
         copy(self.start, n, null_fit)
-        restricted = self.null.maximize(null_fit)
-        if not isnan(restricted):
+        self.lead.decrement = INFINITY
+        null = full = self.null.maximize(null_fit, NULL, &self.lead)
+        if not isnan(null.value):
             copy(null_fit, n, self.theta)
-            gain = self.full.extend(self.null, self.theta) - restricted
-            if not gain > -1e-5:  # The shortcut led to a lesser maximum.
+            full = self.full.maximize(self.theta, &self.lead, NULL)
+            if not full.value - null.value > -1e-5:  # The lead went to a lesser maximum.
                 copy(null_fit, n, self.theta)
-                gain = self.full.maximize(self.theta) - restricted
+                full = self.full.maximize(self.theta, NULL, NULL)
+        gain = full.value - null.value
         if gain < -1e-3:
             gain = NAN
         if not isnan(gain):
             # A likelihood of 1 says nothing of tau.
-            if self.full.bounded and self.theta[n - 1] == 0 and restricted + gain < -1e-4:
+            if self.full.solver.on_bound(self.theta, self.full.solver.lower) and full.value < -1e-4:
                 flags |= IS_BOUNDARY
-            if self.full.bounded and self.theta[n - 1] == self.full.ceiling:
+            if self.full.solver.on_bound(self.theta, self.full.solver.upper):
                 flags |= IS_DIVERGED
             # Newton's decrement falls only linearly under separation, but also along a flat tau.
-            if self.always_check or self.null.drifted or self.full.drifted:
+            if self.always_check or null.linear or full.linear:
                 # A penalized fit is itself a good start.
-                copy(self.plain_start if self.likelihood.concave else self.theta, self.plain.size, self.plain_theta)
-                self.plain.maximize(self.plain_theta)
-                # Thresholds that run off alone mean only an empty level.
-                fill(self.plain.step, self.likelihood.n_thresholds, 0)
-                if self.plain.drifted and (not flags & LACKS_LEVEL or self.plain.reach(self.plain.step) > 0.02):
-                    flags |= IS_SEPARATED
+                copy(self.theta if self.likelihood.penalized else self.plain_start, self.plain.size, self.plain_theta)
+                if self.plain.maximize(self.plain_theta, NULL, NULL).linear:
+                    # Thresholds that run off alone mean only an empty level.
+                    fill(self.plain.solver.step, self.likelihood.n_thresholds, 0)
+                    if not flags & LACKS_LEVEL or self.plain.solver.reach(self.plain.solver.step) > 0.02:
+                        flags |= IS_SEPARATED
         self.result[0] = 0 if gain < 0 else 2 * gain
         self.result[1] = flags
-        if cached and not self.full.signal.stop:
+        if cached and not self.signal.stop:
             self.cache.exchange(self.key, self.result, True)
 
     def null_fit(self):
@@ -195,7 +200,7 @@ cdef class Replicator(Workspace):
         cdef Stream stream
         with nogil:
             for i in range(count):
-                if self.full.signal.stop:
+                if self.signal.stop:
                     break
                 open_stream(&stream, self.seed, first + i)
                 self.likelihood.simulate(source, &stream, self.outcome)
@@ -228,19 +233,19 @@ cdef class Replicator(Workspace):
         """Finish the last full fit to the accuracy of a reported one. It is doubtful if it may be a limit."""
         cdef Py_ssize_t n = self.size
         cdef int flags = <int>self.result[1]
-        cdef int limits = IS_DIVERGED | (IS_SEPARATED | IS_EVENT_FREE) * self.likelihood.concave
+        cdef int limits = IS_DIVERGED | (IS_SEPARATED | IS_EVENT_FREE) * (not self.likelihood.penalized)
         cdef double* information = self.likelihood.information
         out[0], out[1] = self.result[0], flags | IS_DOUBTFUL
         if isnan(out[0]) or flags & (limits | LACKS_LEVEL):
             return
-        self.full.lower, self.full.upper, self.full.drifted = 0, self.full.ceiling, False
-        out[2] = self.full.climb(self.theta, Accuracy(1e-9, 1e-11, 1e-7))
-        if isnan(out[2]) or (self.likelihood.concave and self.full.drifted):
+        cdef Climb climb = self.full.solver.climb(self.theta, goal_of(Accuracy(1e-9, 1e-11, 1e-7)))
+        out[2] = climb.value
+        if isnan(climb.value) or (climb.linear and not self.likelihood.penalized):
             return
         out[1] = flags
         copy(self.theta, n, out + 3)
         self.likelihood.inform(self.theta)
-        if self.full.bounded and self.theta[n - 1] == 0:  # A tau of 0 counts as known.
+        if self.full.solver.on_bound(self.theta, self.full.solver.lower):  # A tau of 0 counts as known.
             fill(information + n * (n - 1), n, 0)
             information[n * n - 1] = 1
         invert(information, n, out + 3 + n)

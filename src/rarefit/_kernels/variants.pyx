@@ -8,10 +8,11 @@ from rarefit._kernels.algebra cimport add_scaled, cholesky, combine, dot, solve
 from rarefit._kernels.arrays cimport copy, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.binary cimport Binary
 from rarefit._kernels.expansion cimport ExpandedJeffreys, Expansion, Variant
-from rarefit._kernels.explorer cimport Explorer
 from rarefit._kernels.likelihood cimport Workspace
-from rarefit._kernels.newton cimport Accuracy, Newton, Signal
+from rarefit._kernels.multistart cimport Multistart
+from rarefit._kernels.newton cimport Newton, Signal, goal_of
 from rarefit._kernels.profile cimport Profiler
+from rarefit._kernels.search cimport Search
 from rarefit._kernels.tails cimport MOST_BINS, Score, convolved_tail, saddlepoint_tail
 
 cnp.import_array()
@@ -37,7 +38,6 @@ COLUMNS = (
 
 cdef double ALLOWED = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
 cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
-cdef double DEEPEST_VALLEY = 3  # No further maximum is sought past such a fall in the profile.
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
 LEAST_CARRIED = CARRIER
 
@@ -48,6 +48,10 @@ cdef struct Doses:
     bint whole
 
 
+cdef inline double maximize(Multistart search, bint simple, double* theta) noexcept nogil:
+    return (search.inner.maximize(theta, NULL, NULL) if simple else search.maximize(theta, NULL, NULL)).value
+
+
 @cython.final
 cdef class Scanner(Workspace):
     """One thread's share of a scan. ``firth`` is centred on Firth's fit to the covariates, and ``plain`` on their
@@ -56,9 +60,10 @@ cdef class Scanner(Workspace):
 
     cdef Expansion plain, firth
     cdef ExpandedJeffreys penalized
-    cdef Explorer full, null
-    cdef Newton plain_null
-    cdef Profiler profiler
+    cdef Multistart full, null
+    cdef Search plain_null
+    cdef Profiler profiler, simple_profiler
+    cdef Signal signal
     cdef Doses doses
     cdef double drop, n_cases
     cdef double* theta
@@ -72,16 +77,18 @@ cdef class Scanner(Workspace):
         self.firth, self.plain, self.penalized, self.drop = firth, plain, ExpandedJeffreys(firth), drop
         for person in range(plain.n_people):
             self.n_cases += plain.people[person * (plain.p + 3) + plain.p + 1]
-        self.full, self.null = Explorer(self.penalized, True), Explorer(self.penalized, True)
-        self.plain_null = Newton(plain, True)
-        self.full.signal = self.null.signal = self.plain_null.signal = signal
+        self.full = Multistart(Search(Newton(self.penalized, True)))
+        self.null = Multistart(Search(Newton(self.penalized, True)))
+        self.plain_null = Search(Newton(plain, True))
+        self.signal = self.full.solver.signal = self.null.solver.signal = self.plain_null.solver.signal = signal
         self.full.margin = drop
-        self.full.relax(1e-9, 1e-7)
-        self.null.relax(1e-7, 1e-5)
+        self.full.solver.relax(1e-9, 1e-7)
+        self.null.solver.relax(1e-7, 1e-5)
         axis, plain_axis = new_doubles(n), new_doubles(plain.size)
         axis[n - 1] = plain_axis[plain.size - 1] = 1
         self.profiler = Profiler(self.null, axis, new_doubles(n))
-        self.plain_null.restrict(plain_axis.reshape(1, -1), new_doubles(1))
+        self.simple_profiler = Profiler(self.null.inner, axis, new_doubles(n))
+        self.plain_null.solver.restrict(plain_axis.reshape(1, -1), new_doubles(1))
         self.theta, self.null_theta, self.path = self.zeros(n), self.zeros(n), self.zeros(n)
         self.factor, self.bins = self.zeros(n * n), self.zeros(2 * MOST_BINS)
 
@@ -96,7 +103,7 @@ cdef class Scanner(Workspace):
         cdef Row* rows = <Row*>doubles(result)
         with nogil:
             for j in range(n):
-                if self.full.signal.stop:
+                if self.signal.stop:
                     break
                 variant = Variant(person + start[j], dose + start[j], start[j + 1] - start[j])
                 rows[j].status = <int>self.fill_row(variant, rows + j)
@@ -165,7 +172,7 @@ cdef class Scanner(Workspace):
         cdef Py_ssize_t c, p = self.firth.p, n = p + 1
         cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error, coupling, apart
         fill(self.null_theta, n, 0)
-        self.firth.evaluate(self.null_theta, 0)
+        self.firth.evaluate(self.null_theta, 0, True)
         cdef double left = self.factorize(self.firth)
         for c in range(p):
             if self.factor[c * n + c] < 1e-6:
@@ -174,13 +181,14 @@ cdef class Scanner(Workspace):
             return COLLINEAR
         if self.firth.expanded and self.factor[n * n - 1] < 1e-5:  # Only everyone's rows can resolve so little.
             return NOT_CONVERGED
-        self.penalized.concave = self.has_one_maximum()
+        cdef bint simple = self.has_one_maximum()
         # Under separation the covariates' fit is too far out to be a safe start.
         cdef bint afresh = self.firth.loosest > SEPARATED and not self.firth.expanded
         if afresh:
             copy(self.firth.origin, p, self.null_theta)
-        self.null.values[0] = 0
-        restricted = self.null.maximize(self.null_theta)
+        self.null.solver.hold(self.profiler.direction, 0)
+        restricted = maximize(self.null, simple, self.null_theta)
+        self.null.solver.let_go()
         error = self.penalized.error(self.null_theta)
         copy(self.null_theta, n, self.theta)
         if afresh:
@@ -189,17 +197,15 @@ cdef class Scanner(Workspace):
             self.theta[p] = log((row.case_carriers + 0.5) * (carriers - row.expected_case_carriers + 0.01)
                                 / ((row.control_carriers + 0.5) * (row.expected_case_carriers + 1e-4)))
             self.theta[p] *= carriers / self.doses.total
-        if self.firth.expanded and not self.penalized.concave:
+        if self.firth.expanded and not simple:
             # Far from its centre the expansion has maxima of its own, and a search of them can take minutes.
-            self.full.climb(self.theta, self.full.accuracy)
-            if not self.firth.error(self.theta, 0) < INFINITY:
+            self.full.solver.climb(self.theta, goal_of(self.full.solver.accuracy))
+            if not self.firth.reliable(self.theta):
                 return NOT_CONVERGED
-        value = self.full.maximize(self.theta)
+        value = maximize(self.full, simple, self.theta)
         if not value > restricted - 1e-6:
             copy(self.null_theta, n, self.theta)
-            value = self.full.maximize(self.theta)
-        if not self.penalized.concave and self.full.loosest > 0 and not isnan(value):
-            value = self.sweep(self.sweep(value, -1), 1)
+            value = maximize(self.full, simple, self.theta)
         if isnan(value - restricted):
             return NOT_CONVERGED
         self.penalized.inform(self.theta)
@@ -224,55 +230,33 @@ cdef class Scanner(Workspace):
         if not self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= ALLOWED:
             return NOT_CONVERGED
         if self.drop > 0:
-            row.low, row.high = self.limit(value, row.se, -1), self.limit(value, row.se, 1)
+            row.low, row.high = self.limit(simple, value, row.se, -1), self.limit(simple, value, row.se, 1)
             if isnan(row.low + row.high):
                 return NOT_CONVERGED
         return EXPANSION if self.firth.expanded else FULL_FIT
 
-    cdef double sweep(self, double top, int side) noexcept nogil:
-        """Walk along the profile from ``theta``, climb each hill on the way, and return the highest value.
-
-        Carriers with very different risks make hills that the general search misses. NaN if the expansion ends first.
-        """
-        cdef Py_ssize_t n = self.firth.size
-        cdef double* point = self.profiler.theta
-        cdef double* hill = self.profiler.inside
-        cdef double value, slope, stride, walked = 0, last_slope = 0
-        copy(self.theta, n, point)
-        for _ in range(60):
-            if isnan(top) or not self.firth.error(point, 0) < INFINITY:
-                return NAN
-            self.null.values[0] = point[n - 1]
-            value = self.null.climb(point, Accuracy(1e-9, 1e-2, 1e-2))
-            if not value > top - self.drop - DEEPEST_VALLEY:
-                break
-            slope = side * self.null.tangent(self.profiler.direction, self.path)
-            if slope < 0 < last_slope:
-                copy(point, n, hill)
-                value = self.full.climb(hill, self.full.accuracy)
-                if self.full.record(hill, value) and self.full.beats(hill, value, self.theta, top):
-                    top = value
-                    copy(hill, n, self.theta)
-            stride, last_slope = 0.5 / self.doses.most + 0.15 * walked, slope * (walked > 0)
-            add_scaled(side * stride, self.path, n, point)
-            walked += stride
-        return top
-
-    cdef double limit(self, double top, double se, int side) noexcept nogil:
+    cdef double limit(self, bint simple, double top, double se, int side) noexcept nogil:
         """A profile limit, sought from the outermost maximum above the cutoff; NaN if the expansion is too rough."""
         cdef Py_ssize_t i, n = self.firth.size
         cdef const double* start = self.theta
         cdef const double* mode
-        for i in range(self.full.n_modes):
-            mode = self.full.modes + i * (n + 1)
+        for i in range(self.full.maxima.count):
+            mode = self.full.maxima.rows + i * (n + 1)
             if mode[n] >= top - self.drop and side * (mode[n - 1] - start[n - 1]) > 0:
                 start = mode
-        copy(start, n, self.profiler.inside)
-        fill(self.profiler.inside_path, n, 0)
-        add_scaled(1 / (se * se), self.path, n, self.profiler.inside_path)
-        self.null.drifted = False
-        cdef double result = self.profiler.find_limit(top, self.drop, side, se, False)
-        return result if self.penalized.error(self.profiler.theta) <= 2 * ALLOWED * fabs(self.profiler.slope) else NAN
+        if simple:
+            return self.checked_limit(self.simple_profiler, start, top, se, side)
+        return self.checked_limit(self.profiler, start, top, se, side)
+
+    cdef double checked_limit(self, Profiler profiler, const double* start, double top, double se,
+                              int side) noexcept nogil:
+        cdef Py_ssize_t n = self.firth.size
+        cdef double slope
+        copy(start, n, profiler.inside)
+        fill(profiler.inside_path, n, 0)
+        add_scaled(1 / (se * se), self.path, n, profiler.inside_path)
+        cdef double result = profiler.find_limit(top, self.drop, side, se, False, &slope)
+        return result if self.penalized.error(profiler.theta) <= 2 * ALLOWED * fabs(slope) else NAN
 
     cdef bint calibrate(self, Expansion plain, Binary family, Row* row) noexcept nogil:
         """Twice the smaller tail of the variant's score, under the fit without it; False if the rows held won't do."""
@@ -280,9 +264,9 @@ cdef class Scanner(Workspace):
         cdef const double* doses = family.x + p * family.stride
         cdef double tail = -1
         fill(self.theta, n, 0)
-        if self.doses.n_missing and isnan(self.plain_null.maximize(self.theta)):
+        if self.doses.n_missing and isnan(self.plain_null.maximize(self.theta, NULL, NULL).value):
             return False
-        plain.evaluate(self.theta, 0)
+        plain.evaluate(self.theta, 0, True)
         if self.doses.n_missing:
             row.expected_case_carriers = 0
             for i in range(family.n_rows):

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from rarefit._version import Versioned
+
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Versioned):
     """A stable ``code`` for programs, the ``evidence`` in the user's own names, and a ``next_step``."""
 
     code: str

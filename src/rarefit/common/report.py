@@ -34,7 +34,7 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Report:
+class Report(Versioned):
     """Prints as text and displays as HTML in a notebook."""
 
     title: str

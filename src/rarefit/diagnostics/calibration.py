@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarefit._kernels.ladder import LARGEST_TAU, spread_of, tau_of
+from rarefit._kernels.mixed import LARGEST_TAU, spread_of, tau_of
 from rarefit._kernels.newton import Signal
 from rarefit._kernels.replicates import Replicator
 from rarefit._messages import counted

@@ -15,9 +15,10 @@ import numpy as np
 
 from rarefit._kernels import layout
 from rarefit._kernels.algebra import inverse_or_nan
-from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.likelihood import Likelihood
+from rarefit._kernels.mixed import spread_of, tau_of
 from rarefit._kernels.newton import Newton, Signal
+from rarefit._kernels.search import Search
 from rarefit._types import Floats, Indices
 from rarefit.inference.asymptotic import lr_statistic, lr_test, restriction_of
 from rarefit.inference.hypothesis import Hypothesis
@@ -104,16 +105,16 @@ class _Anchor:
         start = self.theta.copy()
         start[-1] = spread_of(self.tau if self.tau < math.inf else 1.0, likelihood.knee)
         if self.information is not None:
-            climb = Newton(likelihood, True)
-            climb.signal = signal
+            climb = Search(Newton(likelihood, True))
+            climb.solver.signal = signal
             if self.restriction is not None:
-                climb.restrict(*self.restriction[:2])
-            theta, value = climb.search(start)
+                climb.solver.restrict(*self.restriction[:2])
+            theta, value = climb.run(start)
             if theta[-1] > 0 and (theta - start) @ self.information @ (theta - start) < 1 and not math.isnan(value):
                 return theta, value
         search = model.search(likelihood, self.restriction)
-        search.signal = signal
-        return search.search(start)
+        search.solver.signal = signal
+        return search.run(start)
 
 
 class DeletionJob:

@@ -11,6 +11,7 @@ from rarefit._kernels import odds
 from rarefit._kernels.matching import matching_limits
 from rarefit._messages import check_choice
 from rarefit._types import Counts, Floats
+from rarefit._version import Versioned
 from rarefit.common.chi_square import read_level
 from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.tables import estimates
@@ -22,7 +23,7 @@ ALTERNATIVES = ("two-sided", "less", "greater")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class OddsRatioInterval:
+class OddsRatioInterval(Versioned):
     """Confidence limits for an odds ratio. Unpacks as ``(low, high)``.
 
     Attributes

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rarefit._kernels.newton import Newton
+from rarefit._kernels.search import Search
 from rarefit._messages import warn
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
@@ -92,7 +93,7 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
     """Each parameter's likelihood-ratio statistic against 0."""
     model = estimate.model
     search, zero = model.search(model.likelihoods()[1]), np.zeros(1)
-    search.relax(1e-10, 1e-6)
+    search.solver.relax(1e-10, 1e-6)
     statistics = np.empty(len(model.names))
     rows = model.parameter_rows()
     starts = np.tile(estimate.restart(), (len(rows), 1))
@@ -101,8 +102,8 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
         paths = rows @ estimate.covariance
         starts -= paths * (rows @ estimate.theta / np.vecdot(paths, rows))[:, None]  # Where Wald's parabola leads.
     for j, start in enumerate(starts):
-        search.restrict(rows[j : j + 1], zero)
-        statistics[j] = lr_statistic(estimate, search.search(start)[1])
+        search.solver.restrict(rows[j : j + 1], zero)
+        statistics[j] = lr_statistic(estimate, search.run(start)[1])
     return statistics
 
 
@@ -112,9 +113,9 @@ def score_test(estimate: Estimate, hypothesis: Hypothesis) -> ChiSquareTest:
     if model.has_groups:
         raise ValueError("Score tests are for models without groups. Use lr_test or bootstrap_test.")
     family = model.likelihoods()[0]
-    search = Newton(family, True)
-    search.restrict(*restriction_of(estimate, hypothesis)[:2])
-    theta, value = search.search(model.plain_start())
+    search = Search(Newton(family, True))
+    search.solver.restrict(*restriction_of(estimate, hypothesis)[:2])
+    theta, value = search.run(model.plain_start())
     _, score, information = family.derivatives(theta)
     # A null fit that is separated has neither score nor information along the separation.
     sizes, directions = np.linalg.eigh(information)

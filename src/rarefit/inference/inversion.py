@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rarefit._kernels.ladder import LARGEST_TAU, spread_of
+from rarefit._kernels.mixed import LARGEST_TAU, spread_of
 from rarefit._types import Floats
+from rarefit._version import Versioned
 from rarefit.common.chi_square import critical_value
 from rarefit.common.parallel import Workers
 from rarefit.common.seeds import Rng, read_count, read_seed
@@ -14,13 +16,15 @@ from rarefit.exceptions import Interrupted
 from rarefit.inference.bootstrap import MAX_RESAMPLES, BootstrapTest, bootstrap_test, check_resolution
 from rarefit.inference.profiles import Interval, Profiles
 from rarefit.models.estimate import Estimate
+from rarefit.models.estimate import estimate as fit_model
 from rarefit.models.model import Restriction
 
 _RESOLUTION = 0.02  # Of the root of the statistic; simulation error is larger.
 _LARGEST_ROOT = 12.0
+_SETTLED = 1e-3  # The chance that simulated data break a separation; too small to move a p-value.
 
 
-class BootstrapInterval(Interval):
+class BootstrapInterval(Versioned, Interval):
     """An `Interval` that also has the ``confidence_level``, ``n_resamples``, ``double`` and ``seed`` that made it.
 
     ``n_failed`` counts the failed refits at every value tried.
@@ -58,10 +62,13 @@ def bootstrap_intervals(
         return result
 
     def limit(row: Floats | None, side: int) -> float:
+        edge = _edge_of_data(estimate, row, side)
         return _find_limit(
             lambda root: profiles.limits(row, root * root / 2, (side,))[0],
             lambda value: test(_holding(estimate, row, value)),
             side * math.inf if row is not None or side > 0 else 0.0,
+            edge,
+            side,
             root,
             alpha,
         )
@@ -80,10 +87,28 @@ def _holding(estimate: Estimate, row: Floats | None, value: float) -> Restrictio
     return Restriction(row[None] / length, np.array([value / length]))
 
 
+def _edge_of_data(estimate: Estimate, row: Floats | None, side: int) -> float:
+    """Along a separation, the value past which the simulated data no longer change, and so neither does the test."""
+    cone = estimate.separation if estimate.model.penalty else None
+    if row is None or cone is None or cone.estimable(row[None])[0] or cone.sign(row) != side:
+        return side * math.inf
+    plain = estimate.model.with_data(replace(estimate.model.data, groups=None), None)
+    unpenalized = fit_model(plain, quiet=True)
+    length = plain.basis.shape[1]
+    user = np.linalg.lstsq(estimate.model.basis.T, row[:length])[0]
+    return Profiles(unpenalized).limits(user @ plain.basis, _SETTLED, (-side,))[0]
+
+
 def _find_limit(
-    limit_at: Callable[[float], float], test: Callable[[float], BootstrapTest], end: float, root: float, alpha: float
+    limit_at: Callable[[float], float],
+    test: Callable[[float], BootstrapTest],
+    end: float,
+    edge: float,
+    side: int,
+    root: float,
+    alpha: float,
 ) -> float:
-    """Bracket the root of the statistic at which the test starts to reject. ``end`` is as far as a limit can go.
+    """Bracket the root of the statistic at which the test starts to reject. Accepting ``edge`` accepts up to ``end``.
 
     The simulated cutoff is a good guess, but no more: in sparse data it often ties with the observed statistic.
     """
@@ -92,10 +117,11 @@ def _find_limit(
         value = limit_at(root)
         if not math.isfinite(value):
             return value
-        result = test(value)
+        last = side * value >= side * edge
+        result = test(edge if last else value)
         guess = math.sqrt(result.critical_value(alpha))
         if result.pvalue > alpha + 1e-12:
-            if value == end or root > _LARGEST_ROOT:
+            if last or value == end or root > _LARGEST_ROOT:
                 return end
             accepted, root = root, min(max(guess + _RESOLUTION / 2, root + step), 2 * root)
         else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefit._display import PlainText
-from rarefit._kernels.ladder import spread_of, tau_of
+from rarefit._kernels.mixed import spread_of, tau_of
 from rarefit._kernels.profile import Profiler
 from rarefit._messages import warn
 from rarefit._types import Floats, frozen
@@ -68,7 +68,7 @@ class Profiles:
             if estimate.model.penalty:
                 search = estimate.model.search(self.likelihood)
                 search.margin = drop
-                search.search(estimate.theta)
+                search.run(estimate.theta)
                 modes = np.concatenate([modes, search.local_maxima()]) if len(modes) > 1 else search.local_maxima()
             modes = modes[modes[:, -1] >= estimate.value - drop] if len(modes) > 1 else modes
             self._modes[drop] = modes if len(modes) else np.append(estimate.theta, estimate.value)[None]
@@ -78,7 +78,7 @@ class Profiles:
         """The kernel, its unit direction, and the row's length."""
         if row is None:
             axis = np.eye(len(self.estimate.theta))[-1].copy()
-            return Profiler(self.estimate.model.search(self.likelihood), axis, self.restart), axis, 1.0
+            return Profiler(self.search, axis, self.restart), axis, 1.0
         length = math.hypot(*row)
         direction = row / length
         return Profiler(self.search, direction, self.restart), direction, length
@@ -111,12 +111,15 @@ class Profiles:
 
     def _heading(self, row: Floats | None, mode: Floats) -> int | None:
         """The infinity at which the function lies at this mode: +1, -1, 0 for either, or None if it is finite."""
-        cone, diverged = self.estimate.cone, mode[-1] == self.search.ceiling
+        cone, diverged = (
+            self.estimate.cone,
+            self.estimate.model.has_groups and tau_of(mode[-1], self.estimate.knee) == math.inf,
+        )
         if row is None:
             return 0 if cone is not None and cone.complete else 1 if diverged else None
         if cone is not None and not cone.estimable(row[None])[0]:
             return cone.sign(row)
-        return Estimate.divergence(row, mode) if diverged else None
+        return int(np.nan_to_num(np.sign(self.estimate.divergence(row[None], mode)[0]))) if diverged else None
 
     def trace(self, name: str, row: Floats | None, n_points: int = 41) -> Profile:
         estimate = self.estimate

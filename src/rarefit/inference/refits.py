@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels import replicates
-from rarefit._kernels.ladder import tau_of
+from rarefit._kernels.mixed import tau_of
 from rarefit._types import Floats
 from rarefit.inference.asymptotic import lr_test, wald_test
 from rarefit.inference.hypothesis import Hypothesis

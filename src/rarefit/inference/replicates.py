@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rarefit._kernels.newton import Newton, Signal
 from rarefit._kernels.replicates import Cache, Replicator, simulate_rows
+from rarefit._kernels.search import Search
 from rarefit._lazy import cached_property
 from rarefit._types import Floats
 from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
@@ -50,11 +51,11 @@ class ReplicateJob:
         plain, likelihood = model.likelihoods()
         likelihood.enable_simulation()
         full = model.search(likelihood, thorough=False)
-        full.signal = signal
+        full.solver.signal = signal
         return Replicator(
             model.search(likelihood, self.restriction, thorough=False),
             full,
-            Newton(plain, False),
+            Search(Newton(plain, False)),
             self.theta,
             model.plain_start(),
             self.separated or bool(model.penalty),

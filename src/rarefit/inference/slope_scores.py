@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from rarefit._kernels.ladder import spread_of, tau_of
-from rarefit._kernels.mixed import Mixed
+from rarefit._kernels.mixed import Mixed, spread_of, tau_of
 from rarefit._kernels.newton import Signal
 from rarefit._types import Floats, Indices
 from rarefit.models.chances import chances, level_scores
+from rarefit.models.model import Restriction
 from rarefit.models.ordinal import OrdinalModel
 
 LARGEST_SCORED_TAU = 10.0  # Scores vanish as tau diverges, so a larger estimate is held here.
@@ -24,11 +24,11 @@ class SlopeScores:
         self.model, self.start, design = model, start, model.design
         self.likelihood = model.likelihoods()[1]
         self.search = model.search(self.likelihood, thorough=not model.has_groups)
-        self.search.signal = signal
+        self.search.solver.signal = signal
         if model.has_groups:
             self.mixed = Mixed(model.new_family(), model.unit_information)
-            self.capped = model.search(self.likelihood, thorough=False)
-            self.capped.pin(spread_of(LARGEST_SCORED_TAU, self.likelihood.knee))
+            cap = Restriction(np.zeros((0, len(start))), np.zeros(0), spread_of(LARGEST_SCORED_TAU, self.mixed.knee))
+            self.capped = model.search(self.likelihood, cap, thorough=False)
         rows = design.row_of_cell()
         self.x = np.vstack([np.ones(len(rows)), design.columns[:, rows]])
         self.offset = np.zeros(len(rows)) if design.offset is None else design.offset[rows]
@@ -46,10 +46,10 @@ class SlopeScores:
         if len(present) < 3:
             return np.zeros((len(self.tested), 2))
         self.likelihood.set_outcome(outcome)
-        theta, value = self.search.search(self.start)
+        theta, value = self.search.run(self.start)
         tau = tau_of(theta[-1], self.likelihood.knee) if self.model.has_groups else 0.0
         if tau > LARGEST_SCORED_TAU:
-            (theta, value), tau = self.capped.search(self.start), LARGEST_SCORED_TAU
+            (theta, value), tau = self.capped.run(self.start), LARGEST_SCORED_TAU
         if math.isnan(value):
             return np.full((len(self.tested), 2), np.nan)
         if tau:

@@ -7,23 +7,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.algebra import inverse_or_nan
-from rarefit._kernels.ladder import LARGEST_TAU, tau_of
 from rarefit._kernels.likelihood import Likelihood
+from rarefit._kernels.mixed import LARGEST_TAU, Mixed, tau_of
 from rarefit._kernels.newton import Newton
+from rarefit._kernels.search import Search
 from rarefit._lazy import cached_property
 from rarefit._messages import warn
 from rarefit._types import Floats
+from rarefit._version import Versioned
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.models.model import Model, Restriction
 from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
 
 # With tau infinite, a function of theta / tau smaller than this is the solver's error.
 _ZERO_SLOPE = 1e-3
+# There, rows that bound a cluster's intercept give it information of order 1 / tau, and others next to none.
+_NO_INFORMATION = 1e-3 / LARGEST_TAU
+_SAME_SUPREMUM = 1e-5
 _NOT_CONVERGED = "The fit did not converge, so its results are NaN."
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimate(Versioned):
     """``theta`` is always finite: where the maximum is a limit, it is a point so far out that it behaves as one.
 
     Attributes
@@ -85,7 +90,7 @@ class Estimate:
         """The separation in the data, which a penalized estimate does not follow."""
         if not self.model.penalty:
             return self.cone
-        theta, value = Newton(self.model.likelihoods()[0], True).search(self.model.plain_start())
+        theta, value = Search(Newton(self.model.likelihoods()[0], True)).run(self.model.plain_start())
         return find_separation(self.model, theta, not math.isnan(value))
 
     def estimable(self, rows: Floats) -> NDArray[np.bool_]:
@@ -102,18 +107,41 @@ class Estimate:
         if not self.converged:
             return np.full(len(rows), np.nan)
         if self.diverged:
-            values = np.array([self.divergence(row, self.theta) * math.inf for row in rows])
+            values = self.divergence(rows, self.theta)
         if self.cone is not None:
             for j in np.flatnonzero(~self.cone.estimable(rows)):
                 sign = self.cone.sign(rows[j])
                 values[j] = sign * math.inf
         return values
 
-    @staticmethod
-    def divergence(row: Floats, theta: Floats) -> int:
-        """At infinite tau, the sign with which a function of theta grows; 0 if it does not."""
-        slope = float(row @ theta[: len(row)]) / math.hypot(*row) / LARGEST_TAU
-        return (slope > _ZERO_SLOPE) - (slope < -_ZERO_SLOPE)
+    @cached_property
+    def _flat(self) -> Floats:
+        """At infinite tau, a basis of the directions in which theta / tau can move without loss."""
+        mixed = self.model.likelihoods()[1]
+        assert isinstance(mixed, Mixed)
+        sizes, directions = np.linalg.eigh(mixed.conditional_information(self.theta))
+        return np.asarray(directions[:, sizes < _NO_INFORMATION])
+
+    def scaled(self, rows: Floats) -> Floats:
+        """At infinite tau, linear functions of theta / tau; NaN where the data leave them undetermined."""
+        rows = rows[:, : len(self._flat)]
+        fixed = np.linalg.norm(rows @ self._flat, axis=1) <= _ZERO_SLOPE * np.linalg.norm(rows, axis=1)
+        return np.where(fixed, rows @ self.theta[: rows.shape[1]] / LARGEST_TAU, np.nan)
+
+    def divergence(self, rows: Floats, theta: Floats) -> Floats:
+        """The infinity that each function of theta goes to with tau; NaN if it need not grow, or may go either way."""
+        lengths = np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
+        units = np.zeros((len(rows), len(theta)))
+        units[:, : rows.shape[1]] = rows / np.where(lengths > 0, lengths, 1)
+        slopes = units @ theta / LARGEST_TAU
+        signs = np.where(np.abs(slopes) > _ZERO_SLOPE, np.copysign(np.inf, slopes), np.nan)
+        if self.diverged and (loose := np.isnan(self.scaled(units)) & np.isinf(signs)).any():
+            # The maximizers form a convex set, so a function keeps its sign on it unless it can be 0.
+            loose &= True if self.cone is None else self.cone.estimable(units)
+            distinct, inverse = np.unique(units[loose], axis=0, return_inverse=True)
+            nulls = np.array([self.refit(Restriction(unit[None], np.zeros(1)))[1] for unit in distinct])
+            signs[loose] = np.where(nulls[inverse.ravel()] < self.value - _SAME_SUPREMUM, signs[loose], np.nan)
+        return np.where(lengths[:, 0] > 0, signs, 0.0)
 
     @cached_property
     def covariance(self) -> Floats:
@@ -153,7 +181,11 @@ class Estimate:
 
     def refit(self, restriction: Restriction) -> tuple[Floats, float]:
         """The maximizer and maximum under a restriction, on the same rows and likelihood."""
-        theta, value = self.model.search(self.model.likelihoods()[1], restriction).search(self.restart())
+        search = self.model.search(self.model.likelihoods()[1], restriction)
+        theta, value = search.run(self.restart())
+        for mode in self.modes[self.modes[:, -1] > value] if self.model.penalty and len(self.modes) > 1 else ():
+            other, height = search.run(mode[:-1].copy())  # A distant hill can be the highest under the restriction.
+            theta, value = (other, height) if height > value + 1e-8 else (theta, value)
         if math.isnan(value):
             warn("The restricted fit did not converge, so its results are NaN.", ConvergenceWarning)
         return theta, value
@@ -167,14 +199,14 @@ def find_separation(model: Model, theta: Floats, solved: bool) -> Cone | None:
     return find_cone(rows, margins > (SUSPECT_MARGIN if solved else -np.inf), theta, model.design.rounding)
 
 
-def plain_search(model: Model, family: Likelihood) -> Newton | None:
+def plain_search(model: Model, family: Likelihood) -> Search | None:
     """The search without groups or penalty that a fit begins with, if any."""
     if not model.penalty:
-        return Newton(family, True)
+        return Search(Newton(family, True))
     if model.design.n_rows <= max(50 * family.size, 1000):
         return None
-    rough = Newton(family, False)  # With many rows, cheaper unpenalized steps get most of the way.
-    rough.relax(30, 30)
+    rough = Search(Newton(family, False))  # With many rows, cheaper unpenalized steps get most of the way.
+    rough.solver.relax(30, 30)
     return rough
 
 
@@ -182,9 +214,9 @@ def _penalized_estimate(model: Model) -> Estimate:
     family, likelihood = model.likelihoods()
     search, start = model.search(likelihood), model.plain_start()
     if rough := plain_search(model, family):
-        plain, value = rough.search(start)
+        plain, value = rough.run(start)
         start = start if math.isnan(value) or model.looks_extreme(plain) else plain
-    theta, value = search.search(model.start(start))
+    theta, value = search.run(model.start(start))
     tau = tau_of(theta[-1], likelihood.knee) if model.has_groups else None
     information = likelihood.reported_information(theta)
     return Estimate(model, theta, value, information, tau, likelihood.knee, search.local_maxima(), None)
@@ -201,8 +233,8 @@ def estimate(model: Model, *, quiet: bool = False) -> Estimate:
 
 def _unpenalized_estimate(model: Model) -> Estimate:
     family, likelihood = model.likelihoods()
-    search = Newton(family, True)
-    plain, value = search.search(model.plain_start())
+    search = Search(Newton(family, True))
+    plain, value = search.run(model.plain_start())
     cone = find_separation(model, plain, not math.isnan(value))
     theta, tau, knee = plain, None, likelihood.knee
     if model.has_groups:
@@ -210,7 +242,7 @@ def _unpenalized_estimate(model: Model) -> Estimate:
             theta, tau, likelihood = np.append(plain, 0.0), math.nan, family
         else:
             search = model.search(likelihood)
-            theta, mixed_value = search.search(model.start(plain))
+            theta, mixed_value = search.run(model.start(plain))
             tau = tau_of(theta[-1], knee)
             if tau == 0 and not math.isnan(mixed_value):
                 theta[:-1], likelihood = plain, family
@@ -219,5 +251,5 @@ def _unpenalized_estimate(model: Model) -> Estimate:
     if cone is not None and cone.complete:
         value = 0.0
     information = likelihood.reported_information(theta[: likelihood.size])
-    modes = search.local_maxima() if search.likelihood.size == len(theta) else np.append(theta, value)[None]
+    modes = search.local_maxima() if search.solver.likelihood.size == len(theta) else np.append(theta, value)[None]
     return Estimate(model, theta, value, information, tau, knee, modes, cone)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.explorer import Explorer
-from rarefit._kernels.ladder import Ladder
 from rarefit._kernels.likelihood import Family, Likelihood
 from rarefit._kernels.mixed import Mixed
+from rarefit._kernels.multistart import Multistart
+from rarefit._kernels.newton import Newton
+from rarefit._kernels.search import Search
+from rarefit._kernels.tau_search import TauSearch
 from rarefit._types import Floats
 from rarefit.models.design import Design
 from rarefit.models.observations import Observations
@@ -109,10 +111,6 @@ class Model(ABC):
         """The same model, with nothing left out that only its own outcome lacks."""
         return self
 
-    def constrain(self, family: Family, likelihood: Likelihood) -> Likelihood:
-        """Wrap the likelihood in any bounds on its parameters."""
-        return likelihood
-
     def report_outcomes(self, counts: Floats) -> NDArray[Any]:
         """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
         return counts[..., 0].astype(np.int64)
@@ -158,18 +156,21 @@ class Model(ABC):
         if self.penalty:
             likelihood = self.penalize(family, likelihood)
         likelihood.set_outcome(self.outcome)
-        return self.constrain(family, family), self.constrain(family, likelihood)
+        return family, likelihood
 
     def search(
         self, likelihood: Likelihood, restriction: Restriction | None = None, *, thorough: bool = True
-    ) -> Explorer:
+    ) -> Search:
         """A search for the likelihood's global maximum."""
-        search = Ladder(likelihood, thorough) if self.has_groups else Explorer(likelihood, thorough)
+        solver = Newton(likelihood, thorough)
         if restriction is not None:
-            search.restrict(restriction.rows, restriction.values)
-            if restriction.spread is not None:
-                search.pin(restriction.spread)
-        return search
+            rows, values, spread = restriction
+            if spread is not None:
+                rows, values = np.vstack([rows, np.eye(likelihood.size)[-1]]), np.append(values, spread)
+            solver.restrict(rows, values)
+        mixed: Any = getattr(likelihood, "mixed", likelihood)
+        search = TauSearch(solver, mixed) if self.has_groups else Search(solver)
+        return Multistart(search) if self.penalty else search
 
     def start(self, plain: Floats) -> Floats:
         """Extend a parameter of the plain kernel to a start for the model's own."""

@@ -17,7 +17,7 @@ from rarefit._kernels.adjacent import Adjacent
 from rarefit._kernels.intervals import Intervals
 from rarefit._kernels.likelihood import Family, Likelihood
 from rarefit._kernels.links import LINKS
-from rarefit._kernels.ordinal import Ordered, Ordinal, count_levels
+from rarefit._kernels.ordinal import Ordinal, count_levels
 from rarefit._kernels.ordinal_jeffreys import OrdinalJeffreys
 from rarefit._messages import check_choice, show
 from rarefit._types import Floats
@@ -91,10 +91,6 @@ class OrdinalModel(Model):
         if self.family == "adjacent":
             return Adjacent(self.design, len(self.kept_levels))
         return Intervals(self.design, len(self.kept_levels), LINKS[self.link], self.family == "continuation")
-
-    def constrain(self, family: Family, likelihood: Likelihood) -> Likelihood:
-        assert isinstance(family, Ordinal)
-        return Ordered(family, likelihood) if self.family == "cumulative" else likelihood
 
     def penalize(self, family: Family, likelihood: Likelihood) -> OrdinalJeffreys:
         assert isinstance(family, Ordinal)

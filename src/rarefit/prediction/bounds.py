@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.ladder import LARGEST_TAU
+from rarefit._kernels.mixed import LARGEST_TAU
 from rarefit._lazy import cached_property
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value

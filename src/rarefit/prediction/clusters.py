@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from rarefit._kernels.ladder import LARGEST_TAU
-from rarefit._kernels.mixed import Mixed
+from rarefit._kernels.mixed import LARGEST_TAU, Mixed
 from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import critical_value
 from rarefit.common.report import name_outcome

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.ladder import LARGEST_TAU
+from rarefit._kernels.mixed import LARGEST_TAU
 from rarefit._types import Floats, Indices
 from rarefit.models.chances import chances
 from rarefit.models.estimate import Estimate

@@ -28,10 +28,7 @@ def linear_predictors(estimate: Estimate, x: Floats) -> Floats:
     """`Estimate.limits` for many rows."""
     if estimate.regular or not estimate.converged:
         return estimate.limits(x)
-    eta = x @ estimate.theta[: x.shape[1]]
-    if estimate.diverged:
-        moving = x.any(axis=1)
-        eta[moving] = [estimate.divergence(row, estimate.theta) * np.inf for row in x[moving]]
+    eta = estimate.divergence(x, estimate.theta) if estimate.diverged else x @ estimate.theta[: x.shape[1]]
     return follow_cone(estimate.cone, x, eta)
 
 

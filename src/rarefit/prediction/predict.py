@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefit._kernels.ladder import LARGEST_TAU
+from rarefit._kernels.mixed import LARGEST_TAU
 from rarefit._messages import show
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import critical_value
@@ -60,7 +60,9 @@ def predict(
         title.append(f"at a prevalence of {float(prevalence):g}")
     if not estimate.tau or not estimate.converged:
         kind = "typical"
-    index = model.data.index if new is None else check_aligned({"new": new}, bare_index=False)
+    index = model.data.index if new is None else None
+    if not (new is None or isinstance(new, list | tuple)):  # A list holds rows, whose labels are the columns.
+        index = check_aligned({"new": new}, bare_index=False)
     index = index if index is not None and len(index) == len(rows.x) else None
     if model.data.scale is not None:
         from rarefit.prediction.ordinal import predict_levels
@@ -96,7 +98,7 @@ def _population(estimate: Estimate, rows: NewRows, level: float) -> Parts:
     assert estimate.tau is not None
     eta, limits = linear_predictors(estimate, rows.x) + rows.offset, np.full((2, len(rows.x)), np.nan)
     if estimate.diverged:
-        probability = ndtr(follow_cone(estimate.cone, rows.x, rows.x @ estimate.theta[:-1] / LARGEST_TAU))
+        probability = ndtr(follow_cone(estimate.cone, rows.x, estimate.scaled(rows.x)))
     else:
         probability = inverse_link(eta)
     if math.isfinite(estimate.tau):

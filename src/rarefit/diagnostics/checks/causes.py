@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.newton import Newton
+from rarefit._kernels.search import Search
 from rarefit._messages import counted, show_some
 from rarefit._types import Indices, frozen
 from rarefit.diagnostics.checks.limits import infinite_parameters
@@ -110,7 +111,7 @@ def _terms(model: Model, infinite: Mapping[str, int], certain: NDArray[np.intp])
             return False
         needed = {j for term in terms for j in data.terms[term]}
         smaller = plain_model(data, [name for j, name in enumerate(data.names) if j not in needed], family)
-        theta, value = Newton(smaller.likelihoods()[0], True).search(smaller.plain_start())
+        theta, value = Search(Newton(smaller.likelihoods()[0], True)).run(smaller.plain_start())
         cone = find_separation(smaller, theta, not np.isnan(value))
         return cone is not None and np.array_equal(_certain(smaller, cone), certain)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefit._kernels.ladder import spread_of, tau_of
 from rarefit._kernels.likelihood import Likelihood
+from rarefit._kernels.mixed import spread_of, tau_of
 from rarefit._messages import show_some
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
@@ -111,7 +111,7 @@ def _restart(estimate: Estimate, likelihood: Likelihood) -> tuple[float, Floats]
     for start in starts:
         search = model.search(likelihood)
         search.margin = _DROP
-        search.search(start)
+        search.run(start)
         modes.append(search.local_maxima())
     found = np.concatenate(modes)
     # Along a separation or at infinite tau, points far apart are one maximum, so only values can tell maxima apart.
@@ -186,5 +186,5 @@ def _profile_at(estimate: Estimate, likelihood: Likelihood, row: Floats, path: F
             if decrement < 0.05:
                 return float(value + decrement / 2)
     search = model.search(likelihood, thorough=False)
-    search.restrict(row[None].copy(), np.array([row @ point]))
-    return search.search(estimate.restart())[1]
+    search.solver.restrict(row[None].copy(), np.array([row @ point]))
+    return search.run(estimate.restart())[1]

@@ -1,4 +1,0 @@
-from rarefit._kernels.newton import Newton
-
-class Explorer(Newton):
-    margin: float
