@@ -58,9 +58,9 @@ cdef class Newton(Workspace):
     cdef void remove_restricted(self, double* vector) noexcept nogil
     cdef bint project(self, double* theta) noexcept nogil
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil
-    cdef bint factorize(self, double scale, double damping) noexcept nogil
+    cdef bint factorize(self, double scale) noexcept nogil
     cdef void solve_free(self, double* vector) noexcept nogil
-    cdef bint find_step(self, double damping) noexcept nogil
+    cdef bint find_step(self) noexcept nogil
     cdef bint refactor(self) noexcept nogil
     cdef double reach(self, const double* vector) noexcept nogil
     cdef bint heads_to_known(self, const Goal* goal) noexcept nogil

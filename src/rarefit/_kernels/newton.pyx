@@ -149,14 +149,12 @@ cdef class Newton(Workspace):
         self.evaluations += 1
         return self.likelihood.evaluate(theta, tolerance, exact) if self.likelihood.admits(theta) else -INFINITY
 
-    cdef bint factorize(self, double scale, double damping) noexcept nogil:
+    cdef bint factorize(self, double scale) noexcept nogil:
         """Factor the information with scale c c' for each restricted direction c; say whether it is positive."""
         cdef Py_ssize_t i, k, n = self.size
         cdef double* matrix = self.factor
         cdef const double* row
         copy(self.likelihood.information, n * n, matrix)
-        for i in range(n if damping else 0):
-            matrix[i * n + i] += damping
         for k in range(self.first_row, self.n_rows):
             row = self.rows + k * n
             for i in range(n):
@@ -173,7 +171,7 @@ cdef class Newton(Workspace):
         solve(self.factor, self.size, self.size, vector)
         self.remove_restricted(vector)
 
-    cdef bint find_step(self, double damping) noexcept nogil:
+    cdef bint find_step(self) noexcept nogil:
         """Set the step and the decrement from the last evaluation; say whether the likelihood is concave there."""
         cdef Py_ssize_t i, j, n = self.size
         cdef const double* gradient = self.likelihood.gradient
@@ -190,7 +188,7 @@ cdef class Newton(Workspace):
             least[i], most[i] = self.lower[i] - self.point[i], self.upper[i] - self.point[i]
         self.likelihood.limit_step(self.point, least, most)
         self.n_rows = self.n_standing
-        concave = self.factorize(scale, damping)
+        concave = self.factorize(scale)
         copy(gradient, n, self.step)
         self.solve_free(self.step)
         while True:
@@ -211,7 +209,7 @@ cdef class Newton(Workspace):
                 break
             add_scaled((move - forced[j]) / row[j], row, n, forced)
             least[j], most[j], moved = -INFINITY, INFINITY, moved or move != 0
-            concave |= self.factorize(scale, damping) and not moved
+            concave |= self.factorize(scale) and not moved
             for i in range(n):
                 self.step[i] = gradient[i] - dot(self.likelihood.information + i * n, forced, n)
             self.solve_free(self.step)
@@ -222,7 +220,7 @@ cdef class Newton(Workspace):
     cdef bint refactor(self) noexcept nogil:
         """``find_step`` after a change of restrictions."""
         self.gather_rows()
-        return self.find_step(0)
+        return self.find_step()
 
     cdef double reach(self, const double* vector) noexcept nogil:
         """About the most that this change of parameters moves a linear predictor."""
@@ -269,7 +267,7 @@ cdef class Newton(Workspace):
         for iteration in range(MOST_STEPS):
             if self.signal.stop or not value > -INFINITY:
                 break
-            concave = self.find_step(0)
+            concave = self.find_step()
             if not fabs(self.decrement) < INFINITY:
                 break
             if goal.n_known and (self.evaluations > deadline or (concave and self.heads_to_known(&goal))):
@@ -286,10 +284,6 @@ cdef class Newton(Workspace):
                     add_scaled(1, self.step, n, theta)
                     self.project(theta)
                 return Climb(value + self.decrement / 2, self.decrement, self.decrement > LINEAR * previous > 0)
-            if capped and iteration > PLAIN_STEPS:
-                # Shortening the whole step would starve the other directions, so damp only the flat ones.
-                self.find_step(self.decrement / (self.reach(self.step) * radius))
-                length = min(1.0, radius / self.reach(self.step))
             if not self.likelihood.exact:  # Late on, less is forgiven, or overshoots could cycle for ever.
                 slack += tolerance * (10 if iteration < PLAIN_STEPS else 0.01)
             if self.decrement < NEAR or iteration > COARSE_STEPS:
@@ -308,13 +302,13 @@ cdef class Newton(Workspace):
                 length, halvings = length * SHRINK, halvings + 1
             if not new_value >= value - slack:
                 value = self.evaluate(theta, accuracy.value, True)
-                self.find_step(0)
+                self.find_step()
                 return Climb(value if self.decrement < HIDDEN + min(slack, 1.0) else NAN, self.decrement, False)
             if halvings:
                 radius = max(1.0, length * self.reach(self.step))
             elif capped:
                 radius *= GROW
-            previous = self.decrement if length == 1 and not capped else 0
+            previous = self.decrement if length == 1 else 0
             copy(trial, n, theta)
             value = new_value
         return Climb(NAN, NAN, False)
