@@ -8,14 +8,14 @@ project(
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
 
-# Exclusions take no patterns, so each package's bytecode cache is named. _kernels installs its own files.
-excluded = ['_kernels', '__pycache__']
-foreach package : ['common', 'diagnostics', 'diagnostics/checks', 'exact', 'formula', 'inference', 'models', 'plot',
-  'prediction', 'remedies', 'reporting', 'scanning', 'tables']
-  excluded += package / '__pycache__'
-endforeach
 subdir('src/rarefit')
-install_subdir(
-  'src/rarefit', install_dir: py.get_install_dir(), exclude_directories: excluded,
-  exclude_files: ['meson.build', 'cython_api.pyx', import('fs').name(cython_api.full_path())],
-)
+
+# Everything but the kernels' sources and bytecode is installed. Exclusions take no patterns, so Python lists them.
+listing = '''
+from pathlib import Path
+for path in Path("src/rarefit").rglob("*"):
+    if path.is_dir() or path.suffix in (".pyx", ".h", ".build", ".so") or path.match("_kernels/*/*.pxd"):
+        print((path / "__pycache__" if path.is_dir() else path).relative_to("src/rarefit").as_posix())
+'''
+excluded = run_command(py, '-c', listing, check: true).stdout().split() + '__pycache__'
+install_subdir('src/rarefit', install_dir: py.get_install_dir(), exclude_directories: excluded, exclude_files: excluded)

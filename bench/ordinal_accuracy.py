@@ -13,12 +13,12 @@ from pathlib import Path
 import harness
 
 harness.pin_blas()
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 
 import numpy as np  # noqa: E402
 
 import ordinal_oracles as oracles  # noqa: E402
-from rarefit._kernels.mixed import LARGEST_TAU  # noqa: E402
+from rarefit._kernels.random.intercept import LARGEST_TAU  # noqa: E402
 
 TOLERANCE = 1e-6
 CLIMBING_STEPS = 8  # A point that is not a maximum shows it in the first few.
@@ -27,7 +27,7 @@ CLIMBING_STEPS = 8  # A point that is not a maximum shows it in the first few.
 def finite_point(fit):
     """Return the parameters and tau or, where the estimate is a limit, the far point that stands for it."""
     estimate = fit._estimate
-    basis = estimate.model.basis
+    basis = estimate.model.layout.basis
     params = fit.params if estimate.regular else basis @ estimate.theta[: basis.shape[1]]
     return params, np.nan_to_num(fit.tau or 0.0, posinf=LARGEST_TAU)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 
 harness.pin_blas()
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 
 import numpy as np  # noqa: E402
 

@@ -11,43 +11,42 @@ from rarefit.exceptions import ConvergenceWarning, DataWarning, Interrupted, Rar
 if TYPE_CHECKING:
     from rarefit import plot
     from rarefit._kernels import simd_level
-    from rarefit.checking import diagnose
+    from rarefit.api import diagnose, logistic, ordinal
     from rarefit.common.chi_square import ChiSquareTest
     from rarefit.common.findings import Finding
+    from rarefit.data.merging import merge_levels
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.diagnostics.families import FamilyComparison
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
+    from rarefit.diagnostics.remedies.results import Remedies, Remedy
     from rarefit.exact.contingency import ContingencyTest
     from rarefit.exact.fisher import FisherTest, fisher_exact
     from rarefit.exact.intervals import OddsRatioInterval
     from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
     from rarefit.exact.stratified import StratifiedTest, stratified_exact
     from rarefit.fit import Fit, lr_test
-    from rarefit.fitting import logistic, ordinal
-    from rarefit.inference.bootstrap import BootstrapTest
-    from rarefit.inference.common_slopes import CommonSlopeTest
-    from rarefit.inference.inversion import BootstrapInterval
-    from rarefit.inference.outcomes import Refits
     from rarefit.inference.profiles import Interval, Profile
     from rarefit.inference.published import wald_test
-    from rarefit.merging import merge_levels
+    from rarefit.inference.resampling.bootstrap import BootstrapTest
+    from rarefit.inference.resampling.common_slopes import CommonSlopeTest
+    from rarefit.inference.resampling.inversion import BootstrapInterval
+    from rarefit.inference.resampling.outcomes import Refits
     from rarefit.prediction.results import Prediction, RandomEffects
-    from rarefit.remedies.results import Remedies, Remedy
     from rarefit.scanning.genes import collapse_variants
     from rarefit.scanning.result import Scan
     from rarefit.scanning.scan import scan
 
 # Each name is imported when first used, so that a program pays only for the features it calls.
 _HOMES = {
-    "BootstrapInterval": "inference.inversion",
-    "BootstrapTest": "inference.bootstrap",
+    "BootstrapInterval": "inference.resampling.inversion",
+    "BootstrapTest": "inference.resampling.bootstrap",
     "Calibration": "diagnostics.calibration",
     "ChiSquareTest": "common.chi_square",
     "ClusterInfluence": "diagnostics.influence",
-    "CommonSlopeTest": "inference.common_slopes",
+    "CommonSlopeTest": "inference.resampling.common_slopes",
     "ContingencyTest": "exact.contingency",
     "Diagnosis": "diagnostics.diagnosis",
     "FamilyComparison": "diagnostics.families",
@@ -61,20 +60,20 @@ _HOMES = {
     "Prediction": "prediction.results",
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
-    "Refits": "inference.outcomes",
-    "Remedies": "remedies.results",
-    "Remedy": "remedies.results",
+    "Refits": "inference.resampling.outcomes",
+    "Remedies": "diagnostics.remedies.results",
+    "Remedy": "diagnostics.remedies.results",
     "Scan": "scanning.result",
     "StratifiedTest": "exact.stratified",
     "TestComparison": "diagnostics.comparison",
     "collapse_variants": "scanning.genes",
-    "diagnose": "checking",
+    "diagnose": "api",
     "fisher_exact": "exact.fisher",
-    "logistic": "fitting",
+    "logistic": "api",
     "lr_test": "fit",
-    "merge_levels": "merging",
+    "merge_levels": "data.merging",
     "odds_ratio": "exact.odds_ratio",
-    "ordinal": "fitting",
+    "ordinal": "api",
     "scan": "scanning.scan",
     "simd_level": "_kernels",
     "stratified_exact": "exact.stratified",

@@ -6,18 +6,18 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.math cimport NAN, isfinite
 from libc.stdint cimport uint32_t, uint64_t
 
-from rarefit._kernels cimport fisher
-from rarefit._kernels.arrays cimport copy, copy_of, doubles
-from rarefit._kernels.refitter cimport Refitter
+cimport rarefit._kernels.tables.fisher as fisher
+from rarefit._kernels.core.arrays cimport copy, copy_of, doubles
+from rarefit._kernels.resampling.prepared cimport PreparedModel
 
 import numpy as np
 
 from rarefit.fit import Fit
 from rarefit.models.design import RedundantColumnError
-from rarefit.models.estimate import estimate, plain_search
-from rarefit.models.inputs import read_binary
-from rarefit.models.logistic import LogisticModel
-from rarefit.models.separation import SUSPECT_MARGIN
+from rarefit.models.estimation import estimate
+from rarefit.data.inputs import read_binary
+from rarefit.models.families.binomial import Binomial
+from rarefit.models.model import Model
 
 cnp.import_array()
 
@@ -116,31 +116,32 @@ cdef Status prepare_mixed(Py_ssize_t n_rows, Py_ssize_t n_columns, const double*
 cdef void free_prepared(Prepared* model) noexcept nogil:
     if model:
         with gil:
-            Py_DECREF(<Refitter>model)
+            Py_DECREF(<PreparedModel>model)
 
 
 cdef Status set_outcome(Prepared* model, const double* y) noexcept nogil:
-    return OK if model and (<Refitter>model).adopt(y) else BAD_INPUT
+    return OK if model and (<PreparedModel>model).adopt(y) else BAD_INPUT
 
 
 cdef Status prepared_fit(Prepared* model, double* params, double* cov, double* tau, double* loglik) noexcept nogil:
-    if not (model and (<Refitter>model).has_outcome):
+    if not (model and (<PreparedModel>model).has_outcome):
         return BAD_INPUT
-    cdef Py_ssize_t p = (<Refitter>model).p
-    cdef Status status = OK if (<Refitter>model).fit(cov != NULL) else fit_with_gil(model)
+    cdef Py_ssize_t p = (<PreparedModel>model).p
+    cdef Status status = OK if (<PreparedModel>model).fit(cov != NULL) else fit_with_gil(model)
     if status == OK or status == NOT_CONVERGED:
-        deliver((<Refitter>model).params, p, params)
-        deliver((<Refitter>model).cov, p * p, cov)
-        deliver(&(<Refitter>model).tau, 1, tau)
-        deliver(&(<Refitter>model).loglik, 1, loglik)
+        deliver((<PreparedModel>model).params, p, params)
+        deliver((<PreparedModel>model).cov, p * p, cov)
+        deliver(&(<PreparedModel>model).tau, 1, tau)
+        deliver(&(<PreparedModel>model).loglik, 1, loglik)
     return status
 
 
 cdef Status prepared_loglik(Prepared* model, const double* params, double tau,
                             double* loglik, double* gradient) noexcept nogil:
-    if not (model and params and loglik and (<Refitter>model).has_outcome and (<Refitter>model).locate(params, tau)):
+    if not (model and params and loglik and (<PreparedModel>model).has_outcome
+            and (<PreparedModel>model).locate(params, tau)):
         return BAD_INPUT
-    loglik[0] = (<Refitter>model).evaluate(gradient)
+    loglik[0] = (<PreparedModel>model).evaluate(gradient)
     return OK if isfinite(loglik[0]) else NOT_CONVERGED
 
 
@@ -169,15 +170,15 @@ cdef Status prepare(Py_ssize_t n_rows, Py_ssize_t n_columns, const double* X, co
                 intercept=intercept,
                 estimable=False,  # A constant column is then found redundant.
             )
-            refitter = Refitter(LogisticModel(data, None if mixed else "firth"), plain_search, SUSPECT_MARGIN)
+            prepared = PreparedModel(Model(Binomial(data), None if mixed else "firth"))
     except RedundantColumnError:
         return REDUNDANT_COLUMN
     except ValueError:
         return BAD_INPUT
     except BaseException as error:
         return status_of(error)
-    Py_INCREF(refitter)
-    out[0] = <Prepared*>refitter
+    Py_INCREF(prepared)
+    out[0] = <Prepared*>prepared
     return OK
 
 
@@ -187,14 +188,14 @@ cdef object view(const void* data, int ndim, cnp.npy_intp* shape, int kind):
 
 cdef Status fit_with_gil(Prepared* model) noexcept with gil:
     """Telling which estimates are infinite needs NumPy, and sometimes a linear program."""
-    cdef Refitter refitter = <Refitter>model
+    cdef PreparedModel prepared = <PreparedModel>model
     try:
         with np.errstate(all="ignore"):
-            counts = copy_of(refitter.y, refitter.n_rows).reshape(-1, 1)
-            fit = Fit(estimate(refitter.model.with_counts(counts), quiet=True))
-            copy(doubles(fit.params), refitter.p, refitter.params)
-            copy(doubles(fit.cov), refitter.p * refitter.p, refitter.cov)
-        refitter.tau, refitter.loglik = NAN if fit.tau is None else fit.tau, fit.penalized_loglik
+            counts = copy_of(prepared.y, prepared.n_rows).reshape(-1, 1)
+            fit = Fit(estimate(prepared.model.with_counts(counts), quiet=True))
+            copy(doubles(fit.params), prepared.p, prepared.params)
+            copy(doubles(fit.cov), prepared.p * prepared.p, prepared.cov)
+        prepared.tau, prepared.loglik = NAN if fit.tau is None else fit.tau, fit.penalized_loglik
         return OK if fit.converged else NOT_CONVERGED
     except BaseException as error:
         return status_of(error)

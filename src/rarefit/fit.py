@@ -13,7 +13,7 @@ from rarefit._version import Versioned
 from rarefit.common.chi_square import ChiSquareTest, log_upper_tail
 from rarefit.inference import asymptotic, intervals, profiles, published
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -21,22 +21,22 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import ArrayLike, NDArray
 
-    from rarefit.common.parallel import Progress, Workers
     from rarefit.common.report import Report
-    from rarefit.common.seeds import Rng
     from rarefit.diagnostics.calibration import Calibration
     from rarefit.diagnostics.comparison import TestComparison
     from rarefit.diagnostics.diagnosis import Diagnosis
     from rarefit.diagnostics.families import FamilyComparison
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
-    from rarefit.inference.bootstrap import BootstrapTest
-    from rarefit.inference.common_slopes import CommonSlopeTest
-    from rarefit.inference.outcomes import Refits
+    from rarefit.diagnostics.remedies.results import Remedies
+    from rarefit.inference.resampling.bootstrap import BootstrapTest
+    from rarefit.inference.resampling.common_slopes import CommonSlopeTest
+    from rarefit.inference.resampling.outcomes import Refits
     from rarefit.prediction.results import Prediction, RandomEffects
-    from rarefit.remedies.results import Remedies
     from rarefit.reporting.methods import Test
     from rarefit.reporting.summary import Coefficients
+    from rarefit.runtime.parallel import Progress, Workers
+    from rarefit.runtime.seeds import Rng
 
 
 class Fit(Versioned):
@@ -66,22 +66,22 @@ class Fit(Versioned):
             values.append(f"tau={self.tau:.4g}")
         model = self._estimate.model
         event = "" if model.data.event is None else f" for {model.data.outcome_name} = {model.data.event}"
-        return f"<Fit of a {model.title}{event}: {', '.join(values)}>"
+        return f"<Fit of a {model.family.title}{event}: {', '.join(values)}>"
 
     @property
     def names(self) -> tuple[str, ...]:
         """The names of ``params``."""
-        return self._estimate.model.names
+        return self._estimate.model.layout.names
 
     @cached_property
     def params(self) -> Floats:
         """The estimates: infinite where they diverge, and NaN where either sign reaches the supremum."""
-        return frozen(self._estimate.limits(self._estimate.model.basis))
+        return frozen(self._estimate.limits(self._estimate.model.layout.basis))
 
     @cached_property
     def cov(self) -> Floats:
         """The covariance of ``params``; NaN for those that are not finite."""
-        return frozen(self._estimate.covariance_of(self._estimate.model.basis))
+        return frozen(self._estimate.covariance_of(self._estimate.model.layout.basis))
 
     @cached_property
     def se(self) -> Floats:
@@ -181,12 +181,12 @@ class Fit(Versioned):
         Interrupted
             On Ctrl-C. It is a KeyboardInterrupt whose ``result`` holds the replicates finished.
         """
-        from rarefit.inference.bootstrap import bootstrap_test
+        from rarefit.inference.resampling.bootstrap import bootstrap_test
 
         hypothesis = self._hypothesis(h)
         return bootstrap_test(
             self._estimate,
-            asymptotic.restriction_of(self._estimate, hypothesis),
+            hypothesis.restriction(self._estimate.model),
             hypothesis.label,
             n_resamples=n_resamples,
             double=double,
@@ -217,7 +217,7 @@ class Fit(Versioned):
             Needed for a logistic fit with weights: whether each count is out of trials times weight, as from
             `simulate`, and not out of trials, as in ``y``. Likewise with ``event=0``: whether 1 marks an event.
         """
-        from rarefit.inference.outcomes import refit_outcomes
+        from rarefit.inference.resampling.outcomes import refit_outcomes
 
         hypothesis = None if h is None else self._hypothesis(h)
         return refit_outcomes(self._estimate, outcomes, hypothesis, totals, workers, progress)
@@ -287,7 +287,7 @@ class Fit(Versioned):
 
     def profile(self, name: str) -> profiles.Profile:
         """The profile log-likelihood of one coefficient, or of ``"tau"``, beside its Wald parabola."""
-        return profiles.Profiles(self._estimate).trace(*intervals.select_one(self._estimate.model, name))
+        return profiles.Profiles(self._estimate).trace(intervals.select_one(self._estimate.model, name))
 
     def simulate(self, n_simulations: int = 1, *, rng: Rng = None, null: object = None) -> NDArray[Any]:
         """New outcomes, of shape ``(n_simulations, rows)``, with new random intercepts.
@@ -296,7 +296,7 @@ class Fit(Versioned):
         with weights, its count at each level on a third axis. With a hypothesis as ``null``, they come from its
         restricted fit, and are the data of `bootstrap_test`'s replicates for the same ``rng``.
         """
-        from rarefit.inference.replicates import simulate
+        from rarefit.inference.resampling.replicates import simulate
 
         return simulate(self._estimate, None if null is None else self._hypothesis(null), n_simulations, rng)
 
@@ -394,7 +394,7 @@ class Fit(Versioned):
             Every level from lowest to highest, scored 1, 2, ..., or each level's score. Numeric levels are their
             own default; no other order is assumed.
         """
-        from rarefit.remedies.compare import compare_remedies
+        from rarefit.diagnostics.remedies.compare import compare_remedies
 
         return compare_remedies(self._estimate, Fit, term, collapse, drop, scores, confidence_level)
 
@@ -410,7 +410,7 @@ class Fit(Versioned):
         The score statistic is calibrated by simulating from the maximum-likelihood fit, whatever the penalty.
         The options are those of `bootstrap_test`.
         """
-        from rarefit.inference.common_slopes import common_slope_test
+        from rarefit.inference.resampling.common_slopes import common_slope_test
 
         return common_slope_test(self._estimate, n_resamples, rng, workers)
 

@@ -9,7 +9,7 @@ cython_api = py.extension_module(
     command: cython + ['@INPUT@', '-o', '@OUTPUT@'],
   ),
   c_args: c_args,
-  dependencies: [numpy, libm],
+  dependencies: [headers, libm],
   install: true,
   subdir: 'rarefit',
 )

@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 from rarefit._messages import counted, show, show_some, warn
 from rarefit._optional import require
 from rarefit._types import Floats
+from rarefit.data.columns import PLAIN, as_column, check_aligned, read_numbers, refuse_rows, without_rounding_error
+from rarefit.data.inputs import read_binary
+from rarefit.data.observations import Observations
 from rarefit.exceptions import DataWarning
 from rarefit.fit import Fit
-from rarefit.models.columns import PLAIN, as_column, check_aligned, read_numbers, refuse_rows, without_rounding_error
 from rarefit.models.design import RedundantColumnError, describe_redundancy
-from rarefit.models.estimate import estimate
-from rarefit.models.inputs import read_binary
-from rarefit.models.logistic import LogisticModel
-from rarefit.models.observations import Observations
+from rarefit.models.estimation import estimate
+from rarefit.models.families.binomial import Binomial
+from rarefit.models.model import Model
 from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.corrections import corrected
 
@@ -158,10 +159,10 @@ def _two_classes(labels: NDArray[Any], weights: Floats | None) -> NDArray[Any]:
     return classes
 
 
-def _independent_model(data: Observations) -> LogisticModel:
+def _independent_model(data: Observations) -> Model:
     """The model without redundant columns. Which of them go does not change the fitted probabilities."""
     try:
-        return LogisticModel(data, "firth")
+        return Model(Binomial(data), "firth")
     except RedundantColumnError as error:
         partners = error.partners
         rest = data.without_columns(partners)

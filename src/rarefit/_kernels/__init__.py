@@ -3,35 +3,18 @@
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 
-from rarefit._kernels.cpu import supported_levels
-
-# Each comes after the modules that it cimports.
-_VECTOR_MODULES = (
-    "algebra",
-    "layout",
-    "quadrature",
-    "binary",
-    "mixed",
-    "jeffreys",
-    "fisher",
-    "odds",
-    "matching",
-    "links",
-    "ordinal",
-    "intervals",
-    "adjacent",
-    "expansion",
-    "tails",
-)
+from rarefit._kernels.core.cpu import supported_levels
 
 _supported = supported_levels()
 _level = os.environ.get("RAREFIT_SIMD") or _supported[-1]
 if _level not in _supported:
     raise ImportError(f"RAREFIT_SIMD is {_level!r}, but this processor and build offer only {_supported}.")
 
-for _name in _VECTOR_MODULES:
-    globals()[_name] = sys.modules[f"{__name__}.{_name}"] = import_module(f"{__name__}.{_name}_{_level}")
+for _path in (Path(__file__).parent / "vector_modules.txt").read_text().split():
+    _name = f"{__name__}.{_path.replace('/', '.')}"
+    sys.modules[_name] = import_module(f"{_name}_{_level}")
 
 
 def simd_level() -> str:

@@ -1,8 +1,14 @@
-# Modules that use `vec` are compiled once per instruction set; __init__.py picks one set at import.
-vector_modules = ['algebra', 'layout', 'binary', 'quadrature', 'mixed', 'jeffreys', 'fisher', 'odds', 'matching',
-  'links', 'ordinal', 'intervals', 'adjacent', 'expansion', 'tails']
-scalar_modules = ['cpu', 'streams', 'likelihood', 'newton', 'search', 'walk', 'multistart', 'tau_search', 'profile', 'replicates', 'ordinal_jeffreys', 'hypergeometric']
-scalar_modules += ['network', 'refitter', 'shuffles', 'variants']
+# Modules that use `vec` are compiled once per instruction set. Each is listed after the modules that it cimports,
+# the order in which __init__.py binds one set at import.
+fs = import('fs')
+vector_modules = fs.read('vector_modules.txt').split()
+scalar_modules = [
+  'core/cpu', 'core/likelihood', 'core/streams', 'core/workspace',
+  'penalties/multistart', 'penalties/ordinal_jeffreys', 'penalties/soft', 'random/tau_search',
+  'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates', 'resampling/samplers',
+  'scan/variants', 'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
+  'tables/hypergeometric', 'tables/network', 'tables/random_tables',
+]
 
 levels = {'baseline': []}
 avx2 = ['-mavx2', '-mfma']
@@ -41,7 +47,7 @@ if get_option('sanitize')
 endif
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
-numpy = declare_dependency(compile_args: '-I' + numpy_include)
+headers = declare_dependency(compile_args: '-I' + numpy_include, include_directories: 'core')
 npyrandom = [
   cc.find_library('npyrandom', dirs: numpy_include / '../../random/lib'),
   cc.find_library('npymath', dirs: numpy_include / '../lib'),
@@ -53,29 +59,22 @@ cython = [
   '-X', f'cdivision=True,boundscheck=@bounds@,wraparound=False,auto_pickle=False,autotestdict=False,binding=False',
 ]
 
-foreach name : vector_modules + scalar_modules
+foreach path : vector_modules + scalar_modules
+  name = fs.name(path)
   source = custom_target(
-    input: name + '.pyx',
+    input: path + '.pyx',
     output: name + '.c',
     depfile: name + '.c.dep',
     command: cython + ['@INPUT@', '-o', '@OUTPUT@'],
   )
-  foreach level, flags : name in vector_modules ? levels : {'': []}
+  foreach level, flags : path in vector_modules ? levels : {'': []}
     target = level == '' ? name : name + '_' + level
     py.extension_module(
       target, source,
-      c_args: [c_args, flags, name == 'intervals' ? more_inlining : [], f'-DPyInit_@name@=PyInit_@target@'],
-      dependencies: [numpy, libm] + (name == 'streams' ? npyrandom : []),
+      c_args: [c_args, flags, name == 'cumulative' ? more_inlining : [], f'-DPyInit_@name@=PyInit_@target@'],
+      dependencies: [headers, libm] + (name == 'streams' ? npyrandom : []),
       install: true,
-      subdir: 'rarefit/_kernels',
+      subdir: 'rarefit/_kernels' / fs.parent(path),
     )
   endforeach
 endforeach
-
-stubs = []
-foreach name : vector_modules + scalar_modules
-  if import('fs').exists(name + '.pyi')
-    stubs += name + '.pyi'
-  endif
-endforeach
-py.install_sources('__init__.py', stubs, subdir: 'rarefit/_kernels')

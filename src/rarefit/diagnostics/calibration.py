@@ -8,24 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarefit._kernels.mixed import LARGEST_TAU, spread_of, tau_of
-from rarefit._kernels.newton import Signal
-from rarefit._kernels.replicates import Replicator
+from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.random.intercept import LARGEST_TAU
+from rarefit._kernels.resampling.replicates import Replicator
+from rarefit._kernels.resampling.samplers import Simulated
 from rarefit._messages import counted
 from rarefit._types import Floats
 from rarefit.common.chi_square import read_fraction
 from rarefit.common.findings import Finding
-from rarefit.common.parallel import Progress, Workers, run_blocks
 from rarefit.common.report import Report, Reportable, Table, number
-from rarefit.common.seeds import Rng, read_count, read_seed
-from rarefit.inference.asymptotic import restriction_of
-from rarefit.inference.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.inference.refits import batch_size, refit
-from rarefit.inference.replicates import ReplicateJob, draw_counts
+from rarefit.inference.resampling.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
+from rarefit.inference.resampling.refits import batch_size, refit
+from rarefit.inference.resampling.replicates import Comparison, ReplicateJob, draw_counts
 from rarefit.inference.restrictions import describe, read_finite
-from rarefit.models.estimate import Estimate
-from rarefit.models.model import Restriction
+from rarefit.models.estimation import Estimate
+from rarefit.models.parameters import Restriction
+from rarefit.runtime.parallel import Progress, Workers, run_blocks
+from rarefit.runtime.seeds import Rng, read_count, read_seed
 
 MAX_SIMULATIONS = 10_000_000
 _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "bootstrap": "Bootstrap"}
@@ -111,6 +111,7 @@ class Calibration(Reportable):
 class _Simulations:
     """Task i gives the three p-values of data set i, drawn at ``truth``."""
 
+    comparison: Comparison
     replicates: ReplicateJob
     hypothesis: Hypothesis
     truth: Floats
@@ -119,7 +120,8 @@ class _Simulations:
 
     def start(self, signal: Signal) -> Callable[[int, int], Floats]:
         job, hypothesis = self.replicates, self.hypothesis
-        replicator, batch = job.replicator(signal), batch_size(job.model)
+        model, statistic = self.comparison.model, self.comparison.refit(signal)
+        replicator, batch = job.replicator(signal), batch_size(model)
 
         def pvalue(statistic: float) -> float:
             return math.exp(hypothesis.logpvalue(statistic))
@@ -127,8 +129,8 @@ class _Simulations:
         def run(first: int, count: int) -> Floats:
             rows: list[tuple[float, float]] = []
             while len(rows) < count and not signal.stop:
-                counts = draw_counts(job.model, self.truth, job.seed, first + len(rows), min(batch, count - len(rows)))
-                fits = refit(job, replicator, hypothesis, counts, estimates=False)
+                counts = draw_counts(model, self.truth, job.seed, first + len(rows), min(batch, count - len(rows)))
+                fits = refit(self.comparison, statistic, hypothesis, counts, signal)
                 rows += zip(map(pvalue, fits.wald.tolist()), map(pvalue, fits.lr.tolist()), strict=True)
             return np.array([(*row, self._bootstrap(replicator, first + i)) for i, row in enumerate(rows)])
 
@@ -137,15 +139,15 @@ class _Simulations:
     def _bootstrap(self, replicator: Replicator, index: int) -> float:
         """The p-value, or 1 as soon as it is clearly far above alpha."""
         n, double = self.n_resamples, self.replicates.double
-        observed = float(replicator.run(self.truth, index, 1, False)[0][0]) if n else math.nan
+        observed = float(replicator.run(Simulated(self.truth), index, 1)[0, 0, 0]) if n else math.nan
         if math.isnan(observed):
             return math.nan
-        null_fit, stream = replicator.null_fit(), (index + 1) * _STREAMS_APART
+        null_fit, stream = Simulated(replicator.null_fit()), (index + 1) * _STREAMS_APART
         first, second, done = np.empty(n), np.empty(n), 0
         while done < n:
             part = slice(done, min(n, max(20, done * 3 // 2)))
-            first[part], following, _ = replicator.run(null_fit, stream + done, part.stop - done, double)
-            second[part] = following if double else 0
+            block = replicator.run(null_fit, stream + done, part.stop - done, double)
+            first[part], second[part] = block[:, 0, 0], block[:, -1, 0]
             done = part.stop
             if count_extreme(first[:done], observed) > 9 + (0.1 + 2 * self.alpha) * done:
                 return 1.0
@@ -169,16 +171,17 @@ def calibrate(
     if n_resamples != 0:
         n_resamples = read_count(n_resamples, "n_resamples", MAX_RESAMPLES)
         check_resolution(n_resamples, alpha)
-    null = restriction_of(estimate, hypothesis)
-    alternative, label = (None, None) if effect is None else _read_effect(estimate, hypothesis, null, effect)
+    null = hypothesis.restriction(estimate.model)
+    alternative, label = (None, None) if effect is None else _read_effect(estimate, hypothesis, effect)
     theta = _truth(estimate, null)
     expected = n * (1 + n_resamples)
-    job = ReplicateJob(estimate.model, null, theta, seed, bool(double), expected, estimate.cone is not None)
+    comparison = Comparison(estimate.model, null, theta, estimate.cone is not None)
+    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, expected, bool(double))
     tests = list(_TESTS)[: 3 if n_resamples else 2]
 
     def simulate(truth: Floats) -> tuple[dict[str, float], dict[str, int]]:
         rejected, undefined = np.zeros(3, int), np.zeros(3, int)
-        simulations = _Simulations(job, hypothesis, truth, alpha, n_resamples)
+        simulations = _Simulations(comparison, job, hypothesis, truth, alpha, n_resamples)
         with closing(run_blocks(simulations, 0, n, workers, progress)) as blocks:
             for _, _, pvalues in blocks:
                 rejected += (pvalues <= alpha * (1 + 1e-12)).sum(axis=0)
@@ -190,7 +193,7 @@ def calibrate(
 
     size, n_undefined = simulate(theta)
     power = None if alternative is None else simulate(_truth(estimate, alternative))[0]
-    tau = tau_of(theta[-1], estimate.knee) if estimate.model.has_groups else None
+    tau = next((each.at(theta) for each in estimate.model.layout.random), None)
     return Calibration(hypothesis.label, label, alpha, n, n_resamples, job.double, seed, tau, size, power, n_undefined)
 
 
@@ -201,15 +204,13 @@ def _truth(estimate: Estimate, restriction: Restriction) -> Floats:
     return theta
 
 
-def _read_effect(
-    estimate: Estimate, hypothesis: Hypothesis, null: Restriction, effect: ArrayLike
-) -> tuple[Restriction, str]:
+def _read_effect(estimate: Estimate, hypothesis: Hypothesis, effect: ArrayLike) -> tuple[Restriction, str]:
     """The restriction under which the other parameters are fitted, and its label."""
     values, model = read_finite(effect, "effect").ravel(), estimate.model
     if len(values) != (size := hypothesis.df):
         raise ValueError(f"effect needs {counted(size, 'value')} for {hypothesis.label}, but has {len(values)}.")
-    if not hypothesis.tests_tau:
-        return model.restriction(hypothesis.R, values), describe(hypothesis.R, values, model.names)
+    if hypothesis.random is None:
+        return model.layout.restriction(hypothesis.R, values), describe(hypothesis.R, values, model.layout.names)
     if not 0 <= values[0] < LARGEST_TAU:
         raise ValueError(f"effect is the true tau, which must be from 0 to {LARGEST_TAU:g}, not {values[0]:g}.")
-    return null._replace(spread=spread_of(values[0], estimate.knee)), f"tau = {values[0]:g}"
+    return model.layout.random_names[hypothesis.random].held_at(values[0]), f"tau = {values[0]:g}"

@@ -9,9 +9,9 @@ from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_pattern
 from rarefit.diagnostics.checks.scale_findings import scale_findings
 from rarefit.inference.asymptotic import lr_test, wald_obstacle, wald_test
-from rarefit.inference.bootstrap import BootstrapTest
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.models.estimate import Estimate
+from rarefit.inference.resampling.bootstrap import BootstrapTest
+from rarefit.models.estimation import Estimate
 
 _ALPHA = 0.05
 
@@ -65,9 +65,9 @@ def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: Bootstr
     if obstacle := wald_obstacle(estimate, hypothesis):
         findings.append(Finding("wald_undefined", f"The Wald test is undefined: {obstacle}.", "Use the bootstrap."))
     if bootstrap.pvalue > _ALPHA:
-        claim = "clusters are alike" if hypothesis.tests_tau else "the hypothesis is true"
+        claim = "clusters are alike" if hypothesis.boundary else "the hypothesis is true"
         evidence = f"A large p-value does not show that {claim}."
-        call = 'confidence_interval(names="sd(groups)")' if hypothesis.tests_tau else "confidence_interval()"
+        call = 'confidence_interval(names="sd(groups)")' if hypothesis.boundary else "confidence_interval()"
         findings.append(Finding("inconclusive", evidence, f"{call} gives the values that the data allow."))
     return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model), tuple(findings))
 

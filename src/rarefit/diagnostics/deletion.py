@@ -13,18 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarefit._kernels import layout
-from rarefit._kernels.algebra import inverse_or_nan
-from rarefit._kernels.likelihood import Likelihood
-from rarefit._kernels.mixed import spread_of, tau_of
-from rarefit._kernels.newton import Newton, Signal
-from rarefit._kernels.search import Search
+from rarefit._kernels.core import reduction
+from rarefit._kernels.core.algebra import inverse_or_nan
+from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats, Indices
-from rarefit.inference.asymptotic import lr_statistic, lr_test, restriction_of
+from rarefit.inference.asymptotic import lr_statistic, lr_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.design import RedundantColumnError
-from rarefit.models.estimate import Estimate, estimate
-from rarefit.models.model import Model, Restriction
+from rarefit.models.estimation import Estimate, estimate
+from rarefit.models.model import Kernels, Model, new_solver
+from rarefit.models.parameters import Restriction
 from rarefit.models.subsets import cluster_obstacle, find_redundant
 
 # With this many clusters, and tau this many standard errors above 0, a move of less than a standard error
@@ -56,13 +55,13 @@ def distinct_clusters(model: Model) -> tuple[list[Cluster], Indices]:
     code_of_cell[design.cell_of_row] = groups.codes
     patterns = np.repeat(np.arange(len(design.copies)), design.copies)
     edges = np.r_[0, np.diff(design.start)[patterns].cumsum()]
-    codes, bounds = code_of_cell[edges[:-1]].tolist(), (edges * model.n_categories).tolist()
+    codes, bounds = code_of_cell[edges[:-1]].tolist(), (edges * model.family.n_categories).tolist()
     distinct: list[Cluster] = []
     seen: dict[tuple[int, bytes], int] = {}
     set_of_code = np.full(len(groups.labels), -1, np.intp)
     for i, (code, pattern) in enumerate(zip(codes, patterns.tolist(), strict=True)):
         part = slice(bounds[i], bounds[i + 1])
-        set_of_code[code] = found = seen.setdefault((pattern, model.outcome[part].tobytes()), len(seen))
+        set_of_code[code] = found = seen.setdefault((pattern, model.family.outcome[part].tobytes()), len(seen))
         if found == len(distinct):
             distinct.append(Cluster(code, pattern, part))
     return distinct, set_of_code
@@ -73,11 +72,11 @@ def status_of(fit: Estimate) -> str:
     model, cone = fit.model, fit.separation
     if not fit.converged:
         return "not_converged"
-    if cone is not None and (cone.complete or not cone.only_thresholds(model.n_kept_thresholds)):
+    if cone is not None and (cone.complete or not cone.only_thresholds(model.layout.kept_thresholds.stop)):
         return "separation"
     if fit.diverged:
         return "tau_infinite"
-    if cone is not None or model.n_kept_thresholds < model.n_thresholds:
+    if cone is not None or model.layout.kept_thresholds.stop < model.family.n_thresholds:
         return "empty_level"
     return "tau_zero" if fit.tau == 0 else "ok"
 
@@ -93,28 +92,24 @@ class _Anchor:
 
     @classmethod
     def at(cls, fit: Estimate, theta: Floats, restriction: Restriction | None) -> "_Anchor":
-        model, tau, information = fit.model, tau_of(theta[-1], fit.knee), None
+        model, tau, information = fit.model, fit.model.layout.random[0].at(theta), None
         if model.design.n_clusters >= _MANY_CLUSTERS and len(fit.modes) == 1 and tau > 0 and not model.penalty:
-            found = model.likelihoods()[1].derivatives(theta)[2]
-            if tau**4 > _SHARP_TAU**2 * inverse_or_nan(found)[-1, -1] * (theta[-1] + fit.knee) ** 2:
+            found = model.kernels().objective.derivatives(theta)[2]
+            if (tau / _SHARP_TAU / model.layout.random[0].transform.slope(theta[-1])) ** 2 > inverse_or_nan(found)[
+                -1, -1
+            ]:
                 information = found
         return cls(theta, tau, restriction, information)
 
-    def follow(self, model: Model, likelihood: Likelihood, signal: Signal) -> tuple[Floats, float]:
+    def follow(self, model: Model, kernels: Kernels, signal: Signal) -> tuple[Floats, float]:
         """The corresponding maximum of a likelihood in the same coordinates."""
         start = self.theta.copy()
-        start[-1] = spread_of(self.tau if self.tau < math.inf else 1.0, likelihood.knee)
+        start[-1] = model.layout.random[0].transform.from_user(self.tau if self.tau < math.inf else 1.0)
         if self.information is not None:
-            climb = Search(Newton(likelihood, True))
-            climb.solver.signal = signal
-            if self.restriction is not None:
-                climb.solver.restrict(*self.restriction[:2])
-            theta, value = climb.run(start)
+            theta, value = Search(new_solver(kernels.objective, self.restriction, True, signal)).run(start)
             if theta[-1] > 0 and (theta - start) @ self.information @ (theta - start) < 1 and not math.isnan(value):
                 return theta, value
-        search = model.search(likelihood, self.restriction)
-        search.solver.signal = signal
-        return search.run(start)
+        return model.search(self.restriction, kernels=kernels, signal=signal).run(start)
 
 
 class DeletionJob:
@@ -126,17 +121,17 @@ class DeletionJob:
         self.full = _Anchor.at(fit, fit.theta, None) if fit.regular else None
         self.null, self.statistic = None, math.nan
         if hypothesis is not None:
-            restriction = restriction_of(fit, hypothesis)
+            restriction = hypothesis.restriction(fit.model)
             theta, value = fit.refit(restriction)
             self.statistic = lr_statistic(fit, value)
             self.null = _Anchor.at(fit, theta, restriction) if fit.regular else None
-        self.width = model.n_categories
-        self.totals = model.outcome.reshape(-1, self.width).sum(axis=0)
-        self.n_spare_trials = model.n_trials - model.design.n_clusters
+        self.width = model.family.n_categories
+        self.totals = model.family.outcome.reshape(-1, self.width).sum(axis=0)
+        self.n_spare_trials = model.family.n_trials - model.design.n_clusters
 
     def start(self, signal: Signal) -> Callable[[int, int], list[Refit]]:
         columns = self.fit.model.design.columns
-        room = layout.gathered(columns.ravel(), None, columns.size)[: columns.size].reshape(columns.shape)
+        room = reduction.gathered(columns.ravel(), None, columns.size)[: columns.size].reshape(columns.shape)
 
         def run(first: int, count: int) -> list[Refit]:
             chosen = (cluster for cluster in self.clusters[first : first + count] if not signal.stop)
@@ -146,61 +141,64 @@ class DeletionJob:
 
     def _cut(self, cluster: Cluster, room: Floats) -> Model | None:
         """The model's likelihood without the cluster; None if a column, a level or tau might go with it."""
-        model = copy.copy(self.fit.model)
+        model, family = self.fit.model, copy.copy(self.fit.model.family)
         design, k = model.design, cluster.pattern
         low, high, n = int(design.start[k]), int(design.start[k + 1]), design.n_rows
         size = design.trials[low:high].sum()
-        lost = model.outcome[cluster.outcome].reshape(-1, self.width).sum(axis=0)
+        lost = model.family.outcome[cluster.outcome].reshape(-1, self.width).sum(axis=0)
         if (lost == self.totals).any() or design.n_clusters == 2 or size > self.n_spare_trials:
             return None
-        model.outcome = np.delete(model.outcome, cluster.outcome)
-        if model.penalty:  # Its weight depends on the number of trials.
-            model.sizes = np.array([model.n_trials - size])
+        family.outcome = np.delete(family.outcome, cluster.outcome)
+        family.n_trials -= int(size)
         if design.copies[k] > 1:
-            model.design = design._replace(copies=design.copies - (np.arange(len(design.copies)) == k))
-            return model
+            family.design = design._replace(copies=design.copies - (np.arange(len(design.copies)) == k))
+            return Model(family, model.penalty.name)
         # The columns are orthonormal, so these are the rows' hat values. A direction is lost only if they sum to 1.
-        if np.square(design.columns[:, low:high]).sum() + (high - low) * bool(model.n_thresholds) > 0.99 * n:
+        if np.square(design.columns[:, low:high]).sum() + (high - low) * bool(model.family.n_thresholds) > 0.99 * n:
             return None
         left = n - (high - low)
         room[:, :low], room[:, low:left], room[:, left:] = design.columns[:, :low], design.columns[:, high:n], 0
         trials, offset = (
-            values if values is None else layout.gathered(np.delete(values, slice(low, high)), None, left)
+            values if values is None else reduction.gathered(np.delete(values, slice(low, high)), None, left)
             for values in (design.trials, design.offset)
         )
         assert trials is not None
         start = np.concatenate((design.start[:k], design.start[k + 1 :] - (high - low)))
         copies = np.delete(design.copies, k)
-        model.design = design._replace(columns=room, trials=trials, offset=offset, start=start, copies=copies)
-        return model
+        family.design = design._replace(columns=room, trials=trials, offset=offset, start=start, copies=copies)
+        return Model(family, model.penalty.name)
 
     def _warm(self, cluster: Cluster, room: Floats, signal: Signal) -> Refit | None:
         if self.full is None or (model := self._cut(cluster, room)) is None:
             return None
-        likelihood = model.likelihoods()[1]
-        theta, value = self.full.follow(model, likelihood, signal)
-        tau = tau_of(theta[-1], likelihood.knee)
-        if math.isnan(value) or tau == math.inf or (not model.penalty and model.looks_extreme(theta[:-1])):
+        kernels = model.kernels()
+        theta, value = self.full.follow(model, kernels, signal)
+        tau = model.layout.random[0].at(theta)
+        if (
+            math.isnan(value)
+            or tau == math.inf
+            or (not model.penalty and kernels.family.extreme(theta, *model.family.link.far_tails))
+        ):
             return None
-        fit = replace(self.fit, model=model, theta=theta, value=value, tau=tau, knee=likelihood.knee)
+        fit = replace(self.fit, model=model, theta=theta, value=value)
         statistic = math.nan
         if self.null is not None:
-            statistic = lr_statistic(fit, self.null.follow(model, likelihood, signal)[1])
+            statistic = lr_statistic(fit, self.null.follow(model, kernels, signal)[1])
             if math.isnan(statistic):
                 return None
-        return Refit(fit.limits(model.basis), tau, statistic, status_of(fit))
+        return Refit(fit.limits(model.layout.basis), tau, statistic, status_of(fit))
 
     def _afresh(self, cluster: Cluster) -> Refit:
         own, hypothesis = self.fit.model, self.hypothesis
         assert own.data.groups is not None
         rest = own.data.groups.codes != cluster.code
         data = replace(own.data, weights=rest * (1.0 if own.data.weights is None else own.data.weights))
-        params, sizes = np.full(len(own.names), np.nan), own.row_sizes * rest
+        params, sizes = np.full(len(own.layout.names), np.nan), own.family.row_sizes * rest
         if cluster_obstacle(data, sizes):
             return Refit(params, math.nan, math.nan, "too_few_clusters")
         kept, undefined, lead = np.arange(len(params)), np.zeros(len(params), bool), len(params) - len(data.names)
         try:
-            model = own.with_data(data, own.penalty)
+            model = own.with_data(data)
         except RedundantColumnError:
             # Leaving out what is redundant changes nothing for the parameters that take no part in it.
             dropped, involved, _ = find_redundant(data, sizes > 0)
@@ -208,9 +206,9 @@ class DeletionJob:
             kept = np.delete(kept, np.array(dropped) + lead)
             if not len(kept):
                 return Refit(params, math.nan, math.nan, "redundant")
-            model = own.with_data(data.without_columns(data.names[j] for j in dropped), own.penalty)
+            model = own.with_data(data.without_columns(data.names[j] for j in dropped))
         fit, statistic = estimate(model), math.nan
-        params[kept] = fit.limits(model.basis)
+        params[kept] = fit.limits(model.layout.basis)
         params[undefined] = np.nan
         if hypothesis is not None and not hypothesis.R[:, undefined].any():
             with suppress(ValueError):  # It may hold apart two thresholds that now coincide around an empty level.

@@ -10,6 +10,8 @@ import numpy as np
 from rarefit._messages import counted, show, show_some
 from rarefit.common.findings import Finding
 from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.data.labels import find_lookalikes
+from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.causes import Separation, explain_separation, plain_model
 from rarefit.diagnostics.checks.cells import Cell, Cells
 from rarefit.diagnostics.checks.collinearity import Collinearity, measure_collinearity
@@ -19,9 +21,7 @@ from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
 from rarefit.diagnostics.checks.sparsity import Concentration, cluster_findings, concentration, count_findings
 from rarefit.models.design import RedundantColumnError, describe_redundancy
-from rarefit.models.estimate import Estimate, estimate
-from rarefit.models.labels import find_lookalikes
-from rarefit.models.observations import Observations
+from rarefit.models.estimation import Estimate, estimate
 
 if TYPE_CHECKING:
     from rarefit.diagnostics.influence import ClusterInfluence
@@ -128,7 +128,7 @@ def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Di
     if influence is None:
         design = fitted.model.design
         work = design.n_clusters * design.n_rows * len(fitted.theta)
-        influence = fitted.model.has_groups and fitted.converged and work <= _CHEAP_INFLUENCE
+        influence = bool(fitted.model.random) and fitted.converged and work <= _CHEAP_INFLUENCE
     elif not isinstance(influence, bool | np.bool):
         raise TypeError(f"influence must be True, False or None, not {show(influence)}.")
     refits = None

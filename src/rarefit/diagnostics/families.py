@@ -12,16 +12,19 @@ from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import read_level
 from rarefit.common.findings import Finding
-from rarefit.common.parallel import Workers
 from rarefit.common.report import Report, Reportable, Table, number
-from rarefit.common.seeds import Rng, read_seed
-from rarefit.inference.asymptotic import hypothesis_of, lr_test, restriction_of
-from rarefit.inference.bootstrap import bootstrap_test
+from rarefit.inference.asymptotic import hypothesis_of, lr_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.profiles import profile_intervals
+from rarefit.inference.resampling.bootstrap import bootstrap_test
 from rarefit.inference.restrictions import describe
-from rarefit.models.estimate import Estimate, estimate
-from rarefit.models.ordinal import FAMILIES, OrdinalModel
+from rarefit.models.estimation import Estimate, estimate
+from rarefit.models.families import ORDINAL_FAMILIES
+from rarefit.models.families.ordinal import Ordinal
+from rarefit.models.model import Model
+from rarefit.models.parameters import Parameter
+from rarefit.runtime.parallel import Workers
+from rarefit.runtime.seeds import Rng, read_seed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -121,11 +124,11 @@ class FamilyComparison(Reportable):
         return Report(f"Ordinal families for {self.outcome_name}", facts, [Table(["", *self.families], rows)], notes)
 
 
-def _hypotheses(model: OrdinalModel, h: object) -> list[Hypothesis]:
-    chosen = list(model.terms) or ["sd(groups)"] * model.has_groups if h is None else [h]
+def _hypotheses(model: Model, h: object) -> list[Hypothesis]:
+    chosen = list(model.layout.terms) or ["sd(groups)"] * bool(model.random) if h is None else [h]
     found = [hypothesis_of(model, each) for each in chosen]
     for hypothesis in found:
-        if hypothesis.R[:, : model.n_thresholds].any() or hypothesis.r.any():
+        if hypothesis.R[:, : model.family.n_thresholds].any() or hypothesis.r.any():
             raise ValueError(
                 f"{hypothesis.label} means something different in each family, since their thresholds and scales "
                 "differ. Compare a hypothesis that slopes are 0 or equal."
@@ -133,35 +136,38 @@ def _hypotheses(model: OrdinalModel, h: object) -> list[Hypothesis]:
     return found
 
 
-def _quantities(model: OrdinalModel, hypothesis: Hypothesis) -> Mapping[str, Floats | None]:
+def _quantities(model: Model, hypothesis: Hypothesis) -> Mapping[str, Floats | None]:
     """What a hypothesis sets to 0, as functions of the parameters; None is tau."""
-    if hypothesis.tests_tau:
+    if hypothesis.boundary:
         return {hypothesis.label.removesuffix(" = 0"): None}
-    return {describe(row[None], np.zeros(1), model.names).removesuffix(" = 0"): row for row in hypothesis.R}
+    return {describe(row[None], np.zeros(1), model.layout.names).removesuffix(" = 0"): row for row in hypothesis.R}
 
 
 def _estimates(fit: Estimate, quantities: list[Floats | None], confidence_level: float) -> Floats:
     """Three rows: the estimates, and their low and high limits."""
-    rows = [None if row is None else fit.model.internal_rows(row[None])[0] for row in quantities]
-    values = [fit.tau if row is None else fit.limits(row[None])[0] for row in rows]
-    return np.vstack([np.array(values, float), profile_intervals(fit, rows, confidence_level).T])
+    layout = fit.model.layout
+    chosen = [layout.random[0] if row is None else Parameter(layout.rows(row[None])[0]) for row in quantities]
+    return np.vstack([[fit.value_of(each) for each in chosen], profile_intervals(fit, chosen, confidence_level).T])
 
 
 def compare_families(
     own: Estimate, h: object, confidence_level: float, n_resamples: int | None, rng: Rng, workers: Workers
 ) -> FamilyComparison:
     model, level = own.model, read_level(confidence_level)
-    if not isinstance(model, OrdinalModel):
+    if not isinstance(model.family, Ordinal):
         raise ValueError("compare_families is for ordinal outcomes, and this one is binary, where the families agree.")
     if n_resamples is None and rng is not None:
         raise ValueError("rng is used only by the bootstrap. Pass n_resamples= too, or leave rng out.")
     hypotheses = _hypotheses(model, h)
     if not hypotheses:
         raise ValueError("The model has no predictors or groups, so every family gives the same fit.")
-    links = {family: "logit" if family == "adjacent" else model.link for family in FAMILIES}
+    link = model.family.link.name
+    links = {name: link if link in family.links else family.links[0] for name, family in ORDINAL_FAMILIES.items()}
     fits = [
-        own if family == model.family else estimate(OrdinalModel(model.data, family, link, model.penalty))
-        for family, link in links.items()
+        own
+        if name == model.family.name
+        else estimate(Model(ORDINAL_FAMILIES[name](model.data, link), model.penalty.name))
+        for name, link in links.items()
     ]
     seed = None if n_resamples is None else read_seed(rng)
 
@@ -170,7 +176,7 @@ def compare_families(
             return math.nan
         if n_resamples is None:
             return lr_test(fit, hypothesis).pvalue
-        null = restriction_of(fit, hypothesis)
+        null = hypothesis.restriction(fit.model)
         return bootstrap_test(fit, null, "", n_resamples=n_resamples, double=True, rng=seed, workers=workers).pvalue
 
     pvalues = np.array([[pvalue(fit, hypothesis) for hypothesis in hypotheses] for fit in fits])

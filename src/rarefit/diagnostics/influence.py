@@ -14,13 +14,13 @@ from rarefit._optional import require
 from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_fraction
 from rarefit.common.findings import Finding
-from rarefit.common.parallel import Workers, run_blocks
 from rarefit.common.report import Report, Reportable, Table, name_outcome, number
+from rarefit.data.observations import Factor
 from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
 from rarefit.inference.asymptotic import hypothesis_of, lr_test
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.models.estimate import Estimate
-from rarefit.models.observations import Factor
+from rarefit.models.estimation import Estimate
+from rarefit.runtime.parallel import Workers, run_blocks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -143,13 +143,13 @@ def cluster_influence(
     params, tau, statistics, status = (np.array(column)[owner] for column in zip(*refits, strict=True))
     test = None if hypothesis is None else lr_test(estimate, hypothesis, job.statistic)
     pvalues = np.array([math.nan if test is None else replace(test, statistic=r.statistic).pvalue for r in refits])
-    full_params = estimate.limits(model.basis)
+    full_params = estimate.limits(model.layout.basis)
     with np.errstate(invalid="ignore"):
-        shifts = (params - full_params) / np.sqrt(estimate.covariance_of(model.basis).diagonal())
+        shifts = (params - full_params) / np.sqrt(estimate.covariance_of(model.layout.basis).diagonal())
     result = ClusterInfluence(
         group_name=groups.name,
         labels=tuple(labels[code] for code in codes),
-        names=model.names,
+        names=model.layout.names,
         params=frozen(params),
         shifts=frozen(shifts),
         tau=frozen(tau),
@@ -161,7 +161,7 @@ def cluster_influence(
         test=test,
         n_refits=len(refits),
         _outcome=name_outcome(model.data.outcome_name, model.data.event),
-        _watched=np.arange(len(model.names))[-len(model.data.names) :],
+        _watched=np.arange(len(model.layout.names))[-len(model.data.names) :],
     )
     return _with_findings(result, estimate, [job.clusters[i] for i in owner], alpha)
 
@@ -195,7 +195,7 @@ def _retests(
             yield i, result.test, replace(result.test, statistic=statistic)
         return
     model = fit.model
-    for term, columns in model.terms.items():
+    for term, columns in model.layout.terms.items():
         shifts = np.nan_to_num(result.shifts[:, columns], nan=0, posinf=0, neginf=0)
         towards_zero = -shifts * np.sign(result.full_params[list(columns)])
         for i in {int(np.nan_to_num(sizes).max(axis=1).argmax()) for sizes in (towards_zero, -towards_zero)}:

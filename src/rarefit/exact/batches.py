@@ -10,7 +10,7 @@ import numpy as np
 from rarefit._types import Counts, Floats
 
 if TYPE_CHECKING:
-    from rarefit.common.parallel import Workers
+    from rarefit.runtime.parallel import Workers
 
 # A float for one table and an array for a batch, which only the caller's input decides.
 PerTable: TypeAlias = Any
@@ -40,7 +40,7 @@ def map_tables(kernel: Callable[..., Floats], counts: Counts, workers: "Workers"
         for first in range(0, n, _BLOCK):
             result[..., first : first + _BLOCK] = job.run(first, _BLOCK)
     else:
-        from rarefit.common.parallel import run_blocks
+        from rarefit.runtime.parallel import run_blocks
 
         with closing(run_blocks(job, 0, n, workers)) as blocks:
             for first, count, block in blocks:

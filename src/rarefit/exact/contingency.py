@@ -8,18 +8,18 @@ from functools import partial
 
 import numpy as np
 
-from rarefit._kernels.fisher import RULES, pvalues
-from rarefit._kernels.network import TooLarge
-from rarefit._kernels.newton import Signal
-from rarefit._kernels.shuffles import Margins
+from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.tables.fisher import RULES, pvalues
+from rarefit._kernels.tables.network import TooLarge
+from rarefit._kernels.tables.random_tables import Margins
 from rarefit._types import Counts, Floats
 from rarefit.common.chi_square import format_pvalue
-from rarefit.common.parallel import Workers, run_blocks
 from rarefit.common.report import Report, Reportable
-from rarefit.common.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.exact.network import log_pvalue_ratio
 from rarefit.exact.unpacking import Unpacks
 from rarefit.exact.wording import counts_table
+from rarefit.runtime.parallel import Workers, run_blocks
+from rarefit.runtime.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.tables.crosstabs import Labels
 
 MAX_RESAMPLES = 10**10

@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rarefit._kernels.fisher import RULES, pvalues
+from rarefit._kernels.tables.fisher import RULES, pvalues
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
@@ -17,8 +17,8 @@ from rarefit.tables.crosstabs import Labels
 from rarefit.tables.estimates import cross_product_ratio
 
 if TYPE_CHECKING:
-    from rarefit.common.parallel import Workers
-    from rarefit.common.seeds import Rng
+    from rarefit.runtime.parallel import Workers
+    from rarefit.runtime.seeds import Rng
 
 _TWO_SIDED = {
     "minlike": "two-sided, by probability ordering",

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rarefit._kernels import odds
-from rarefit._kernels.matching import matching_limits
+from rarefit._kernels.tables import odds
+from rarefit._kernels.tables.matching import matching_limits
 from rarefit._messages import check_choice
 from rarefit._types import Counts, Floats
 from rarefit._version import Versioned
@@ -17,7 +17,7 @@ from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.tables import estimates
 
 if TYPE_CHECKING:
-    from rarefit.common.parallel import Workers
+    from rarefit.runtime.parallel import Workers
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 

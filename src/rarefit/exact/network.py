@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.network import Network, TooLarge
+from rarefit._kernels.tables.network import Network, TooLarge
 from rarefit._types import Floats
 
 MAX_STEPS = 500_000_000

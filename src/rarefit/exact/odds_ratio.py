@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rarefit._kernels import odds
+from rarefit._kernels.tables import odds
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.report import Report, Reportable
@@ -17,7 +17,7 @@ from rarefit.tables.counts import read_two_by_two
 from rarefit.tables.crosstabs import Labels
 
 if TYPE_CHECKING:
-    from rarefit.common.parallel import Workers
+    from rarefit.runtime.parallel import Workers
 
 _KINDS = {
     "conditional": "conditional maximum likelihood",

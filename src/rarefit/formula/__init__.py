@@ -59,7 +59,7 @@ def logistic(
     Fit
     """
     scope = _enter()
-    from rarefit.fitting import fit_logistic
+    from rarefit.api import fit_logistic
     from rarefit.formula.reading import read_binary_formula
 
     observations = read_binary_formula(
@@ -98,7 +98,7 @@ def ordinal(
     Fit
     """
     scope = _enter()
-    from rarefit.fitting import fit_ordinal
+    from rarefit.api import fit_ordinal
     from rarefit.formula.ordinal_reading import read_ordinal_formula
 
     observations = read_ordinal_formula(
@@ -135,7 +135,7 @@ def diagnose(
     Diagnosis
     """
     scope = _enter()
-    from rarefit.checking import read_and_diagnose
+    from rarefit.api import read_and_diagnose
     from rarefit.formula.ordinal_reading import read_ordinal_formula
     from rarefit.formula.reading import read_binary_formula
 

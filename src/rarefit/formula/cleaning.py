@@ -10,9 +10,9 @@ import pandas as pd
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Indices
+from rarefit.data.columns import MAX_COUNT, is_missing, is_number, is_numeral, read_numbers, tidy, truth_value
+from rarefit.data.labels import find_lookalikes, refuse_missing_codes
 from rarefit.formula.table import Column
-from rarefit.models.columns import MAX_COUNT, is_missing, is_number, is_numeral, read_numbers, tidy, truth_value
-from rarefit.models.labels import find_lookalikes, refuse_missing_codes
 
 _DIGITS = r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
 _PLAIN_NUMBER = re.compile(_DIGITS)

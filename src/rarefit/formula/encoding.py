@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show, show_some
 from rarefit._types import Floats, frozen
+from rarefit.data.columns import as_column, read_numbers, refuse_rows
+from rarefit.data.labels import warn_of_lookalikes
+from rarefit.data.observations import Factor
+from rarefit.data.predictors import check_width
 from rarefit.formula.cleaning import as_index, code_by, convert, distinct_labels, refuse_false_factor
 from rarefit.formula.evaluation import Declared, Frame, Variable, evaluate, unwrap
 from rarefit.formula.table import Column, Table, read_column
 from rarefit.formula.variables import Context
-from rarefit.models.columns import as_column, read_numbers, refuse_rows
-from rarefit.models.labels import warn_of_lookalikes
-from rarefit.models.observations import Factor
-from rarefit.models.predictors import check_width
 
 _ROUNDING = 1e-7  # Of a relation among columns, relative to its terms; an absent combination breaks one by about 1.
 
@@ -126,7 +126,7 @@ def find_unestimable(X: Floats, relations: Floats) -> NDArray[np.bool]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FormulaEncoder:
-    """Reads new data as the formula read the fitted data; see `rarefit.models.observations.Encoder`."""
+    """Reads new data as the formula read the fitted data; see `rarefit.data.observations.Encoder`."""
 
     terms: SimpleFormula
     names: tuple[str, ...]  # With the omitted ones.

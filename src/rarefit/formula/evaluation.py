@@ -17,10 +17,10 @@ from formulaic import FactorValues
 from formulaic.transforms import TRANSFORMS, C
 from numpy.typing import NDArray
 
+from rarefit.data.columns import MAX_COUNT, check_aligned, truth_value
+from rarefit.data.outcomes import is_zero_one
 from rarefit.formula.cleaning import refuse_numbers_as_text
 from rarefit.formula.expressions import quote
-from rarefit.models.columns import MAX_COUNT, check_aligned, truth_value
-from rarefit.models.outcomes import is_zero_one
 
 State = dict[str, Any]
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rarefit._messages import show, show_some, suggestion
+from rarefit.data.inputs import read_ordinal
+from rarefit.data.observations import Observations
+from rarefit.data.scales import check_not_offered
 from rarefit.formula.reading import read_formula
 from rarefit.formula.table import Column, Table
-from rarefit.models.inputs import read_ordinal
-from rarefit.models.observations import Observations
-from rarefit.models.scales import check_not_offered
 
 
 def read_ordinal_formula(

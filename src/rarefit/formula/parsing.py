@@ -18,11 +18,11 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from rarefit._messages import show
+from rarefit.data.columns import tidy
+from rarefit.data.predictors import MAX_COLUMNS
 from rarefit.formula.expressions import Expression, quote, quote_backticks, spell
 from rarefit.formula.habits import refuse_misread_operators, syntax_advice
 from rarefit.formula.table import Table
-from rarefit.models.columns import tidy
-from rarefit.models.predictors import MAX_COLUMNS
 
 _MAX_PRODUCTS = 50_000  # Parsing forms every product of terms before it merges the equal ones.
 _ONE_OUTCOME = "it needs one outcome before '~'; for counts, put the events there and pass trials="

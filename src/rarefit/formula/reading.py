@@ -6,6 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rarefit.data.columns import is_number
+from rarefit.data.inputs import read_binary
+from rarefit.data.observations import Observations
+from rarefit.data.outcomes import is_zero_one
+from rarefit.data.predictors import refuse_constant_column
 from rarefit.formula.cleaning import find_dtype
 from rarefit.formula.encoding import (
     FormulaEncoder,
@@ -22,11 +27,6 @@ from rarefit.formula.missing import find_complete_rows, positions_in_data
 from rarefit.formula.parsing import parse_formula
 from rarefit.formula.table import Column, Table
 from rarefit.formula.variables import Context, Resolver
-from rarefit.models.columns import is_number
-from rarefit.models.inputs import read_binary
-from rarefit.models.observations import Observations
-from rarefit.models.outcomes import is_zero_one
-from rarefit.models.predictors import refuse_constant_column
 from rarefit.models.subsets import find_redundant
 
 

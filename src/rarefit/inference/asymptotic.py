@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from rarefit._kernels.newton import Newton
-from rarefit._kernels.search import Search
+from rarefit._kernels.solve.search import Search
 from rarefit._messages import warn
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
@@ -13,13 +12,13 @@ from rarefit.exceptions import UndefinedTestWarning
 from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
 from rarefit.inference.interactions import place_of_test
 from rarefit.inference.published import wald_statistic
-from rarefit.models.estimate import Estimate
-from rarefit.models.model import Model, Restriction
+from rarefit.models.estimation import Estimate
+from rarefit.models.model import Model, new_solver
 
 
 def hypothesis_of(model: Model, h: object) -> Hypothesis:
-    found = parse_hypothesis(h, model.names, model.terms, has_groups=model.has_groups)
-    return found if found.tests_tau or not model.data.formula else placed(model, found.R, found.r, found.label)
+    found = parse_hypothesis(h, model.layout)
+    return found if found.boundary or not model.data.formula else placed(model, found.R, found.r, found.label)
 
 
 def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
@@ -27,28 +26,24 @@ def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
     return Hypothesis(R, r, label + place_of_test(model.data, R))
 
 
-def restriction_of(estimate: Estimate, hypothesis: Hypothesis) -> Restriction:
-    return estimate.model.restriction(hypothesis.R, hypothesis.r, hypothesis.tests_tau)
-
-
 def _result(method: str, estimate: Estimate, hypothesis: Hypothesis, statistic: float) -> ChiSquareTest:
-    if hypothesis.tests_tau:
+    if hypothesis.boundary:
         return ChiSquareTest(method, hypothesis.label, statistic, 1, 1.0, boundary=True)
     sign = math.nan
     if len(hypothesis.R) == 1:
-        sign = float(np.sign(estimate.model.internal_rows(hypothesis.R)[0] @ estimate.theta - hypothesis.r[0]))
+        sign = float(np.sign(estimate.model.layout.rows(hypothesis.R)[0] @ estimate.theta - hypothesis.r[0]))
     return ChiSquareTest(method, hypothesis.label, statistic, len(hypothesis.R), sign)
 
 
 def wald_obstacle(estimate: Estimate, hypothesis: Hypothesis) -> str | None:
     """Why the Wald test does not exist, if it does not."""
-    if hypothesis.tests_tau:
-        return "tau = 0 is on the boundary of the parameter space"
+    if hypothesis.boundary:
+        return f"{hypothesis.label} is on the boundary of the parameter space"
     if not estimate.converged:
         return "the fit did not converge"
     if estimate.diverged:
         return "tau is infinite, so the coefficients have no finite estimate"
-    if not estimate.estimable(estimate.model.internal_rows(hypothesis.R)).all():
+    if not estimate.estimable(estimate.model.layout.rows(hypothesis.R)).all():
         return "the data are separated, so what is tested has no finite estimate"
     if np.isnan(estimate.covariance).any():
         return "the information matrix is singular"
@@ -58,7 +53,7 @@ def wald_obstacle(estimate: Estimate, hypothesis: Hypothesis) -> str | None:
 def wald_test(estimate: Estimate, hypothesis: Hypothesis, *, quiet: bool = False) -> ChiSquareTest:
     obstacle = wald_obstacle(estimate, hypothesis)
     if obstacle is None:
-        rows, values, _ = restriction_of(estimate, hypothesis)
+        rows, values = hypothesis.restriction(estimate.model)
         statistic = wald_statistic(rows @ estimate.theta - values, rows @ estimate.covariance @ rows.T)
         return _result("Wald", estimate, hypothesis, statistic)
     if not quiet:
@@ -75,30 +70,26 @@ def lr_statistic(estimate: Estimate, null_value: float) -> float:
 
 def lr_test(estimate: Estimate, hypothesis: Hypothesis, statistic: float | None = None) -> ChiSquareTest:
     if statistic is None:
-        statistic = lr_statistic(estimate, estimate.refit(restriction_of(estimate, hypothesis))[1])
-    return _result(
-        "Penalized likelihood-ratio" if estimate.model.penalty else "Likelihood-ratio", estimate, hypothesis, statistic
-    )
+        statistic = lr_statistic(estimate, estimate.refit(hypothesis.restriction(estimate.model))[1])
+    return _result(f"{estimate.model.penalty.adjective}likelihood-ratio".capitalize(), estimate, hypothesis, statistic)
 
 
 def overall_test(estimate: Estimate) -> ChiSquareTest | None:
     """The likelihood-ratio test that every slope is 0; None if there are no slopes."""
-    size, slopes = len(estimate.model.names), len(estimate.model.data.names)
-    if not slopes:
-        return None
-    return lr_test(estimate, Hypothesis(np.eye(size)[size - slopes :], np.zeros(slopes), "every slope = 0"))
+    R = np.eye(len(estimate.model.layout.names))[estimate.model.layout.slopes]
+    return lr_test(estimate, Hypothesis(R, np.zeros(len(R)), "every slope = 0")) if len(R) else None
 
 
 def coefficient_statistics(estimate: Estimate) -> Floats:
     """Each parameter's likelihood-ratio statistic against 0."""
     model = estimate.model
-    search, zero = model.search(model.likelihoods()[1]), np.zeros(1)
+    search, zero = model.search(), np.zeros(1)
     search.solver.relax(1e-10, 1e-6)
-    statistics = np.empty(len(model.names))
-    rows = model.parameter_rows()
+    statistics = np.empty(len(model.layout.names))
+    rows = np.array([each.row for each in model.layout.fixed])
     starts = np.tile(estimate.restart(), (len(rows), 1))
     rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
-    if estimate.regular and not model.has_groups and not math.isnan(estimate.covariance[0, 0]):
+    if estimate.regular and not model.random and not math.isnan(estimate.covariance[0, 0]):
         paths = rows @ estimate.covariance
         starts -= paths * (rows @ estimate.theta / np.vecdot(paths, rows))[:, None]  # Where Wald's parabola leads.
     for j, start in enumerate(starts):
@@ -110,12 +101,10 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
 def score_test(estimate: Estimate, hypothesis: Hypothesis) -> ChiSquareTest:
     """Rao's test on the unpenalized likelihood, which needs only the null fit."""
     model = estimate.model
-    if model.has_groups:
+    if model.random:
         raise ValueError("Score tests are for models without groups. Use lr_test or bootstrap_test.")
-    family = model.likelihoods()[0]
-    search = Search(Newton(family, True))
-    search.solver.restrict(*restriction_of(estimate, hypothesis)[:2])
-    theta, value = search.run(model.plain_start())
+    family = model.kernels().family
+    theta, value = Search(new_solver(family, hypothesis.restriction(model))).run(model.family.start())
     _, score, information = family.derivatives(theta)
     # A null fit that is separated has neither score nor information along the separation.
     sizes, directions = np.linalg.eigh(information)

@@ -1,4 +1,4 @@
-"""Every way of stating a null hypothesis, reduced to R beta = r or tau = 0."""
+"""Every way of stating a null hypothesis, reduced to R beta = r or a random parameter at 0."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from rarefit.inference.constraints import ConstraintReader
 from rarefit.inference.labelled import ordered_restrictions
 from rarefit.inference.restrictions import check_independent, describe
 from rarefit.models.design import MAX_UNIT
+from rarefit.models.model import Model
+from rarefit.models.parameters import Layout, Restriction
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -21,19 +23,19 @@ class Hypothesis:
     Attributes
     ----------
     R : ndarray of shape (q, n_params)
-        Independent restrictions on the parameters; it has no rows if ``tests_tau``.
+        Independent restrictions on the parameters; it has no rows on a ``boundary``.
     r : ndarray of shape (q,)
         Their values under the null.
     label : str
         The hypothesis for people to read, such as "treated = 0".
-    tests_tau : bool
-        Whether the null is that clusters do not vary.
+    random : str or None
+        The random structure's parameter that is 0 under the null, if that is what is tested.
     """
 
     R: Floats
     r: Floats
     label: str
-    tests_tau: bool = False
+    random: str | None = None
 
     def __post_init__(self) -> None:
         self.R.setflags(write=False)
@@ -43,19 +45,32 @@ class Hypothesis:
     def df(self) -> int:
         return max(len(self.R), 1)
 
+    @property
+    def boundary(self) -> bool:
+        return self.random is not None
+
+    def restriction(self, model: Model) -> Restriction:
+        if self.random is None:
+            return model.layout.restriction(self.R, self.r)
+        if model.penalty:
+            raise ValueError(
+                f"The {model.penalty.name} penalty rules out {self.label}, so it cannot test that. Test "
+                f"{self.random} on the fit with penalty=None."
+            )
+        return model.layout.random_names[self.random].held_at(0)
+
     def logpvalue(self, statistic: float) -> float:
         """Of a statistic's large-sample p-value."""
-        return log_pvalue(statistic, self.df, self.tests_tau)
+        return log_pvalue(statistic, self.df, self.boundary)
 
 
-def parse_hypothesis(
-    h: object, names: tuple[str, ...], terms: Mapping[str, tuple[int, ...]], *, has_groups: bool
-) -> Hypothesis:
-    """Read a name, a constraint, a list of those, or ``(R, r)``. ``terms`` maps to positions in ``names``."""
+def parse_hypothesis(h: object, layout: Layout) -> Hypothesis:
+    """Read a name, a constraint, a list of those, or ``(R, r)``."""
+    names, terms = layout.names, layout.terms
     if isinstance(h, str):
-        if h != "sd(groups)" and (h in terms or h in names):
+        if h in terms or h in names:
             return _all_zero(h, terms[h] if h in terms else (names.index(h),), len(names))
-        return _parse_texts([h], names, terms, has_groups)
+        return _parse_texts([h], layout)
     if (isinstance(h, np.ndarray) and h.dtype.kind in "biuf") or hasattr(h, "columns"):
         return _from_matrix(h, None, names)
     if isinstance(h, tuple) and len(h) == 2 and not isinstance(h[0], str):
@@ -65,7 +80,7 @@ def parse_hypothesis(
         if not texts:
             raise ValueError("The hypothesis is empty. Name at least one term or coefficient.")
         if all(isinstance(text, str) for text in texts):
-            return _parse_texts(texts, names, terms, has_groups)
+            return _parse_texts(texts, layout)
     raise TypeError(
         f"A hypothesis is a name, a constraint such as 'a - b = 1', a list of those, or a tuple (R, r), not {show(h)}."
     )
@@ -94,32 +109,33 @@ def _from_matrix(R: object, r: object, names: tuple[str, ...]) -> Hypothesis:
     return Hypothesis(matrix, values, describe(matrix, values, names))
 
 
-def _parse_texts(
-    texts: list[str], names: tuple[str, ...], terms: Mapping[str, tuple[int, ...]], has_groups: bool
-) -> Hypothesis:
-    # tau is read as one more parameter, after the others.
-    tau = len(names)
-    columns = {**{name: (j,) for j, name in enumerate(names)}, **terms, "sd(groups)": (tau,)}
-    tau_name = "sd(groups)" if "tau" in columns else "tau"
-    columns[tau_name] = (tau,)
-    all_names = (*names, tau_name)
-    parts = []
-    for text in texts[: tau + 2]:  # That many are already sure to be refused as dependent.
+def _parse_texts(texts: list[str], layout: Layout) -> Hypothesis:
+    # The random parameters are read after the others. Without any, tau is still recognized, to be refused.
+    p, random = len(layout.names), [each.name for each in layout.random] or ["tau"]
+    others = {name: random.index(each.name) for name, each in layout.random_names.items()} or {
+        "tau": 0,
+        "sd(groups)": 0,
+    }
+    columns = {**{name: (j,) for j, name in enumerate(layout.names)}, **layout.terms}
+    columns |= {name: (p + j,) for name, j in others.items() if name not in columns}
+    names, parts = (*layout.names, *random), []
+    for text in texts[: len(names) + 1]:  # That many are already sure to be refused as dependent.
         if text in columns:
-            parts.append(_all_zero(text, columns[text], tau + 1))
+            parts.append(_all_zero(text, columns[text], len(names)))
         else:
-            R, r = ConstraintReader(text, columns, tau + 1).read()
-            parts.append(Hypothesis(R, r, describe(R, r, all_names)))
+            R, r = ConstraintReader(text, columns, len(names)).read()
+            parts.append(Hypothesis(R, r, describe(R, r, names)))
     R, r = np.concatenate([part.R for part in parts]), np.concatenate([part.r for part in parts])
     label = ", ".join(part.label for part in parts)
-    if not R[:, tau].any():
-        _check(R, r, all_names)
-        return Hypothesis(R[:, :tau].copy(), r, label)
-    if not has_groups:
+    if not R[:, p:].any():
+        _check(R, r, names)
+        return Hypothesis(R[:, :p].copy(), r, label)
+    if not layout.random:
         raise ValueError(f"Cannot test {label}: the model has no random intercept. Fit it with groups= or (1 | group).")
+    name = random[R[:, p:].any(axis=0).argmax()]
     if np.count_nonzero(R) > 1 or len(R) > 1 or r.any():
         raise ValueError(
-            f"Cannot test {label}: {tau_name} can be tested only against 0, and on its own. For other values, see its "
+            f"Cannot test {label}: {name} can be tested only against 0, and on its own. For other values, see its "
             "confidence interval."
         )
-    return Hypothesis(np.zeros((0, tau)), np.zeros(0), f"{tau_name} = 0", tests_tau=True)
+    return Hypothesis(np.zeros((0, p)), np.zeros(0), f"{name} = 0", name)

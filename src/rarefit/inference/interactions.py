@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefit._types import Floats
-from rarefit.models.observations import Factor, Observations
+from rarefit.data.observations import Factor, Observations
 
 
 class _Origin(NamedTuple):

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
+from rarefit.data.columns import check_aligned
 from rarefit.inference.asymptotic import hypothesis_of, lr_test, placed
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.restrictions import describe
-from rarefit.models.columns import check_aligned
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 
 _NEGLIGIBLE = 1e-7  # Of a standardized column: about what storing it in single precision loses.
@@ -26,8 +26,8 @@ def compare_fits(one: Estimate, other: Estimate) -> ChiSquareTest:
     _check_same_likelihood(model, reduced)
     within, shift = _embed(model, reduced)
     same_slopes = within.shape[0] == within.shape[1]
-    if model.has_groups != reduced.has_groups:
-        if not (same_slopes and model.has_groups):
+    if bool(model.random) != bool(reduced.random):
+        if not (same_slopes and model.random):
             raise ValueError(
                 "The fits differ in both their predictors and their random intercept, which no chi-square test "
                 "covers. To test the predictors, give both fits the random intercept; to test that, the same terms."
@@ -53,8 +53,8 @@ def _check_same_data(full: Model, reduced: Model) -> None:
     if one.n_dropped and other.n_dropped and not np.array_equal(one.source_rows, other.source_rows):  # type: ignore[arg-type]
         raise ValueError("The fits left out different rows. Fit both to the rows that are complete for both.")
     weights = [np.ones(len(one.y)) if data.weights is None else data.weights for data in (one, other)]
-    pairs = (one.y, other.y), (full.row_sizes, reduced.row_sizes), weights
-    if full.n_thresholds != reduced.n_thresholds or not all(np.array_equal(a, b) for a, b in pairs):
+    pairs = (one.y, other.y), (full.family.row_sizes, reduced.family.row_sizes), weights
+    if full.family.n_thresholds != reduced.family.n_thresholds or not all(np.array_equal(a, b) for a, b in pairs):
         raise ValueError(
             "The fits have different outcomes. Give both the same outcome, event or levels, trials and weights, with "
             "the rows in one order."
@@ -62,14 +62,18 @@ def _check_same_data(full: Model, reduced: Model) -> None:
 
 
 def _check_same_likelihood(full: Model, reduced: Model) -> None:
-    if full.title != reduced.title:
-        raise ValueError(f"The {full.title} and the {reduced.title} are not nested. Give both one family and link.")
-    if full.has_groups != reduced.has_groups and (full.penalty or reduced.penalty):
+    if full.family.title != reduced.family.title:
+        raise ValueError(
+            f"The {full.family.title} and the {reduced.family.title} are not nested. Give both one family and link."
+        )
+    if bool(full.random) != bool(reduced.random) and (full.penalty or reduced.penalty):
         raise ValueError("A random intercept cannot be tested under a penalty. Fit both with penalty=None.")
-    if full.penalty != reduced.penalty:
-        raise ValueError(f"The fits have penalty={full.penalty!r} and penalty={reduced.penalty!r}. Give both the same.")
+    if full.penalty is not reduced.penalty:
+        raise ValueError(
+            f"The fits have penalty={full.penalty.name!r} and penalty={reduced.penalty.name!r}. Give both the same."
+        )
     if full.data.groups and reduced.data.groups:
-        codes = np.array([full.data.groups.codes, reduced.data.groups.codes])[:, full.row_sizes > 0]
+        codes = np.array([full.data.groups.codes, reduced.data.groups.codes])[:, full.family.row_sizes > 0]
         if np.unique(codes, axis=1).shape[1] > min(len(np.unique(each)) for each in codes):
             raise ValueError("The fits have different clusters, so they are not nested. Give both the same groups.")
 
@@ -78,12 +82,12 @@ def _columns(model: Model, rows: NDArray[np.bool]) -> Floats:
     """The orthonormal columns in these rows. Thresholds span the constant."""
     design = model.design
     columns = design.columns.T[design.row_of_cell()[design.cell_of_row[rows]]]
-    return np.c_[np.ones(len(columns)), columns] if model.n_thresholds else columns
+    return np.c_[np.ones(len(columns)), columns] if model.family.n_thresholds else columns
 
 
 def _embed(full: Model, reduced: Model) -> tuple[Floats, Floats]:
     """The reduced model's columns, and the difference of the offsets, as combinations of the full model's columns."""
-    rows = full.row_sizes > 0
+    rows = full.family.row_sizes > 0
     own, other = (np.zeros(len(rows)) if each.data.offset is None else each.data.offset for each in (full, reduced))
     columns, targets = _columns(full, rows), np.c_[_columns(reduced, rows), (other - own)[rows]]
     weights = np.asarray(np.linalg.lstsq(columns, targets)[0], np.float64)
@@ -103,7 +107,7 @@ def _tolerance(model: Model) -> float:
 
 def _over_parameters(model: Model, R: Floats) -> Floats:
     """From the design's coefficients to the parameters: an ordinal model has thresholds for the intercept."""
-    return np.c_[np.zeros((len(R), model.n_thresholds)), R[:, 1:]] if model.n_thresholds else R
+    return np.c_[np.zeros((len(R), model.family.n_thresholds)), R[:, 1:]] if model.family.n_thresholds else R
 
 
 def _fixed_coefficients(model: Model, within: Floats, shift: Floats) -> Hypothesis | None:
@@ -116,7 +120,7 @@ def _fixed_coefficients(model: Model, within: Floats, shift: Floats) -> Hypothes
     R, values = _over_parameters(model, np.eye(len(basis))[fixed]), basis @ shift
     r = np.where(np.abs(values) < noise, 0, values)[fixed]
     zero = set(R.argmax(axis=1)[r == 0].tolist())
-    terms = {term: columns for term, columns in model.terms.items() if zero.issuperset(columns)}
+    terms = {term: columns for term, columns in model.layout.terms.items() if zero.issuperset(columns)}
     if sum(map(len, terms.values())) == len(R):
         return placed(model, R, r, ", ".join(f"{term} = 0" for term in terms))
-    return placed(model, R, r, describe(R, r, model.names))
+    return placed(model, R, r, describe(R, r, model.layout.names))

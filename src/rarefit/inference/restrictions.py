@@ -7,7 +7,7 @@ import numpy as np
 
 from rarefit._messages import counted
 from rarefit._types import Floats
-from rarefit.models.columns import as_array, read_numbers
+from rarefit.data.columns import as_array, read_numbers
 
 _CANCELLED = 1e-10  # An entry that falls to this fraction of its former size is rounding error.
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarefit._kernels import layout
+from rarefit._kernels.core import reduction
 from rarefit._messages import show_some
 from rarefit._types import Floats, Indices
-from rarefit.models.observations import Observations
+from rarefit.data.observations import Observations
 
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
@@ -90,18 +90,18 @@ class RedundantColumnError(ValueError):
 def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> Design:
     """``sizes`` counts each row's trials; None is one each."""
     groups = None if data.groups is None else data.groups.codes
-    cell_of_row, source, trials, start, copies = layout.merge_rows(
+    cell_of_row, source, trials, start, copies = reduction.merge_rows(
         data.X, data.offset, groups, sizes, _row_order(data.X, data.offset, groups)
     )
     n = len(source)
-    columns, standardizer = layout.standardized_columns(data.X, source, intercept)
+    columns, standardizer = reduction.standardized_columns(data.X, source, intercept)
     _check_units(standardizer.diagonal().tolist(), data.names)
-    whitener = layout.gram_whitener(columns, n)
+    whitener = reduction.gram_whitener(columns, n)
     if whitener is None:
         whitener = _careful_whitener(columns[:, :n], ("Intercept",) * intercept + data.names, standardizer, intercept)
-    extent, amplification = layout.whiten(columns, whitener)
+    extent, amplification = reduction.whiten(columns, whitener)
     basis = (whitener @ (standardizer if intercept else standardizer[1:, 1:])).T
-    offset = None if data.offset is None else layout.gathered(data.offset, source, n)
+    offset = None if data.offset is None else reduction.gathered(data.offset, source, n)
     return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
 
 
@@ -120,10 +120,10 @@ def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indi
     if len(X) > _ALWAYS_SORTED:
         # By the birthday problem, these runs of eight almost surely hold a pair if merging would halve the rows.
         sample = (np.arange(0, len(X) - 8, int(3 * len(X) ** 0.5))[:, None] + np.arange(8)).ravel()
-        keys = layout.sort_keys(X.take(sample, axis=0), None if offset is None else offset[sample], None)
+        keys = reduction.sort_keys(X.take(sample, axis=0), None if offset is None else offset[sample], None)
         if len(set(keys.tolist())) == len(keys):
             return np.arange(len(X)) if groups is None else groups.argsort(kind="stable")
-    return layout.sort_keys(X, offset, groups).argsort()
+    return reduction.sort_keys(X, offset, groups).argsort()
 
 
 def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Floats, intercept: bool) -> Floats:

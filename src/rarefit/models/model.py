@@ -1,205 +1,111 @@
-"""What fits, tests and bootstraps need from a model, whatever its outcome."""
+"""A model is an outcome family, a random structure and a penalty."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rarefit._kernels.likelihood import Family, Likelihood
-from rarefit._kernels.mixed import Mixed
-from rarefit._kernels.multistart import Multistart
-from rarefit._kernels.newton import Newton
-from rarefit._kernels.search import Search
-from rarefit._kernels.tau_search import TauSearch
+from rarefit._kernels.core import likelihood
+from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.solve.fitter import Fitter
+from rarefit._kernels.solve.newton import Newton
+from rarefit._kernels.solve.search import Search
+from rarefit._lazy import cached_property
 from rarefit._types import Floats
-from rarefit.models.design import Design
-from rarefit.models.observations import Observations
+from rarefit.data.observations import Observations
+from rarefit.models.families.base import Family
+from rarefit.models.parameters import Layout, Restriction
+from rarefit.models.penalties import PENALTIES
+from rarefit.models.random import random_structure
 
-MAX_NULL_PREDICTOR = 1e9
-_ESTIMATORS = {
-    None: "maximum likelihood",
-    "firth": "Firth's penalized likelihood",
-    "soft": "softly penalized likelihood",
-}
-
-
-class Restriction(NamedTuple):
-    """``rows @ theta == values`` with orthonormal rows, and perhaps a value for the spread."""
-
-    rows: Floats
-    values: Floats
-    spread: float | None = None
+# With more stored rows than this and 50 for each coefficient, cheap unpenalized steps get a penalized fit most of
+# the way, which is to this decrement.
+_MANY_ROWS, _ROUGH = 1000, 30
 
 
-class Model(ABC):
-    """Data and a likelihood for them. Kernels are made afresh for each use, so threads can share a model.
+class Kernels(NamedTuple):
+    """One thread's likelihoods, which share an outcome: each adds a part of the model to the one before."""
 
-    Kernels work on ``theta``: the parameters in the design's orthonormal coordinates and then,
-    with groups, the spread that stands for tau.
+    family: likelihood.Family
+    integrated: likelihood.Likelihood
+    objective: likelihood.Likelihood
 
-    Attributes
-    ----------
-    sizes : ndarray or None
-        Each row's trials times its weight; None is one each.
-    basis : ndarray
-        The user's parameters are ``basis @ theta[:len(names)]``.
-    outcome : ndarray
-        The observed outcome, as the family loads it.
-    unit_information : float
-        About what one trial tells of its linear predictor.
-    """
 
-    title: str
-    data: Observations
-    sizes: Floats | None
-    design: Design
-    penalty: str | None
-    names: tuple[str, ...]
-    terms: Mapping[str, tuple[int, ...]]
-    basis: Floats
-    outcome: Floats
-    unit_information: float
-    n_thresholds: int = 0
+class Model:
+    """Kernels are made afresh for each use, so threads can share a model."""
 
-    @property
-    @abstractmethod
+    def __init__(self, family: Family, penalty: str | None = None) -> None:
+        self.family, self.data, self.design = family, family.data, family.design
+        self.random, self.penalty = random_structure(family), PENALTIES[penalty]
+        data, n_columns = family.data, len(family.design.columns)
+        self.layout = Layout(family.leading, data.names, data.terms, family.basis, n_columns, self.random.parameters)
+
+    @cached_property
     def constant(self) -> float:
-        """The part of the log-likelihood that kernels leave out."""
-
-    @abstractmethod
-    def new_family(self) -> Family:
-        """The kernel for the model without groups or penalty."""
-
-    @abstractmethod
-    def with_data(self, data: Observations, penalty: str | None) -> "Model":
-        """A model of the same family and link."""
-
-    @abstractmethod
-    def with_counts(self, counts: Floats) -> "Model":
-        """The same model for another outcome: each row's count in each of the kernel's categories."""
-
-    @abstractmethod
-    def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
-        """From outcomes as the user codes them, to their counts by row and category, and their constants."""
-
-    @abstractmethod
-    def plain_start(self) -> Floats:
-        """A start for that kernel."""
-
-    @abstractmethod
-    def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Rows ``a`` such that no outcome gets less likely along d when ``a @ d >= 0``, and their margins at theta.
-
-        A row that must be met with equality has margin -inf.
-        """
-
-    @abstractmethod
-    def looks_extreme(self, theta: Floats) -> bool:
-        """Whether some outcome is predicted almost with certainty."""
-
-    @abstractmethod
-    def describe_constant_outcome(self) -> str | None:
-        """Such as "has no events"; None if the outcome varies."""
-
-    @abstractmethod
-    def penalize(self, family: Family, likelihood: Likelihood) -> Likelihood:
-        """Wrap the likelihood in the model's penalty."""
-
-    def for_any_outcome(self) -> "Model":
-        """The same model, with nothing left out that only its own outcome lacks."""
-        return self
-
-    def report_outcomes(self, counts: Floats) -> NDArray[Any]:
-        """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
-        return counts[..., 0].astype(np.int64)
-
-    @property
-    def has_groups(self) -> bool:
-        return self.data.groups is not None
-
-    @property
-    def applicable_penalty(self) -> str | None:
-        return "soft" if self.has_groups else "firth"
-
-    @property
-    def estimator(self) -> str:
-        return _ESTIMATORS[self.penalty]
+        """The part of the objective that kernels leave out."""
+        return self.family.constant + self.penalty.constant(self.family)
 
     @property
     def n_parameters(self) -> int:
-        return len(self.names) + self.has_groups
+        return len(self.layout.names) + len(self.random.parameters)
 
     @property
-    def n_trials(self) -> int:
-        return len(self.data.y) if self.sizes is None else int(self.sizes.sum())
+    def applicable_penalty(self) -> str | None:
+        return next((name for name, each in PENALTIES.items() if each and each.applies(self.family, self.random)), None)
 
-    @property
-    def n_categories(self) -> int:
-        """How many counts the kernel keeps for a row."""
-        return len(self.outcome) // self.design.n_cells
+    def with_data(self, data: Observations) -> "Model":
+        return Model(self.family.with_data(data), self.penalty.name)
 
-    @property
-    def n_kept_thresholds(self) -> int:
-        """Those in theta, where thresholds that coincide around an empty level are one."""
-        return self.basis.shape[1] - len(self.data.names) if self.n_thresholds else 0
+    def with_counts(self, counts: Floats) -> "Model":
+        """The same model for another outcome: each row's count in each of the kernel's categories."""
+        return Model(self.family.with_counts(counts), self.penalty.name)
 
-    @property
-    def row_sizes(self) -> Floats:
-        return np.ones(len(self.data.y)) if self.sizes is None else self.sizes
+    def kernels(self) -> Kernels:
+        family = self.family.kernel()
+        integrated = self.random.integrate(family)
+        objective = self.penalty.wrap(self.family, family, integrated)
+        objective.set_outcome(self.family.outcome)
+        return Kernels(family, integrated, objective)
 
-    def likelihoods(self) -> tuple[Likelihood, Likelihood]:
-        """The plain kernel and the model's own, which shares its outcome."""
-        family = self.new_family()
-        likelihood: Likelihood = Mixed(family, self.unit_information) if self.has_groups else family
-        if self.penalty:
-            likelihood = self.penalize(family, likelihood)
-        likelihood.set_outcome(self.outcome)
-        return family, likelihood
+    def start(self) -> Floats:
+        return np.concatenate((self.family.start(), self.random.start)) if self.random else self.family.start()
 
     def search(
-        self, likelihood: Likelihood, restriction: Restriction | None = None, *, thorough: bool = True
+        self,
+        restriction: Restriction | None = None,
+        *,
+        kernels: Kernels | None = None,
+        thorough: bool = True,
+        moderate: bool = False,
+        signal: Signal | None = None,
     ) -> Search:
-        """A search for the likelihood's global maximum."""
-        solver = Newton(likelihood, thorough)
-        if restriction is not None:
-            rows, values, spread = restriction
-            if spread is not None:
-                rows, values = np.vstack([rows, np.eye(likelihood.size)[-1]]), np.append(values, spread)
-            solver.restrict(rows, values)
-        mixed: Any = getattr(likelihood, "mixed", likelihood)
-        search = TauSearch(solver, mixed) if self.has_groups else Search(solver)
-        return Multistart(search) if self.penalty else search
+        """For the objective's global maximum; if ``moderate``, among random effects of moderate size."""
+        kernels = kernels or self.kernels()
+        solver = new_solver(kernels.objective, restriction, thorough, signal)
+        return self.penalty.search(self.random.search(solver, kernels.integrated, moderate))
 
-    def start(self, plain: Floats) -> Floats:
-        """Extend a parameter of the plain kernel to a start for the model's own."""
-        return np.concatenate((plain, (0.3,))) if self.has_groups else plain
+    def fitter(self, kernels: Kernels) -> tuple[Fitter, Search]:
+        """The steps of a reported fit, and the search that is the last of them."""
+        search = self.search(kernels=kernels)
+        plain: Search | None = search
+        if self.penalty:
+            plain = None
+            if self.design.n_rows > max(50 * kernels.family.size, _MANY_ROWS):
+                plain = Search(Newton(kernels.family, False))
+                plain.solver.relax(_ROUGH, _ROUGH)
+        elif self.random:
+            plain = Search(Newton(kernels.family, True))
+        return Fitter(kernels.family, plain, search, self.family.link.far_tails), search
 
-    def internal_rows(self, R: Floats) -> Floats:
-        """Linear functions of the user's parameters, as functions of theta."""
-        rows = np.zeros((len(R), self.basis.shape[1] + self.has_groups))
-        rows[:, : self.basis.shape[1]] = R @ self.basis
-        return rows
 
-    def parameter_rows(self) -> Floats:
-        """Each of the user's parameters as a function of theta."""
-        return self.internal_rows(np.eye(len(self.names)))
-
-    def restriction(self, R: Floats, r: Floats, no_tau: bool = False) -> Restriction:
-        if no_tau and self.penalty:
-            raise ValueError(
-                "The soft penalty rules out tau = 0, so it cannot test that. Test tau on the fit with penalty=None."
-            )
-        rows = self.internal_rows(R)
-        scale = np.abs(rows).max(axis=1, initial=0)
-        if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
-            raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
-        orthonormal, triangle = np.linalg.qr(rows.T / scale)
-        if (np.abs(r) / MAX_NULL_PREDICTOR > scale).any():
-            raise ValueError(
-                f"The hypothesis sets a value of {np.abs(r).max():.3g}, which moves the log odds by more than "
-                f"{MAX_NULL_PREDICTOR:g}, too far for the null model to be fitted. Check the value and its units."
-            )
-        values = np.linalg.solve(triangle.T, r / scale)
-        return Restriction(np.ascontiguousarray(orthonormal.T), values, 0.0 if no_tau else None)
+def new_solver(
+    objective: likelihood.Likelihood,
+    restriction: Restriction | None = None,
+    thorough: bool = True,
+    signal: Signal | None = None,
+) -> Newton:
+    solver = Newton(objective, thorough)
+    if restriction is not None:
+        solver.restrict(*restriction)
+    if signal is not None:
+        solver.signal = signal
+    return solver

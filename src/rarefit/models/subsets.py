@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels import layout
+from rarefit._kernels.core import reduction
 from rarefit._types import Floats
+from rarefit.data.observations import Observations
 from rarefit.models.design import find_dependencies
-from rarefit.models.observations import Observations
 
 
 def cluster_obstacle(data: Observations, sizes: Floats) -> str | None:
@@ -34,7 +34,7 @@ class Redundancy(NamedTuple):
 
 def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
     source, first = np.flatnonzero(rows), int(data.intercept)
-    columns, standardizer = layout.standardized_columns(data.X, source, data.intercept)
+    columns, standardizer = reduction.standardized_columns(data.X, source, data.intercept)
     dependencies = find_dependencies(np.linalg.qr(columns[:, : len(source)].T, mode="r") / np.sqrt(len(source)))
     weights = np.zeros((len(dependencies), len(standardizer)))
     for row, (j, coefficients) in zip(weights[:, 1 - first :], dependencies.items(), strict=True):

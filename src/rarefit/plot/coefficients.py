@@ -12,7 +12,6 @@ from rarefit._types import Floats
 from rarefit.common.report import name_outcome, number
 from rarefit.fit import Fit
 from rarefit.inference.interactions import places
-from rarefit.inference.intervals import select
 from rarefit.plot import canvas
 from rarefit.reporting.summary import has_odds_ratios
 
@@ -39,7 +38,7 @@ def forest(
     canvas.check_call(fit, "fit", Fit, "a Fit", ax)
     model = fit._estimate.model
     slopes = fit.names[len(fit.names) - len(model.data.names) :]
-    chosen = list(select(model, (slopes or fit.names) if names is None else names))
+    chosen = [each.name for each in model.layout.select((slopes or fit.names) if names is None else names)]
     if not chosen:
         raise ValueError("names is empty. Name a term or coefficient, or leave it out to plot every slope.")
     canvas.check_rows(len(chosen), "coefficients", "Choose some with names=.")
@@ -54,7 +53,11 @@ def forest(
     edges = np.array([finite.min() - room[0], finite.max() + room[1]])
     to_axis = np.exp if ratios else np.asarray
 
-    tails = {model.names[j]: f", {place}" for term, place in places(model.data).items() for j in model.terms[term]}
+    tails = {
+        model.layout.names[j]: f", {place}"
+        for term, place in places(model.data).items()
+        for j in model.layout.terms[term]
+    }
     ax = canvas.row_axes(ax, [canvas.text(name + tails.get(name, "")) for name in chosen])
     if ratios:
         _ratio_scale(ax, edges)

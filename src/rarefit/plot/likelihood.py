@@ -11,10 +11,10 @@ from rarefit.common.chi_square import critical_value, log_pvalue
 from rarefit.common.report import name_outcome, number
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
-from rarefit.inference.bootstrap import BootstrapTest, count_extreme
 from rarefit.inference.interactions import place_of_test
 from rarefit.inference.intervals import select_one
 from rarefit.inference.profiles import Profiles
+from rarefit.inference.resampling.bootstrap import BootstrapTest, count_extreme
 from rarefit.plot import canvas
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
     found, first, last = fit.profile(name), 0, None
     if math.isinf(found.estimate):
         # Most of the range may be flat, so trace it finely and show a plateau no longer than the bend.
-        found = Profiles(fit._estimate).trace(*select_one(fit._estimate.model, name), _FINE_PROFILE)
+        found = Profiles(fit._estimate).trace(select_one(fit._estimate.model, name), _FINE_PROFILE)
         if (bend := np.flatnonzero(found.loglik < found.maximum - 0.01)).size > 1:
             first, last = max(bend[0] - len(bend), 0), bend[-1] + len(bend)
     values, loglik = found.values[first:last], found.loglik[first:last]
@@ -52,7 +52,7 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
     ax.set_ylim(-1.1 * depth, 0.08 * depth)
     model = fit._estimate.model
     likelihood = "Penalized log-likelihood" if model.penalty else "Log-likelihood"
-    place = place_of_test(model.data, np.array([[each == found.name for each in model.names]], float))
+    place = place_of_test(model.data, np.array([[each == found.name for each in model.layout.names]], float))
     of = "" if model.data.event is None else f", for {name_outcome(model.data.outcome_name, model.data.event)}"
     canvas.label_axes(ax, found.name + place + of, f"{likelihood} - maximum")
     canvas.legend(ax, list(curves.values()), list(curves), inside=True)

@@ -9,10 +9,10 @@ import numpy as np
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats, Indices
 from rarefit.common.report import name_outcome
+from rarefit.data.observations import Factor
 from rarefit.diagnostics.checks.counts import CountTable, binned, subgroups, tabulate
 from rarefit.fit import Fit
 from rarefit.models.model import Model
-from rarefit.models.observations import Factor
 from rarefit.plot import canvas
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _predictions(fit: Fit) -> Floats:
 
 def _expected(model: Model, factor: Factor, predictions: Floats) -> Floats:
     """Summed within the subgroups that have observations, like a `CountTable`."""
-    sizes, height = model.row_sizes, len(factor.labels)
+    sizes, height = model.family.row_sizes, len(factor.labels)
     totals = [np.bincount(factor.codes, np.where(sizes > 0, column * sizes, 0), height) for column in predictions.T]
     return np.asarray(np.column_stack(totals)[np.bincount(factor.codes, sizes, height) > 0])
 
@@ -108,13 +108,13 @@ def proportions(fit: Fit, by: str | None = None, *, ax: Axes | None = None) -> A
     predictions = _predictions(fit)
     if factor is None:
         score = predictions[:, 0] if scale is None else predictions @ np.arange(1, len(scale.levels) + 1)
-        if np.isnan(score[model.row_sizes > 0]).any():
+        if np.isnan(score[model.family.row_sizes > 0]).any():
             raise ValueError("The fit does not determine every prediction, so rows cannot be ranked. Pass by=.")
         name = "Predicted probability" if scale is None else "Predicted mean rank"
         # Rounding keeps the labels short, and joins predictions that differ only by the solver's error.
         unit = 10.0 ** (np.floor(np.log10(np.fmax(score, 1e-300))) - 2)
         rounded, codes = np.unique((score / unit).round() * unit, return_inverse=True)
-        factor = binned(name, np.array([float(f"{value:.3g}") for value in rounded])[codes], model.row_sizes)
+        factor = binned(name, np.array([float(f"{value:.3g}") for value in rounded])[codes], model.family.row_sizes)
     table = tabulate(model.data, factor)
     counts = table.counts[:, 1:] if scale is None else table.counts
     n, width = counts.shape

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rarefit._messages import counted
-from rarefit.models.columns import check_aligned, is_number, read_numbers
-from rarefit.models.labels import label_column
+from rarefit.data.columns import check_aligned, is_number, read_numbers
+from rarefit.data.labels import label_column
 from rarefit.plot import canvas
 from rarefit.prediction.results import LevelPrediction, Prediction
 

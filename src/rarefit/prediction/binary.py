@@ -14,7 +14,7 @@ def inverse_link(eta: Floats) -> Floats:
 def unit_of_cluster(model: Model, cluster_of_cell: Indices) -> Indices:
     """The kernel's unit for each stored cluster: units are sorted by pattern, then by event count."""
     copies = model.design.copies
-    counts, rank = np.unique(np.bincount(cluster_of_cell, model.outcome), return_inverse=True)
+    counts, rank = np.unique(np.bincount(cluster_of_cell, model.family.outcome), return_inverse=True)
     return np.unique(np.repeat(np.arange(len(copies)), copies) * len(counts) + rank, return_inverse=True)[1]
 
 
@@ -23,7 +23,7 @@ def latent_bounds(model: Model, cluster_of_cell: Indices, slopes: Floats) -> tup
     design = model.design
     cliffs = -(slopes @ design.columns)[design.row_of_cell()]
     low, high = np.full(design.n_clusters, -np.inf), np.full(design.n_clusters, np.inf)
-    events = model.outcome > 0
+    events = model.family.outcome > 0
     np.maximum.at(low, cluster_of_cell[events], cliffs[events])
     np.minimum.at(high, cluster_of_cell[~events], cliffs[~events])
     return low, high

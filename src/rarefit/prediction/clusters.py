@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from rarefit._kernels.mixed import LARGEST_TAU, Mixed
+from rarefit._kernels.random.intercept import LARGEST_TAU, Mixed
 from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import critical_value
 from rarefit.common.report import name_outcome
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 from rarefit.prediction import binary, contrasts
 from rarefit.prediction.results import RandomEffects
@@ -35,8 +35,8 @@ class Posteriors:
     def __init__(self, estimate: Estimate, z: float) -> None:
         model, tau = estimate.model, estimate.tau
         assert tau is not None
-        mixed = Mixed(model.new_family(), model.unit_information)
-        mixed.set_outcome(model.outcome)
+        mixed = model.kernels().integrated
+        assert isinstance(mixed, Mixed)
         nodes, weights, gradients = mixed.posteriors(estimate.theta)
         # A last unit holds the prior, for clusters without trials.
         grid = np.linspace(-8, 8, 1024)
@@ -45,7 +45,7 @@ class Posteriors:
         weights.append(density / density.sum())
         self.gradient = np.array([*gradients, np.zeros(len(estimate.theta))])
         of_cell, of_label = _stored_clusters(model)
-        unit = np.arange(len(gradients)) if model.n_thresholds else binary.unit_of_cluster(model, of_cell)
+        unit = np.arange(len(gradients)) if model.family.n_thresholds else binary.unit_of_cluster(model, of_cell)
         self.unit = np.append(unit, len(gradients))[of_label]
         self.mean, self.sd, self.low, self.high = np.empty((4, len(nodes)))
         self._lengths = np.fromiter(map(len, nodes), np.intp)
@@ -90,7 +90,7 @@ def _quantile(b: Floats, w: Floats, z: float) -> Floats:
 def _latent_ranges(estimate: Estimate) -> tuple[Floats, Floats]:
     """At infinite tau, b / tau is a standard normal variable cut to a range for each label."""
     of_cell, of_label = _stored_clusters(estimate.model)
-    if estimate.model.n_thresholds:
+    if estimate.model.family.n_thresholds:
         low, high = contrasts.latent_bounds(estimate, of_cell)
     else:
         low, high = binary.latent_bounds(estimate.model, of_cell, estimate.theta[:-1] / LARGEST_TAU)

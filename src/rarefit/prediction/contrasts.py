@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.mixed import LARGEST_TAU
+from rarefit._kernels.random.intercept import LARGEST_TAU
 from rarefit._types import Floats, Indices
-from rarefit.models.chances import chances
-from rarefit.models.estimate import Estimate
-from rarefit.models.ordinal import OrdinalModel
+from rarefit.models.estimation import Estimate
+from rarefit.models.families.ordinal import Ordinal
 from rarefit.prediction.limits import follow_cone, linear_predictors
 
 _VANISHED = -1e5  # Log odds that no random intercept brings back from 0, yet that leave the others their digits.
@@ -22,15 +21,20 @@ class Contrasts:
 
     def __init__(self, estimate: Estimate) -> None:
         model = estimate.model
-        assert isinstance(model, OrdinalModel)
+        assert isinstance(model.family, Ordinal)
         self.estimate, self.model = estimate, model
-        m = self.n_cuts = len(model.kept_levels) - 1
-        low, high = np.triu_indices(m + 1, 1) if model.family == "adjacent" else (np.arange(m), np.arange(1, m + 1))
+        m = self.n_cuts = len(model.family.kept_levels) - 1
+        low, high = (
+            np.triu_indices(m + 1, 1) if model.family.name == "adjacent" else (np.arange(m), np.arange(1, m + 1))
+        )
         levels = np.arange(m + 1)[:, None]
         self.patterns = ((low <= levels[:-1]) & (levels[:-1] < high)).T.astype(np.float64)
         self.steps = self.patterns.sum(axis=1)
-        self.raises, self.lowers = levels == low, levels >= high if model.family == "continuation" else levels == high
-        self.thresholds, self.slopes = np.split(estimate.theta[: model.basis.shape[1]], [m])
+        self.raises, self.lowers = (
+            levels == low,
+            levels >= high if model.family.name == "continuation" else levels == high,
+        )
+        self.thresholds, self.slopes = np.split(estimate.theta[: model.layout.basis.shape[1]], [m])
 
     def rows(self, c: int, x: Floats) -> Floats:
         """One contrast at each row of predictors, as a function of theta."""
@@ -48,7 +52,7 @@ class Contrasts:
             return cuts, np.zeros((self.n_cuts + 1, len(x)), bool)
         values = self.values(x, offset)
         vanished = self.raises @ np.isneginf(values) | self.lowers @ np.isposinf(values)
-        if self.model.family == "adjacent":
+        if self.model.family.name == "adjacent":
             heights = np.where(vanished, -np.inf, np.vstack([np.zeros(len(x)), -cuts.cumsum(axis=0)]))
             cuts = -np.diff(np.maximum(heights - heights.max(axis=0), _VANISHED), axis=0)
         else:
@@ -58,8 +62,8 @@ class Contrasts:
     @np.errstate(under="ignore")
     def chances(self, raising: Floats, lowering: Floats) -> Floats:
         """Each level's probability, with one set of contrasts where they raise it and another where they lower it."""
-        if self.model.family != "adjacent":
-            return chances(self.model.family, self.model.link, raising, lowering)
+        if self.model.family.name != "adjacent":
+            return self.model.family.probabilities(raising, lowering)
         higher, lower = np.exp(np.minimum(-raising, 700)), np.exp(np.minimum(lowering, 700))
         odds_against = np.tensordot(self.raises, higher, 1) + np.tensordot(self.lowers, lower, 1)
         return np.where(odds_against < 1e300, 1 / (1 + odds_against), 0)
@@ -80,7 +84,7 @@ def latent_bounds(estimate: Estimate, cluster_of_cell: Indices) -> tuple[Floats,
     """At infinite tau, the range of b / tau that each stored cluster's outcomes allow."""
     design = estimate.model.design
     starts, ends = Contrasts(estimate).latent_ranges(design.columns.T[design.row_of_cell()])
-    cells, levels = np.nonzero(estimate.model.outcome.reshape(design.n_cells, -1))
+    cells, levels = np.nonzero(estimate.model.family.outcome.reshape(design.n_cells, -1))
     low, high = np.full(design.n_clusters, -np.inf), np.full(design.n_clusters, np.inf)
     np.fmax.at(low, cluster_of_cell[cells], starts[levels, cells])
     np.fmin.at(high, cluster_of_cell[cells], ends[levels, cells])

@@ -8,16 +8,16 @@ import numpy as np
 from rarefit._messages import show
 from rarefit._types import Floats
 from rarefit.common.chi_square import read_fraction
-from rarefit.models.estimate import Estimate, estimate
-from rarefit.models.logistic import LogisticModel
+from rarefit.data.observations import Observations
+from rarefit.models.estimation import Estimate, estimate
+from rarefit.models.families.binomial import Binomial
 from rarefit.models.model import Model
-from rarefit.models.observations import Observations
 from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.rows import internal_predictors
 
 
 def _event_rate(model: Model, option: str) -> float:
-    rate = float(model.outcome.sum() / model.row_sizes.sum())
+    rate = float(model.family.outcome.sum() / model.family.row_sizes.sum())
     if not model.data.intercept:
         raise ValueError(f"{option} corrects the intercept, but the model has none. Fit it with one.")
     if not 0 < rate < 1:
@@ -37,8 +37,8 @@ def corrected(firth: Estimate, correction: object) -> Estimate:
     model = firth.model
     if not (isinstance(correction, str) and correction in ("flic", "flac")):
         raise ValueError(f"correction must be None, 'flic' or 'flac', not {show(correction)}.")
-    if model.penalty != "firth":
-        advice = "A model with groups has none, so leave it out." if model.has_groups else "Refit, or leave it out."
+    if model.penalty.name != "firth":
+        advice = "A model with groups has none, so leave it out." if model.random else "Refit, or leave it out."
         raise ValueError(f'correction={correction!r} needs a fit with penalty="firth". {advice}')
     _event_rate(model, f"correction={correction!r}")
     if not firth.converged:
@@ -55,13 +55,13 @@ def corrected(firth: Estimate, correction: object) -> Estimate:
 def _maximum_likelihood(events: Floats, trials: Floats, X: Floats, offset: Floats) -> Estimate:
     names = tuple(map(str, range(X.shape[1])))
     data = Observations(y=events, X=X, names=names, terms={}, trials=trials, offset=offset)
-    return estimate(LogisticModel(data, None))
+    return estimate(Model(Binomial(data)))
 
 
 def _flic(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[Estimate, Floats, Floats]:
-    sizes, eta = firth.model.row_sizes, x @ firth.theta + offset
+    sizes, eta = firth.model.family.row_sizes, x @ firth.theta + offset
     refit = _maximum_likelihood(events, sizes, np.empty((len(x), 0)), eta)
-    shift = float(refit.model.basis[0] @ refit.theta)
+    shift = float(refit.model.layout.basis[0] @ refit.theta)
     variance = sizes * inverse_link(eta + shift) * inverse_link(-eta - shift)
     identity = np.eye(x.shape[1])
     intercept = identity[0] / x[0, 0]
@@ -72,11 +72,11 @@ def _flic(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[E
 
 
 def _flac(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[Estimate, Floats, Floats]:
-    sizes, eta = firth.model.row_sizes, x @ firth.theta + offset
+    sizes, eta = firth.model.family.row_sizes, x @ firth.theta + offset
     root = np.sqrt(sizes * inverse_link(eta) * inverse_link(-eta))
     hat = np.square(np.linalg.qr(x * root[:, None])[0]).sum(axis=1)
     X = np.column_stack([np.tile(x[:, 1:], (2, 1)), np.repeat([0.0, 1.0], len(x))])
     refit = _maximum_likelihood(np.r_[events, hat / 2], np.r_[sizes, hat], X, np.tile(offset, 2))
-    rows = refit.model.basis[:-1].copy()
+    rows = refit.model.layout.basis[:-1].copy()
     rows[0] /= x[0, 0]
     return refit, rows @ refit.theta, refit.covariance_of(rows)

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
 from rarefit.inference.profiles import profile_intervals
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
+from rarefit.models.parameters import Parameter
 from rarefit.models.separation import Cone
 
 MOST_PROFILE_WORK = 5_000_000  # Profiles times stored rows.
@@ -65,5 +66,5 @@ def profile_limits(estimate: Estimate, x: Floats, confidence_level: float) -> Fl
     rows = np.zeros((len(distinct), len(estimate.theta)))
     rows[:, : x.shape[1]] = distinct
     limits, moving = np.zeros((len(rows), 2)), rows.any(axis=1)
-    limits[moving] = profile_intervals(estimate, list(rows[moving]), confidence_level)
+    limits[moving] = profile_intervals(estimate, [Parameter(row) for row in rows[moving]], confidence_level)
     return limits[inverse.ravel()].T

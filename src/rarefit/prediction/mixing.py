@@ -5,18 +5,23 @@ import math
 import numpy as np
 
 from rarefit._types import Floats
-from rarefit.models.chances import chances, level_scores
-from rarefit.models.ordinal import OrdinalModel
+from rarefit.models.model import Model
 
 BLOCK = 1 << 16  # Values worked on at once, to stay in cache.
 
 
-def _smooth_over(model: OrdinalModel) -> float:
+def _smooth_over(model: Model) -> float:
     """How far off the real axis the probabilities stay tame, which sets the step of any grid."""
-    return math.pi / model.n_thresholds if model.family == "adjacent" else 1.2 if model.link == "cloglog" else 2.0
+    return (
+        math.pi / model.family.n_thresholds
+        if model.family.name == "adjacent"
+        else 1.2
+        if model.family.link.name == "cloglog"
+        else 2.0
+    )
 
 
-def normal_rule(model: OrdinalModel, tau: float, *, coarse: bool = False) -> tuple[Floats, Floats]:
+def normal_rule(model: Model, tau: float, *, coarse: bool = False) -> tuple[Floats, Floats]:
     """Trapezoid nodes and weights for the standard normal, good to about 1e-11, or to 1e-4 if coarse."""
     step = 1 / math.hypot(1.5, tau / (_smooth_over(model) * (0.6 if coarse else 0.22)))
     n = math.ceil((7 if coarse else 9) / step)
@@ -25,15 +30,14 @@ def normal_rule(model: OrdinalModel, tau: float, *, coarse: bool = False) -> tup
     return z, weights / weights.sum()
 
 
-def with_slopes(model: OrdinalModel, cuts: Floats) -> Floats:
+def with_slopes(model: Model, cuts: Floats) -> Floats:
     """For each level: its probability, and then the slope of that in each cut."""
-    probabilities = chances(model.family, model.link, cuts)[:, None]
-    scores = level_scores(model.family, model.link, cuts, probabilities[:, 0])
-    return np.concatenate([probabilities, probabilities * scores], axis=1)
+    probabilities, slopes = model.family.probability_slopes(cuts)
+    return np.concatenate([probabilities[:, None], slopes], axis=1)
 
 
 @np.errstate(under="ignore")
-def averaged(model: OrdinalModel, cuts: Floats, tau: float) -> Floats:
+def averaged(model: Model, cuts: Floats, tau: float) -> Floats:
     """The mean of `with_slopes` over clusters, with the slope in tau added last."""
     m, n = cuts.shape
     z, weights = normal_rule(model, tau)
@@ -46,7 +50,7 @@ def averaged(model: OrdinalModel, cuts: Floats, tau: float) -> Floats:
 
 
 @np.errstate(under="ignore")
-def averaged_along(model: OrdinalModel, cuts: Floats, eta: Floats, tau: float) -> Floats:
+def averaged_along(model: Model, cuts: Floats, eta: Floats, tau: float) -> Floats:
     """`averaged` for rows that differ only in their linear predictor. Many rows share a table, by cubics."""
     step, first = 0.005 * math.hypot(_smooth_over(model), 2 * tau), eta.argmin()
     if not np.ptp(eta) < step * (len(eta) / 2 - 4):

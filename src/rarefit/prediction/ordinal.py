@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from rarefit._types import Floats, Indices
 from rarefit.common.chi_square import critical_value
-from rarefit.models.chances import chances, quantile, tails
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
+from rarefit.models.links import LINKS
 from rarefit.prediction.bounds import Bounds
 from rarefit.prediction.clusters import Posteriors, mass_above
 from rarefit.prediction.contrasts import Contrasts
@@ -28,9 +28,11 @@ class Typical:
         self.estimate, self.rows, self.level = estimate, rows, confidence_level
         self.contrasts = Contrasts(estimate)
         self.model, self.bounds = self.contrasts.model, Bounds(self.contrasts, confidence_level)
-        self.probability = np.full((len(rows.x), self.model.n_thresholds + 1), 0 if estimate.converged else np.nan, "d")
+        self.probability = np.full(
+            (len(rows.x), self.model.family.n_thresholds + 1), 0 if estimate.converged else np.nan, "d"
+        )
         for part, block in self._blocks(np.arange(len(rows.x) if estimate.converged else 0)):
-            self.probability[part[:, None], self.model.kept_levels] = self._probabilities(block).T
+            self.probability[part[:, None], self.model.family.kept_levels] = self._probabilities(block).T
 
     def limits(self, chosen: Indices) -> Floats:
         """The lower and the upper limits of the chosen rows."""
@@ -39,7 +41,7 @@ class Typical:
         if not self.estimate.converged:
             return limits
         for part, block in self._blocks(chosen if not self.estimate.diverged else chosen[:0]):
-            limits[:, part[:, None], self.model.kept_levels] = self._wald_limits(block).swapaxes(1, 2)
+            limits[:, part[:, None], self.model.family.kept_levels] = self._wald_limits(block).swapaxes(1, 2)
         lost = np.isnan(limits).any(axis=0) | np.isnan(probability)
         wanting = np.flatnonzero(lost.any(axis=1))
         for part, block in self._blocks(chosen[wanting]):
@@ -64,7 +66,7 @@ class Typical:
         return np.where(undecided, np.nan, found / found.sum(axis=0))
 
     def _mean_chances(self, rows: NewRows, cuts: Floats) -> Floats:
-        return chances(self.model.family, self.model.link, cuts)
+        return self.model.family.probabilities(cuts)
 
     def _wald_limits(self, rows: NewRows) -> Floats:
         found = with_slopes(self.model, self.contrasts.cuts(rows.x, rows.offset)[0])
@@ -87,24 +89,25 @@ class Typical:
 
         The link is applied to the complement of a level in the upper tail, so both end levels get their cut's interval.
         """
-        link, (lower, higher) = self.model.link, _either_side(centre)
+        link, (lower, higher) = self.model.family.link, _either_side(centre)
         upper = lower > higher
 
         def scale(chance: Floats, rest: Floats) -> Floats:
-            return quantile(link, np.where(upper, rest, chance), np.where(upper, chance, rest))
+            return link.quantile(np.where(upper, rest, chance), np.where(upper, chance, rest))
 
         cut = scale(centre, lower + higher)
         # Near 1 the derivative of a probability is lost to rounding, but that of the others is not.
         gradients = np.where(centre[..., None] > 0.5, np.add(*_either_side(gradients)), gradients)
-        gradients /= tails(link, cut)[2][..., None]
+        gradients /= link.between(np.array(-np.inf), cut)[1][..., None]
         margin = margins(self.estimate, gradients.reshape(cut.size, -1), self.level).reshape(cut.shape)
         reach = np.array([margin, margin])
         if others is not None:
             rest = np.add(*_either_side(others))
             ends = np.array([scale(others.min(-1), rest.max(-1)), scale(others.max(-1), rest.min(-1))])
             reach = np.hypot(reach, ends - cut)
-        below, above, _ = tails(link, cut + np.multiply.outer([-1, 1], np.where(upper, -1, 1)) * reach)
-        return np.where(np.isfinite(cut + margin), np.where(upper, above, below), np.nan)
+        ends = cut + np.multiply.outer([-1, 1], np.where(upper, -1, 1)) * reach
+        limits = link.between(np.where(upper, ends, -np.inf), np.where(upper, np.inf, ends))[0]
+        return np.where(np.isfinite(cut + margin), limits, np.nan)
 
 
 def _either_side(values: Floats) -> tuple[Floats, Floats]:
@@ -122,7 +125,7 @@ class Population(Typical):
         if not self.estimate.diverged:
             return super()._probabilities(rows)
         low, high = self.contrasts.latent_ranges(rows.x)
-        return np.asarray(chances("cumulative", "probit", np.array([low, high]))[1])
+        return LINKS["probit"].between(low, high)[0]
 
     def _averaged(self, rows: NewRows, cuts: Floats) -> Floats:
         cone, tau = self.estimate.cone, np.nan_to_num(self.estimate.tau or 0.0)
@@ -137,7 +140,7 @@ class Population(Typical):
     def _wald_limits(self, rows: NewRows) -> Floats:
         estimate, found = self.estimate, self._averaged(rows, self.contrasts.cuts(rows.x, rows.offset)[0])
         gradients = self._gradients(rows, found[:, 1:-1])
-        gradients[..., -1] = found[:, -1] * (estimate.theta[-1] + estimate.knee) / estimate.tau
+        gradients[..., -1] = found[:, -1] * estimate.model.layout.random[0].transform.slope(estimate.theta[-1])
         return self._on_link_scale(found[:, 0], gradients)
 
     def _bounds(self, rows: NewRows, wanted: NDArray[np.bool_]) -> Floats:
@@ -160,7 +163,7 @@ class ByCluster(Typical):
     def _mean_chances(self, rows: NewRows, cuts: Floats) -> Floats:
         result = np.empty((len(cuts) + 1, len(rows.x)))
         for part, b, weights in self.posteriors.blocks(self._units(rows)):
-            result[:, part] = np.vecdot(chances(self.model.family, self.model.link, cuts[:, part, None] - b), weights)
+            result[:, part] = np.vecdot(self.model.family.probabilities(cuts[:, part, None] - b), weights)
         return result
 
     def _wald_limits(self, rows: NewRows) -> Floats:
@@ -171,7 +174,7 @@ class ByCluster(Typical):
         gradients = self._gradients(rows, found[:, 1:])
         gradients -= found[:, 1:].sum(axis=1)[..., None] * posteriors.gradient[units]
         b = posteriors.low[units, None] + np.outer((posteriors.high - posteriors.low)[units], _SHARES)
-        return self._on_link_scale(found[:, 0], gradients, chances(model.family, model.link, cuts[..., None] - b))
+        return self._on_link_scale(found[:, 0], gradients, model.family.probabilities(cuts[..., None] - b))
 
     def _bounds(self, rows: NewRows, wanted: NDArray[np.bool_]) -> Floats:
         (low, high), units, steps = (

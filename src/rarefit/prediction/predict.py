@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rarefit._kernels.mixed import LARGEST_TAU
+from rarefit._kernels.random.intercept import LARGEST_TAU
 from rarefit._messages import show
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import critical_value
 from rarefit.common.report import name_outcome
+from rarefit.data.columns import check_aligned
 from rarefit.inference.profiles import profile_intervals
-from rarefit.models.columns import check_aligned
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
 from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.corrections import corrected, prevalence_shift
 from rarefit.prediction.limits import follow_cone, linear_predictors, margins, profile_limits
@@ -44,14 +44,14 @@ def predict(
     critical_value(confidence_level)
     if not (isinstance(kind, str) and kind in _KINDS):
         raise ValueError(f"kind must be 'typical', 'cluster' or 'population', not {show(kind)}.")
-    if kind == "cluster" and not model.has_groups:
+    if kind == "cluster" and not model.random:
         raise ValueError('kind="cluster" needs a model with groups, and this one has none. Leave kind out.')
     for option, value in (("correction", correction), ("prevalence", prevalence)):
-        if value is not None and model.n_thresholds:
+        if value is not None and model.family.n_thresholds:
             raise ValueError(f"{option}={show(value)} is for binary outcomes, and this one is ordinal. Leave it out.")
     rows = read_rows(model, new, groups, offset, kind == "cluster")
     of = "" if model.data.event is None else f" of {name_outcome(model.data.outcome_name, model.data.event)}"
-    title = [f"Predicted probabilities{of}" + f" {_KINDS[kind]}" * model.has_groups]
+    title = [f"Predicted probabilities{of}" + f" {_KINDS[kind]}" * bool(model.random)]
     if correction is not None:
         estimate = corrected(estimate, correction)
         title.append(f"with {correction.upper()}")
@@ -104,7 +104,7 @@ def _population(estimate: Estimate, rows: NewRows, level: float) -> Parts:
     if math.isfinite(estimate.tau):
         finite = np.isfinite(eta)
         value, by_eta, by_tau = averaged_log_odds(eta[finite], estimate.tau)
-        by_spread = by_tau * (estimate.theta[-1] + estimate.knee) / estimate.tau
+        by_spread = by_tau * estimate.model.layout.random[0].transform.slope(estimate.theta[-1])
         widths = margins(estimate, np.column_stack([by_eta[:, None] * rows.x[finite], by_spread]), level)
         probability[finite], limits[:, finite] = inverse_link(value), inverse_link(value + np.outer([-1, 1], widths))
     return probability, partial(_population_limits, estimate, rows, limits, level)
@@ -118,7 +118,9 @@ def _population_limits(estimate: Estimate, rows: NewRows, wald: Floats, level: f
     if lost.any():
         eta = profile_limits(estimate, rows.x[lost], level) + rows.offset[lost]
         finite, corners = np.isfinite(eta), np.array([eta, eta])
-        for corner, tau in zip(corners, profile_intervals(estimate, [None], level)[0].tolist(), strict=True):
+        for corner, tau in zip(
+            corners, profile_intervals(estimate, estimate.model.layout.random, level)[0].tolist(), strict=True
+        ):
             if math.isfinite(tau):
                 corner[finite] = averaged_log_odds(eta[finite], tau)[0]
             else:

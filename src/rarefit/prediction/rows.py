@@ -8,13 +8,13 @@ import numpy as np
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.models.columns import Caller, as_array, as_column, check_aligned, is_mapping, named_columns
+from rarefit.data.columns import Caller, as_array, as_column, check_aligned, is_mapping, named_columns
+from rarefit.data.inputs import read_offset
+from rarefit.data.labels import label_column, read_labels
+from rarefit.data.observations import Factor, Observations
+from rarefit.data.predictors import read_predictors
 from rarefit.models.design import MAX_UNIT
-from rarefit.models.inputs import read_offset
-from rarefit.models.labels import label_column, read_labels
 from rarefit.models.model import Model
-from rarefit.models.observations import Factor, Observations
-from rarefit.models.predictors import read_predictors
 
 
 class NewRows(NamedTuple):
@@ -32,13 +32,15 @@ def internal_predictors(model: Model, X: Floats) -> Floats:
     """Measured from a stored row, so that a covariate's distant origin costs no digits."""
     design, data = model.design, model.data
     anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
-    slopes = model.basis[len(model.names) - len(data.names) :, model.basis.shape[1] - len(design.columns) :]
+    slopes = model.layout.basis[
+        len(model.layout.names) - len(data.names) :, model.layout.basis.shape[1] - len(design.columns) :
+    ]
     with np.errstate(over="ignore", invalid="ignore"):
         rows: Floats = (X - data.X[anchor]) @ slopes
     if not np.vdot(rows, rows) < MAX_UNIT**2:
         raise ValueError(f"new holds {np.abs(X).max():.3g}, too far from the fitted rows to predict. Check its units.")
     rows += design.columns[:, design.n_rows - 1]
-    if not (data.intercept or model.n_thresholds):
+    if not (data.intercept or model.family.n_thresholds):
         rows[~X.any(axis=1)] = 0
     return rows
 

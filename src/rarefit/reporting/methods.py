@@ -10,10 +10,10 @@ from rarefit.common.report import name_outcome, number
 from rarefit.diagnostics.checks.events import EventPattern, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
-from rarefit.inference.bootstrap import BootstrapTest
 from rarefit.inference.interactions import describe_places, places
-from rarefit.inference.inversion import BootstrapInterval
-from rarefit.models.estimate import Estimate
+from rarefit.inference.resampling.bootstrap import BootstrapTest
+from rarefit.inference.resampling.inversion import BootstrapInterval
+from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 
 Test = ChiSquareTest | BootstrapTest | TestComparison
@@ -40,23 +40,23 @@ def _read_tests(test: object) -> list[Test]:
 
 
 def _penalized(model: Model) -> str:
-    return "penalized " if model.penalty else ""
+    return model.penalty.adjective
 
 
 def _model(model: Model) -> str:
     data = model.data
     terms = list(data.terms) if len(data.terms) <= 12 else [*list(data.terms)[:10], f"{len(data.terms) - 10} more"]
     parts = [f"terms for {_listed(terms)}" if terms else "no predictors"]
-    if not (data.intercept or model.n_thresholds):
+    if not (data.intercept or model.family.n_thresholds):
         parts.append("no intercept")
     if data.offset is not None:
         parts.append("an offset")
     if data.groups is not None:
         parts.append(f"a normal random intercept for {data.groups.name}")
-    estimator = model.estimator + " with adaptive quadrature" * model.has_groups
-    article = "An" if model.title[0] in "aeiou" else "A"
+    estimator = model.penalty.estimator + " with adaptive quadrature" * bool(model.random)
+    article = "An" if model.family.title[0] in "aeiou" else "A"
     outcome = name_outcome(data.outcome_name, data.event)
-    text = f"{article} {model.title} of {outcome}, with {_listed(parts)}, was fitted by {estimator}."
+    text = f"{article} {model.family.title} of {outcome}, with {_listed(parts)}, was fitted by {estimator}."
     if data.omitted:
         text += f" It left out {show_some(data.omitted, 20)}, which the data cannot estimate."
     return f"{text} {describe_places(places(data))}".rstrip()
@@ -68,7 +68,7 @@ def _listed(items: list[str]) -> str:
 
 
 def _counts(model: Model) -> str:
-    data, pattern, total = model.data, event_pattern(model), counted(model.n_trials, "observation")
+    data, pattern, total = model.data, event_pattern(model), counted(model.family.n_trials, "observation")
     if isinstance(pattern, EventPattern):
         text = f"The data had {counted(pattern.n_events, 'event')} in {total}"
         n_clusters, what = pattern.n_clusters_with_events, "events"

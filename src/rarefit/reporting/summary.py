@@ -13,9 +13,9 @@ from rarefit.inference.asymptotic import overall_test
 from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.intervals import confidence_interval
 from rarefit.inference.profiles import Interval
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
+from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
-from rarefit.models.ordinal import OrdinalModel
 
 _ODDS_OF = {
     "cumulative": "lying above any split of the scale",
@@ -39,7 +39,7 @@ class Coefficients:
 
 def _title(model: Model) -> str:
     outcome = name_outcome(model.data.outcome_name, model.data.event)
-    title = f"{'Mixed ' * model.has_groups}{model.title} of {outcome}, by {model.estimator}"
+    title = f"{'Mixed ' * bool(model.random)}{model.family.title} of {outcome}, by {model.penalty.estimator}"
     return title[0].upper() + title[1:]
 
 
@@ -74,14 +74,16 @@ def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
     model, facts = estimate.model, _facts(estimate)
     if model.data.groups is not None:
         facts.append((f"tau ({model.data.groups.name})", _tau(estimate)))
-    rows = [(name, number(value), number(error)) for name, value, error in zip(model.names, params, se, strict=True)]
+    rows = [
+        (name, number(value), number(error)) for name, value, error in zip(model.layout.names, params, se, strict=True)
+    ]
     notes = [*_notes(estimate), "summary() adds intervals and p-values."]
     return Report(_title(model), facts, [Table(("", "Estimate", "SE"), rows)], notes)
 
 
 def summarize(estimate: Estimate, table: Coefficients) -> Report:
     model, level, facts = estimate.model, f"{100 * table.confidence_level:g}%", _facts(estimate)
-    data, penalized = model.data, "penalized " if model.penalty else ""
+    data, penalized = model.data, model.penalty.adjective
     if overall := overall_test(estimate):
         statistic = f"{penalized}LR statistic {number(overall.statistic)} on {overall.df} df"
         facts.append(("Overall test", f"{statistic}, p-value {format_pvalue(overall.logpvalue)}"))
@@ -90,7 +92,7 @@ def summarize(estimate: Estimate, table: Coefficients) -> Report:
         limits = f"{level} profile interval {number(low)} to {number(high)}"
         facts.append((f"tau ({data.groups.name})", f"{_tau(estimate)}; {limits}"))
     notes = _notes(estimate)
-    sparse = "rare levels" if model.n_thresholds else "few events"
+    sparse = "rare levels" if model.family.n_thresholds else "few events"
     notes.append(
         f"{_meaning(model)} They and the {penalized}likelihood-ratio (LR) p-values use the chi-square approximation; "
         f"with {sparse}, fit.test() gives a calibrated p-value. A large p-value does not show that an effect is 0."
@@ -99,16 +101,16 @@ def summarize(estimate: Estimate, table: Coefficients) -> Report:
 
 
 def has_odds_ratios(model: Model) -> bool:
-    return not isinstance(model, OrdinalModel) or model.link == "logit"
+    return not isinstance(model.family, Ordinal) or model.family.link.name == "logit"
 
 
 def _tables(model: Model, table: Coefficients, interval: str) -> list[Table]:
     """The coefficients, and apart from them any thresholds, for which neither a ratio nor a test of 0 means much."""
     odds, slopes, thresholds = has_odds_ratios(model), [], []
-    entries = zip(model.names, table.params, table.se, *table.interval, table.logpvalues, strict=True)
+    entries = zip(model.layout.names, table.params, table.se, *table.interval, table.logpvalues, strict=True)
     for j, (name, value, se, low, high, logp) in enumerate(entries):
         start, limits = (name, number(value), number(se)), f"{number(low)} to {number(high)}"
-        if j < model.n_thresholds:
+        if j < model.family.n_thresholds:
             thresholds.append((*start, limits))
         else:
             effect = (ratio(value), f"{ratio(low)} to {ratio(high)}") if odds else (limits,)
@@ -122,17 +124,17 @@ def _tables(model: Model, table: Coefficients, interval: str) -> list[Table]:
 
 def _meaning(model: Model) -> str:
     """What the slopes mean, and the scale of the intervals."""
-    if not isinstance(model, OrdinalModel):
+    if not isinstance(model.family, Ordinal):
         of = "" if model.data.event is None else f" of {name_outcome(model.data.outcome_name, model.data.event)}"
         return f"Intervals are for the odds ratio{of} (for the intercept, the odds)."
-    lead = f"A positive slope means higher levels{' within a cluster' * model.has_groups}"
-    if model.link == "logit":
+    lead = f"A positive slope means higher levels{' within a cluster' * bool(model.random)}"
+    if model.family.link.name == "logit":
         return (
-            f"{lead}: the odds ratio exp(slope) multiplies the odds of {_ODDS_OF[model.family]}. Intervals are for "
-            "the odds ratio, and for thresholds on their own scale."
+            f"{lead}: the odds ratio exp(slope) multiplies the odds of {_ODDS_OF[model.family.name]}. "
+            "Intervals are for the odds ratio, and for thresholds on their own scale."
         )
-    if model.link == "probit":
-        meaning = f"it adds to the probit of {_ODDS_OF[model.family]}, and exp(slope) has no meaning"
+    if model.family.link.name == "probit":
+        meaning = f"it adds to the probit of {_ODDS_OF[model.family.name]}, and exp(slope) has no meaning"
     else:
         meaning = "exp(-slope) is the hazard ratio for stopping at a level once it is reached"
     return f"{lead}: {meaning}. Intervals are for the estimates."

@@ -1,16 +1,15 @@
 """Everyone in a scan, as seen from a fit to the covariates alone."""
 
-from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rarefit._kernels.binary import Binary
-from rarefit._kernels.expansion import Expansion
+from rarefit._kernels.families.binary import Binary
+from rarefit._kernels.scan.expansion import Expansion
 from rarefit._types import Floats
 from rarefit.models.design import Design
-from rarefit.models.estimate import Estimate, estimate
-from rarefit.models.logistic import LogisticModel
+from rarefit.models.estimation import Estimate, estimate
+from rarefit.models.model import Model
 
 _MOST_EXPANDED = 150  # Covariates; the expansion keeps their cube.
 _CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfectly.
@@ -51,11 +50,9 @@ class Cohort:
         return Expansion(Binary(room), self)
 
 
-def cohorts(firth: LogisticModel) -> tuple[Cohort, Cohort]:
+def cohorts(firth: Model) -> tuple[Cohort, Cohort]:
     """Centred on Firth's fit, and on the maximum-likelihood fit."""
-    plain = copy(firth)
-    plain.penalty = None
-    return _centre(estimate(firth)), _centre(estimate(plain))
+    return _centre(estimate(firth)), _centre(estimate(Model(firth.family)))
 
 
 def _centre(fit: Estimate) -> Cohort:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rarefit._kernels.variants import LEAST_CARRIED
+from rarefit._kernels.scan.variants import LEAST_CARRIED
 from rarefit._messages import counted, show
 from rarefit._version import Versioned
-from rarefit.models.columns import as_array, is_missing
+from rarefit.data.columns import as_array, is_missing
 from rarefit.scanning.genotypes import Labels, split
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rarefit._messages import counted, show
 from rarefit._optional import require
 from rarefit._types import Floats, Indices
-from rarefit.models.columns import as_array, check_aligned, find_missing, is_number, read_numbers
+from rarefit.data.columns import as_array, check_aligned, find_missing, is_number, read_numbers
 
 _CELLS_AT_ONCE = 2**22
 _VARIANTS_AT_ONCE = 256

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels import fisher
-from rarefit._kernels.variants import COLUMNS, STATUSES
+from rarefit._kernels.scan.variants import COLUMNS, STATUSES
+from rarefit._kernels.tables import fisher
 from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, counted
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
 from rarefit.common.report import Report, Reportable, Table, name_outcome, number, ratio
-from rarefit.models.observations import Observations
+from rarefit.data.observations import Observations
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rarefit._kernels.newton import Signal
-from rarefit._kernels.variants import COLUMNS, STATUSES, Scanner
+from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.scan.variants import COLUMNS, STATUSES, Scanner
 from rarefit._messages import counted
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
-from rarefit.common.parallel import Progress, Workers, run_each
+from rarefit.data.columns import Caller, as_column
+from rarefit.data.inputs import read_binary
+from rarefit.data.observations import Observations
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.profiles import Profiles
-from rarefit.models.columns import Caller, as_column
 from rarefit.models.design import RedundantColumnError, describe_redundancy
-from rarefit.models.estimate import estimate
-from rarefit.models.inputs import read_binary
-from rarefit.models.logistic import LogisticModel
-from rarefit.models.observations import Observations
+from rarefit.models.estimation import estimate
+from rarefit.models.families.binomial import Binomial
+from rarefit.models.model import Model
+from rarefit.runtime.parallel import Progress, Workers, run_each
 from rarefit.scanning.cohort import Cohort, cohorts
 from rarefit.scanning.genotypes import Calls, Labels, Piece, is_stream, join, split
 from rarefit.scanning.result import Scan, gather
@@ -77,7 +78,7 @@ def scan(
     if data.y.min() == data.y.max():
         raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
     try:
-        model = LogisticModel(data, "firth")
+        model = Model(Binomial(data), "firth")
     except RedundantColumnError as error:
         raise ValueError(
             f"covariates has redundant columns: {describe_redundancy(error.partners)}. Drop those named first; the "
@@ -154,26 +155,26 @@ class _Job:
 
         return run
 
-    def _called(self, people: Any, doses: Floats) -> tuple[LogisticModel, Floats]:
+    def _called(self, people: Any, doses: Floats) -> tuple[Model, Floats]:
         """The people who have a call, with the covariates that still vary independently, and their doses."""
         dense = np.zeros(len(self.data.y))
         dense[people] = doses
         called = np.flatnonzero(~np.isnan(dense))
         data, dense = self.data.take_rows(called), dense[called]
         try:
-            return LogisticModel(data, "firth"), dense
+            return Model(Binomial(data), "firth"), dense
         except RedundantColumnError as error:
-            return LogisticModel(data.without_columns(error.partners), "firth"), dense
+            return Model(Binomial(data.without_columns(error.partners)), "firth"), dense
 
     def _ordinary_fit(self, people: Any, doses: Floats) -> list[float]:
         """The estimate, standard error, statistic and limits, where the covariates have many maxima of their own."""
         model, dense = self._called(people, doses)
         data = replace(model.data, X=np.column_stack([dense, model.data.X]), names=("", *model.data.names), terms={})
-        fit = estimate(LogisticModel(data, "firth"), quiet=True)
-        row = fit.model.basis[1]
-        statistic = lr_statistic(fit, fit.refit(fit.model.restriction(np.eye(len(row))[1:2], np.zeros(1)))[1])
-        limits = Profiles(fit).limits(row, self.drop) if self.drop else [np.nan] * 2
-        return [row @ fit.theta, np.sqrt(fit.covariance_of(row[None])[0, 0]), statistic, *limits]
+        fit = estimate(Model(Binomial(data), "firth"), quiet=True)
+        variant = fit.model.layout.fixed[1]
+        statistic = lr_statistic(fit, fit.refit(variant.held_at(0))[1])
+        limits = Profiles(fit).limits(variant, self.drop) if self.drop else [np.nan] * 2
+        return [fit.value_of(variant), fit.se_of(variant), statistic, *limits]
 
     def _among_called(self, people: Any, doses: Floats, signal: Signal) -> Floats:
         model, dense = self._called(people, doses)

@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.fisher import narrowed
+from rarefit._kernels.tables.fisher import narrowed
 from rarefit._messages import show
 from rarefit._types import Counts
-from rarefit.models.columns import as_array, is_missing, is_number, without_rounding_error
+from rarefit.data.columns import as_array, is_missing, is_number, without_rounding_error
 from rarefit.tables.crosstabs import Crosstab, Labels, align, from_rows, read_crosstab
 
 MAX_CELL = 2**32 - 1

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import show, show_some
-from rarefit.models.columns import as_array, is_missing, is_number
+from rarefit.data.columns import as_array, is_missing, is_number
 
 _TOTAL_LABELS = ("all", "total", "sum")
 _UNSEEN = "(other)"

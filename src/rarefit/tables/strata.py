@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarefit._kernels.shuffles import Margins
+from rarefit._kernels.tables.random_tables import Margins
 from rarefit._types import Counts, Floats
 
 MAX_TERMS = 10_000_000

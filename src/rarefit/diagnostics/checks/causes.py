@@ -7,16 +7,15 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.newton import Newton
-from rarefit._kernels.search import Search
 from rarefit._messages import counted, show_some
 from rarefit._types import Indices, frozen
+from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.limits import infinite_parameters
-from rarefit.models.estimate import Estimate, find_separation
-from rarefit.models.logistic import LogisticModel
+from rarefit.models.estimation import Estimate, find_separation
+from rarefit.models.families import ORDINAL_FAMILIES
+from rarefit.models.families.binomial import Binomial
+from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
-from rarefit.models.observations import Observations
-from rarefit.models.ordinal import OrdinalModel
 from rarefit.models.separation import Cone
 
 _MAX_ELIMINATIONS = 30
@@ -58,13 +57,13 @@ class Separation:
 def plain_model(data: Observations, dropped: Iterable[str], family: str) -> Model:
     """The model without some columns, and without groups, offset or penalty, none of which bears on separation."""
     reduced = replace(data.without_columns(dropped), groups=None, offset=None)
-    return LogisticModel(reduced, None) if data.scale is None else OrdinalModel(reduced, family, "logit", None)
+    return Model(Binomial(reduced) if data.scale is None else ORDINAL_FAMILIES[family](reduced))
 
 
 def explain_separation(estimate: Estimate) -> Separation:
     model, cone = estimate.model, estimate.separation
     infinite = infinite_parameters(estimate)
-    if cone is None or (cone.only_thresholds(model.n_kept_thresholds) and not cone.complete):
+    if cone is None or (cone.only_thresholds(model.layout.kept_thresholds.stop) and not cone.complete):
         return Separation("none", infinite, (), frozen(np.empty(0, np.intp)))
     certain = _certain(model, cone)
     rows = model.data.source_of(np.flatnonzero(certain))
@@ -78,19 +77,19 @@ def _certain(model: Model, cone: Cone) -> NDArray[np.intp]:
     design = model.design
     stored = design.row_of_cell()[design.cell_of_row]
     used = design.cell_of_row >= 0
-    if cone.complete and (not isinstance(model, OrdinalModel) or model.describe_constant_outcome()):
+    if cone.complete and (not isinstance(model.family, Ordinal) or model.family.describe_constant_outcome()):
         return used.astype(np.intp)
-    if not isinstance(model, OrdinalModel):
+    if not isinstance(model.family, Ordinal):
         return np.asarray(cone.separated[stored] & used, np.intp)
-    direction, m = cone.span @ cone.interior, len(model.kept_levels) - 1
+    direction, m = cone.span @ cone.interior, len(model.family.kept_levels) - 1
     eta = (direction[m:] @ design.columns)[stored]
     tolerance = max(10 * cone.tolerance, 1e-10) * np.linalg.norm(direction)
     certain = np.zeros(len(eta), np.intp)
-    for low, high in pairwise(np.flatnonzero(model.level_counts).tolist()):
-        k = model.kept_levels.index(low)
-        threshold = direction[k : k + (high - low if model.family == "adjacent" else 1)].mean()
-        bounded = used & (model.family == "adjacent" or model.data.y >= low)
-        if model.family == "cumulative":
+    for low, high in pairwise(np.flatnonzero(model.family.level_counts).tolist()):
+        k = model.family.kept_levels.index(low)
+        threshold = direction[k : k + (high - low if model.family.name == "adjacent" else 1)].mean()
+        bounded = used & (model.family.name == "adjacent" or model.data.y >= low)
+        if model.family.name == "cumulative":
             bounded &= model.data.y <= high
         certain += bounded & (np.abs(threshold - eta) > tolerance)
     return certain
@@ -104,15 +103,14 @@ def _terms(model: Model, infinite: Mapping[str, int], certain: NDArray[np.intp])
     }
     kept = [term for term in signs if signs[term]]
     optional = [term for term in kept if not any(signs[term])]
-    family = model.family if isinstance(model, OrdinalModel) else ""
+    family = model.family.name if isinstance(model.family, Ordinal) else ""
 
     def suffice(terms: list[str]) -> bool:
         if not terms and not data.intercept:
             return False
         needed = {j for term in terms for j in data.terms[term]}
         smaller = plain_model(data, [name for j, name in enumerate(data.names) if j not in needed], family)
-        theta, value = Search(Newton(smaller.likelihoods()[0], True)).run(smaller.plain_start())
-        cone = find_separation(smaller, theta, not np.isnan(value))
+        cone = find_separation(smaller.family)
         return cone is not None and np.array_equal(_certain(smaller, cone), certain)
 
     # Blocks are halved only where they hold a needed term, so a few refits clear many bystanders.

@@ -10,8 +10,8 @@ import numpy as np
 
 from rarefit._messages import counted, show, show_some
 from rarefit.common.findings import Finding
+from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import CountTable, categorical_terms
-from rarefit.models.observations import Observations
 
 _MAX_LISTED = 4
 

@@ -9,8 +9,8 @@ import numpy as np
 from rarefit._messages import show_some
 from rarefit._types import Floats
 from rarefit.common.findings import Finding
+from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import categorical_terms
-from rarefit.models.observations import Observations
 
 _HIGH_VIF = 10
 _NEARLY_CONSTANT = 1e4  # A standard deviation of 1% of the mean.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rarefit._types import Floats
 from rarefit.common.report import number
-from rarefit.models.observations import Factor, Observations
+from rarefit.data.observations import Factor, Observations
 
 _MAX_VALUES = 6  # A numeric predictor with more distinct values is cut at its quartiles.
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from rarefit._messages import counted
 from rarefit.common.report import name_outcome
+from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import CountTable, tabulate, tabulate_all
 from rarefit.models.model import Model
-from rarefit.models.observations import Observations
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import numpy as np
 from rarefit._messages import show_some
 from rarefit.common.findings import Finding
 from rarefit.diagnostics.checks.scale_findings import scale_findings, thresholds_of_empty_levels
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
 
 _USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tests, which remain defined."
 
@@ -17,13 +17,16 @@ def infinite_parameters(estimate: Estimate) -> dict[str, int]:
     model, cone = estimate.model, estimate.separation
     if cone is None:
         return {}
-    return {model.names[j]: cone.sign(model.basis[j]) for j in np.flatnonzero(~cone.estimable(model.basis))}
+    return {
+        model.layout.names[j]: cone.sign(model.layout.basis[j])
+        for j in np.flatnonzero(~cone.estimable(model.layout.basis))
+    }
 
 
 def _separated_parameters(estimate: Estimate) -> list[str]:
     """The parameters that the predictors' separation sends to infinity; empty ordinal levels are reported apart."""
     model, cone = estimate.model, estimate.separation
-    if cone is None or cone.only_thresholds(model.n_kept_thresholds):
+    if cone is None or cone.only_thresholds(model.layout.kept_thresholds.stop):
         return []
     explained = thresholds_of_empty_levels(model)
     return [name for name in infinite_parameters(estimate) if name not in explained]
@@ -38,7 +41,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
     findings = scale_findings(estimate.model)
     if not estimate.converged:
         findings.append(Finding("not_converged", "The fit did not converge.", "Simplify the model."))
-    if constant := estimate.model.describe_constant_outcome():
+    if constant := estimate.model.family.describe_constant_outcome():
         evidence = (
             f"The outcome {estimate.model.data.outcome_name!r} {constant}, so the data say nothing of any effect."
         )
@@ -57,7 +60,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
         next_step = "The penalty sets such an estimate, so report profile intervals, and name the penalty."
         findings.append(Finding("separation", evidence, next_step))
     if estimate.tau == math.inf:
-        uniform = "a single level" if estimate.model.n_thresholds else "only events or none"
+        uniform = "a single level" if estimate.model.family.n_thresholds else "only events or none"
         evidence = (
             f"The estimate of tau is infinite, as when each cluster has {uniform}, "
             "so no coefficient has a finite estimate."

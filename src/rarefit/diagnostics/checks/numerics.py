@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefit._kernels.likelihood import Likelihood
-from rarefit._kernels.mixed import spread_of, tau_of
+from rarefit._kernels.core.likelihood import Likelihood
 from rarefit._messages import show_some
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
 from rarefit.common.findings import Finding
-from rarefit.models.estimate import Estimate
+from rarefit.models.estimation import Estimate
 
 _DROP = critical_value(0.95) / 2
 _Z = math.sqrt(2 * _DROP)
@@ -58,11 +57,11 @@ def check_numerics(estimate: Estimate) -> Numerics:
     model = estimate.model
     if not estimate.converged or (estimate.cone is not None and estimate.cone.complete):
         return Numerics(estimate.converged, math.nan, math.nan, math.nan, math.nan, (), {}, ())
-    likelihood = model.likelihoods()[1]
+    likelihood = model.kernels().objective
     value, gradient, _ = likelihood.derivatives(estimate.theta, _FINE)
     step = math.sqrt(abs(gradient @ estimate.covariance @ gradient))
     error = math.nan if estimate.diverged else abs(value - estimate.value) if estimate.tau else 0.0
-    gain, rivals = _restart(estimate, likelihood)
+    gain, rivals = _restart(estimate)
     condition, weakest = _conditioning(estimate)
     roots = _roots_at_wald_limits(estimate, likelihood)
     gaps = {name: float(np.abs(pair / _Z - 1).max()) for name, pair in roots.items()}
@@ -102,14 +101,14 @@ def check_numerics(estimate: Estimate) -> Numerics:
     return Numerics(True, step, condition, error, gain, others, gaps, tuple(findings))
 
 
-def _restart(estimate: Estimate, likelihood: Likelihood) -> tuple[float, Floats]:
+def _restart(estimate: Estimate) -> tuple[float, Floats]:
     """Search from no effects and a large tau, and from doubled effects and a small one. Rivals come highest first."""
     model, modes = estimate.model, [estimate.modes]
-    starts = [model.start(model.plain_start()), 2 * estimate.restart()]
-    if model.has_groups:
-        starts[0][-1], starts[1][-1] = spread_of(3.0, estimate.knee), spread_of(0.1, estimate.knee)
+    starts = [model.start(), 2 * estimate.restart()]
+    for each in model.layout.random:
+        starts[0][each.row > 0], starts[1][each.row > 0] = each.transform.from_user(3.0), each.transform.from_user(0.1)
     for start in starts:
-        search = model.search(likelihood)
+        search = model.search()
         search.margin = _DROP
         search.run(start)
         modes.append(search.local_maxima())
@@ -128,25 +127,27 @@ def _restart(estimate: Estimate, likelihood: Likelihood) -> tuple[float, Floats]
 def _difference(estimate: Estimate, theta: Floats) -> str:
     """The parameter that most sets another maximum apart."""
     model = estimate.model
-    if model.has_groups and not math.isclose(theta[-1], estimate.theta[-1], rel_tol=0.1):
-        return f"tau {tau_of(theta[-1], estimate.knee):.3g} in place of {estimate.tau:.3g}"
-    there, here = (model.basis @ point[: model.basis.shape[1]] for point in (theta, estimate.theta))
-    j = int((np.abs(there - here) / np.hypot.reduce(model.basis, axis=1, initial=0)).argmax())
-    return f"{model.names[j]!r} at {there[j]:.3g} in place of {here[j]:.3g}"
+    if model.random and not math.isclose(theta[-1], estimate.theta[-1], rel_tol=0.1):
+        return f"tau {model.layout.random[0].at(theta):.3g} in place of {estimate.tau:.3g}"
+    there, here = (model.layout.basis @ point[: model.layout.basis.shape[1]] for point in (theta, estimate.theta))
+    j = int((np.abs(there - here) / np.hypot.reduce(model.layout.basis, axis=1, initial=0)).argmax())
+    return f"{model.layout.names[j]!r} at {there[j]:.3g} in place of {here[j]:.3g}"
 
 
 def _conditioning(estimate: Estimate) -> tuple[float, list[str]]:
     """The condition number, and the parameters whose variance comes mostly from the weakest direction."""
-    model, p = estimate.model, estimate.model.basis.shape[1]
+    model, p = estimate.model, estimate.model.layout.basis.shape[1]
     covariance = estimate.covariance[:p, :p]
     lost = 0 if estimate.cone is None else estimate.cone.span.shape[1]
     if np.isnan(covariance).any() or lost == p:
         return math.nan, []
     variances, directions = (part[..., lost:] for part in np.linalg.eigh(covariance))
-    rows = model.basis / np.hypot.reduce(model.basis, axis=1, keepdims=True, initial=0)
+    rows = model.layout.basis / np.hypot.reduce(model.layout.basis, axis=1, keepdims=True, initial=0)
     shares = np.square(rows @ directions) * variances
     weakest = np.flatnonzero((shares[:, -1] > shares.sum(axis=1) / 2) & estimate.estimable(rows))
-    return float(variances[-1] / variances[0]) if variances[0] > 0 else math.inf, [model.names[j] for j in weakest]
+    return float(variances[-1] / variances[0]) if variances[0] > 0 else math.inf, [
+        model.layout.names[j] for j in weakest
+    ]
 
 
 def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[str, Floats]:
@@ -154,7 +155,7 @@ def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[st
     model, covariance = estimate.model, estimate.covariance
     if np.isnan(covariance).any():
         return {}
-    rows = model.parameter_rows()
+    rows = np.array([each.row for each in model.layout.fixed])
     rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
     chosen = np.arange(len(rows))[-len(model.data.names) :]
     chosen = chosen[estimate.estimable(rows[chosen])]
@@ -164,13 +165,13 @@ def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[st
     roots = {}
     for j, path in zip(chosen[kept], paths[kept], strict=True):
         values = np.array([_profile_at(estimate, likelihood, rows[j], path, z) for z in (-_Z, _Z)])
-        roots[model.names[j]] = np.sqrt(2 * np.maximum(estimate.value - values, 0))
+        roots[model.layout.names[j]] = np.sqrt(2 * np.maximum(estimate.value - values, 0))
     return roots
 
 
 def _reach(estimate: Estimate, paths: Floats) -> Floats:
     """The most that each path moves a row's linear predictor, which is what bends a profile."""
-    columns, p = estimate.model.design.columns, estimate.model.basis.shape[1]
+    columns, p = estimate.model.design.columns, estimate.model.layout.basis.shape[1]
     slopes = paths[:, p - len(columns) : p]
     blocks = (np.abs(slopes @ columns[:, i : i + 4096]).max(axis=1) for i in range(0, columns.shape[1], 4096))
     return np.asarray(np.max(list(blocks), axis=0))
@@ -179,12 +180,12 @@ def _reach(estimate: Estimate, paths: Floats) -> Floats:
 def _profile_at(estimate: Estimate, likelihood: Likelihood, row: Floats, path: Floats, z: float) -> float:
     """Where the parabola's own path is nearly the profile's, one evaluation and its Newton correction suffice."""
     model, point = estimate.model, estimate.theta + z * path
-    if not model.has_groups or point[-1] >= 0:
+    if not model.random or point[-1] >= 0:
         value, gradient, _ = likelihood.derivatives(point, 1e-7)
         if math.isfinite(value) and not (estimate.tau == 0 and gradient[-1] > 0):
             decrement = gradient @ estimate.covariance @ gradient - (gradient @ path) ** 2
             if decrement < 0.05:
                 return float(value + decrement / 2)
-    search = model.search(likelihood, thorough=False)
+    search = model.search(thorough=False)
     search.solver.restrict(row[None].copy(), np.array([row @ point]))
     return search.run(estimate.restart())[1]

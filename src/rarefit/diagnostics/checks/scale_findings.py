@@ -5,13 +5,13 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some
 from rarefit.common.findings import Finding
+from rarefit.data.observations import Scale
+from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
-from rarefit.models.observations import Scale
-from rarefit.models.ordinal import OrdinalModel
 
 
 def scale_findings(model: Model) -> list[Finding]:
-    if not isinstance(model, OrdinalModel):
+    if not isinstance(model.family, Ordinal):
         return []
     scale = model.data.scale
     assert scale is not None
@@ -25,23 +25,23 @@ def scale_findings(model: Model) -> list[Finding]:
 
 def thresholds_of_empty_levels(model: Model) -> list[str]:
     """The thresholds that empty levels alone leave without a finite maximum-likelihood estimate."""
-    if not isinstance(model, OrdinalModel):
+    if not isinstance(model.family, Ordinal):
         return []
-    seen = model.level_counts > 0
-    below = np.logical_or.accumulate(seen)[:-1] if model.family == "cumulative" else seen[:-1]
-    above = seen[1:] if model.family == "adjacent" else np.logical_or.accumulate(seen[::-1])[::-1][1:]
-    return [model.names[k] for k in np.flatnonzero(~(below & above))]
+    seen = model.family.level_counts > 0
+    below = np.logical_or.accumulate(seen)[:-1] if model.family.name == "cumulative" else seen[:-1]
+    above = seen[1:] if model.family.name == "adjacent" else np.logical_or.accumulate(seen[::-1])[::-1][1:]
+    return [model.layout.names[k] for k in np.flatnonzero(~(below & above))]
 
 
-def contradicting_rows(model: OrdinalModel, position: int, absent: NDArray[np.bool]) -> NDArray[np.intp]:
+def contradicting_rows(model: Model, position: int, absent: NDArray[np.bool]) -> NDArray[np.intp]:
     """The rows that have a level although it was not on offer, as positions in the user's data."""
-    return model.data.source_of(np.flatnonzero(absent & (model.data.y == position) & (model.row_sizes > 0)))
+    return model.data.source_of(np.flatnonzero(absent & (model.data.y == position) & (model.family.row_sizes > 0)))
 
 
-def _absence_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:
+def _absence_findings(model: Model, scale: Scale) -> list[Finding]:
     findings = []
     for k, absent in scale.not_offered.items():
-        level, n_absent = show(scale.levels[k]), int(model.row_sizes[absent].sum())
+        level, n_absent = show(scale.levels[k]), int(model.family.row_sizes[absent].sum())
         if len(rows := contradicting_rows(model, k, absent)):
             evidence = (
                 f"{level} is recorded in {counted(len(rows), 'row')} where it was declared not on offer, at "
@@ -49,26 +49,27 @@ def _absence_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:
             )
             next_step = "The fit uses them as recorded; correct the data or not_offered."
             findings.append(Finding("contradicts_not_offered", evidence, next_step))
-        if n_absent == model.n_trials:
+        if n_absent == model.family.n_trials:
             evidence = f"{level} was not on offer in any row, so its absence is structural and not a sampling zero."
             findings.append(Finding("structural_absence", evidence, "Leave it out of levels."))
         elif n_absent:
             evidence = (
-                f"{level} was not on offer for {n_absent:,} of {model.n_trials:,} observations, so its absence there "
-                "is structural and not a sampling zero. One pooled model does not fit that design: it gives the "
-                "level a chance in every row, and mistakes its absence for an effect."
+                f"{level} was not on offer for {n_absent:,} of {model.family.n_trials:,} observations, so its "
+                "absence there is structural and not a sampling zero. One pooled model does not fit that design: "
+                "it gives the level a chance in every row, and mistakes its absence for an effect."
             )
             next_step = "Fit each subgroup on its own scale, or merge levels to a scale that all were offered."
             findings.append(Finding("structural_absence", evidence, next_step))
     return findings
 
 
-def _empty_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:
-    counts = model.level_counts
+def _empty_findings(model: Model, scale: Scale) -> list[Finding]:
+    assert isinstance(model.family, Ordinal)
+    counts = model.family.level_counts
     empty = np.flatnonzero(counts == 0).tolist()
     if not empty:
         return []
-    n_offered = {k: int(model.row_sizes[~absent].sum()) for k, absent in scale.not_offered.items()}
+    n_offered = {k: int(model.family.row_sizes[~absent].sum()) for k, absent in scale.not_offered.items()}
     sentences = [f"No observation has the level{'s' * (len(empty) > 1)} {show_some([scale.levels[k] for k in empty])}."]
     sentences += [
         f"Among the {n_offered[k]:,} who were offered {show(scale.levels[k])}, that is a sampling zero."
@@ -79,9 +80,9 @@ def _empty_findings(model: OrdinalModel, scale: Scale) -> list[Finding]:
         cause = "Only the penalty gives a finite estimate" if model.penalty else "So there is no finite estimate"
         sentences.append(f"{cause} for the threshold{'s' * (len(unbounded) > 1)} {show_some(unbounded)}.")
     if inner := [scale.levels[k] for k in empty if counts[:k].any() and counts[k:].any()]:
-        if model.family == "cumulative":
+        if model.family.name == "cumulative":
             sentences.append(f"The thresholds on either side of {show_some(inner)} coincide.")
-        elif model.family == "adjacent":
+        elif model.family.name == "adjacent":
             sentences.append(f"The slopes still count {show_some(inner)} as a step of the scale.")
     next_step = "The scale is kept as declared; check the coding, and whether every level was on offer (not_offered=)."
     if all(k in n_offered for k in empty):

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
 from rarefit.common.findings import Finding
+from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import CountTable
-from rarefit.models.observations import Observations
 
 _FEW_EVENTS = 20
 _EVENTS_PER_SLOPE = 5

@@ -1,0 +1,1 @@
+"""Arrays, vector arithmetic, random streams and the likelihood interface."""

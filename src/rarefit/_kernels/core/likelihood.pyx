@@ -1,0 +1,292 @@
+"""The interfaces that every model implements. An instance owns its scratch space, so it serves one thread."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, fabs
+
+from rarefit._kernels.core.algebra cimport combine, mirror
+from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, doubles, fill, indices, new_doubles, padded
+from rarefit._kernels.core.streams cimport normal
+
+cnp.import_array()
+
+cdef double[2] CERTAINTY = [0, 1]  # One node and its weight.
+
+
+cdef class Likelihood(Workspace):
+    """A log-likelihood of ``size`` parameters, without its constant, for an outcome that can be replaced.
+
+    The first ``n_coefficients`` are thresholds and slopes. ``extent`` bounds how far a unit change in each parameter
+    moves a linear predictor. ``exact`` says that the tolerance makes no difference, and ``barrier`` that the value
+    falls without end towards the bounds. A solver asks for the exact information only after ``patience`` steps.
+    Rounding error grows with the linear predictors times ``cancellation``.
+    """
+
+    cdef int allocate(self, Py_ssize_t size) except -1:
+        self.size, self.n_coefficients, self.cancellation = size, size, 1
+        self.gradient = self.zeros(size * (size + 2))
+        self.extent = self.gradient + size
+        self.information = self.extent + size
+        fill(self.extent, size, 1)
+        return 0
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        """Return the value to within the tolerance; set the gradient and the information's lower triangle.
+
+        Unless ``exact``, a cheaper approximation of the information will do.
+        """
+        return NAN
+
+    cdef void inform(self, const double* theta) noexcept nogil:
+        """Set the information's lower triangle to what standard errors come from."""
+        self.evaluate(theta, 1e-9, True)
+
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        """Adopt an outcome, and say whether it varies."""
+        return False
+
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
+        pass
+
+    cdef void write_key(self, int* key) noexcept nogil:
+        """Write ``key_size`` counts that determine the loaded likelihood to the last bit."""
+        pass
+
+    cdef void leverage(self, Leverage* out) noexcept nogil:
+        """Needed by a penalty."""
+        pass
+
+    cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil:
+        """Ask for the family's units in order; the first call sets its linear predictors."""
+        return Posterior(&CERTAINTY[0], &CERTAINTY[1], 1, 0)
+
+    cdef bint vanishes(self, const double* theta) noexcept nogil:
+        """Whether there are random effects, but theta gives them no variance."""
+        return False
+
+    cdef bint lacks_level(self) noexcept nogil:
+        """Whether some ordinal level is absent from the outcome."""
+        return False
+
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        """Whether the outcome is possible at theta."""
+        return True
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        """If theta is not admitted, move it inwards and say so."""
+        return False
+
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
+        """Write the i-th linear function of theta that is 0 at this outcome's maximum, if there is one."""
+        return False
+
+    cdef bint reliable(self, const double* theta) noexcept nogil:
+        """False where an approximation that stands for the likelihood breaks down."""
+        return True
+
+    cdef double least_scale(self, const double* theta) noexcept nogil:
+        """The size against which the information's errors are judged, however small it is itself."""
+        return 1e-20
+
+    cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil:
+        """Narrow the range of each bounded parameter's next step to where a quadratic model is any guide."""
+        pass
+
+    def enable_simulation(self):
+        """Allocate what only simulation needs."""
+
+    def set_outcome(self, cnp.ndarray outcome):
+        if cnp.PyArray_SIZE(outcome) != self.outcome_size:
+            raise ValueError("The outcome does not match the design.")
+        self.adopt(doubles(outcome))
+
+    def derivatives(self, cnp.ndarray theta, double tolerance=1e-9):
+        """The value, gradient and information."""
+        if theta.shape[0] != self.size:
+            raise ValueError("The parameter does not match the likelihood.")
+        cdef const double* point = doubles(theta)
+        cdef double value
+        with nogil:
+            value = self.evaluate(point, tolerance, True) if self.admits(point) else -INFINITY
+            mirror(self.information, self.size)
+        information = copy_of(self.information, self.size * self.size).reshape(self.size, self.size)
+        return value, copy_of(self.gradient, self.size), information
+
+    def reported_information(self, cnp.ndarray theta):
+        """What standard errors come from."""
+        if theta.shape[0] != self.size:
+            raise ValueError("The parameter does not match the likelihood.")
+        cdef const double* point = doubles(theta)
+        with nogil:
+            self.inform(point)
+            mirror(self.information, self.size)
+        return copy_of(self.information, self.size * self.size).reshape(self.size, self.size)
+
+
+cdef class Wrapper(Likelihood):
+    """A likelihood that leaves the outcome to another."""
+
+    cdef int wrap(self, Likelihood inner, Py_ssize_t extra) except -1:
+        self.inner = inner
+        self.outcome_size, self.key_size, self.exact = inner.outcome_size, inner.key_size, inner.exact
+        self.allocate(inner.size + extra)
+        self.n_thresholds, self.n_coefficients = inner.n_thresholds, inner.n_coefficients
+        self.cancellation = inner.cancellation
+        copy(inner.extent, inner.size, self.extent)
+        return 0
+
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        return self.inner.adopt(outcome)
+
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
+        self.inner.simulate(theta, stream, outcome)
+
+    cdef void write_key(self, int* key) noexcept nogil:
+        self.inner.write_key(key)
+
+    cdef void leverage(self, Leverage* out) noexcept nogil:
+        self.inner.leverage(out)
+
+    cdef bint lacks_level(self) noexcept nogil:
+        return self.inner.lacks_level()
+
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        return self.inner.admits(theta)
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        return self.inner.mend(theta)
+
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
+        fill(row + self.inner.size, self.size - self.inner.size, 0)
+        return self.inner.equality(i, row)
+
+    cdef bint reliable(self, const double* theta) noexcept nogil:
+        return self.inner.reliable(theta)
+
+    cdef double least_scale(self, const double* theta) noexcept nogil:
+        return self.inner.least_scale(theta)
+
+    cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil:
+        self.inner.limit_step(theta, least, most)
+
+    def enable_simulation(self):
+        self.inner.enable_simulation()
+
+
+cdef class Family(Likelihood):
+    """An outcome model on a design: the likelihood without groups, and the integrand of the one with them.
+
+    Parameters are any thresholds, then the design's columns. ``strip`` is how far the
+    integrand stays analytic off the real axis, which limits the quadrature's step. ``steepest`` is how many
+    times sharper than a logistic curve its cliffs can be.
+    """
+
+    cdef int bind(self, design, Py_ssize_t n_thresholds) except -1:
+        cdef cnp.ndarray columns = design.columns, copies = design.copies
+        cdef Py_ssize_t pattern
+        self.design = design
+        self.x, self.n_columns, self.stride = doubles(columns), columns.shape[0], columns.shape[1]
+        self.offset, self.trials = doubles(design.offset), doubles(design.trials)
+        self.pattern_start, self.pattern_copies = indices(design.start), indices(copies)
+        self.n_patterns = copies.shape[0]
+        self.n_rows = self.pattern_start[self.n_patterns]
+        for pattern in range(self.n_patterns):
+            self.n_clusters += self.pattern_copies[pattern]
+            self.n_cells += self.pattern_copies[pattern] * (self.pattern_start[pattern + 1]
+                                                            - self.pattern_start[pattern])
+        self.exact, self.n_thresholds, self.steepest = True, n_thresholds, 1
+        self.allocate(n_thresholds + self.n_columns)
+        copy(doubles(design.extent), self.n_columns, self.extent + n_thresholds)
+        self.units = <Unit*>self.take(self.n_clusters, sizeof(Unit))
+        self.eta = self.zeros(self.stride)
+        return 0
+
+    def enable_simulation(self):
+        if not self.cell_eta:
+            self.cell_eta = self.zeros(padded(self.n_cells) + BLOCK)
+
+    cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil:
+        if unit == 0:
+            combine(self.x, self.stride, self.n_columns, padded(self.n_rows), theta + self.n_thresholds, self.offset,
+                    self.eta)
+        return Likelihood.posterior(self, theta, unit)
+
+    cdef bint looks_extreme(self, const double* theta, double above, double below) noexcept nogil:
+        """Whether some cut, a threshold less a linear predictor, is further from 0 than this."""
+        cdef Py_ssize_t i, m = self.n_thresholds
+        cdef double reach = 0, highest = theta[0] if m else 0
+        cdef double lowest = highest
+        for i in range(m):
+            lowest, highest = min(lowest, theta[i]), max(highest, theta[i])
+        for i in range(m, self.size):
+            reach += fabs(theta[i]) * self.extent[i]
+        if not self.offset and highest + reach < above and reach - lowest < below:
+            return False
+        combine(self.x, self.stride, self.n_columns, padded(self.n_rows), theta + m, self.offset, self.eta)
+        for i in range(self.n_rows):
+            if not (highest - self.eta[i] < above and self.eta[i] - lowest < below):
+                return True
+        return False
+
+    def extreme(self, cnp.ndarray theta, double above, double below):
+        """``looks_extreme`` for Python."""
+        if theta.shape[0] < self.size:
+            raise ValueError("The parameter does not match the likelihood.")
+        return self.looks_extreme(doubles(theta), above, below)
+
+    cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
+                        double* scores) noexcept nogil:
+        """Each level's log probability and, unless NULL, its slope in each cut. Every array has rows of n, padded.
+
+        A binary outcome has one cut, minus its log odds. ``passed`` are the cuts where they bound a level from below.
+        """
+        pass
+
+    def levels(self, cnp.ndarray cuts, cnp.ndarray passed, bint with_scores):
+        """``levels_at`` for arrays; the scores may be None."""
+        cdef Py_ssize_t m = max(self.n_thresholds, 1), n = cuts.shape[1]
+        if not (cuts.shape[0] == passed.shape[0] == m and n == passed.shape[1] == padded(n)):
+            raise ValueError("The cuts do not match the family.")
+        logs = new_doubles((m + 1) * n).reshape(m + 1, n)
+        scores = new_doubles((m + 1) * m * n).reshape(m + 1, m, n) if with_scores else None
+        self.levels_at(doubles(cuts), doubles(passed), n, doubles(logs), doubles(scores))
+        return logs, scores
+
+    cdef void draw_predictors(self, const double* beta, double tau, Stream* stream) noexcept nogil:
+        """Fill ``cell_eta``, with a new random intercept for every cluster."""
+        cdef Py_ssize_t pattern, row, cell = 0
+        cdef double b = 0
+        combine(self.x, self.stride, self.n_columns, padded(self.n_rows), beta, self.offset, self.eta)
+        for pattern in range(self.n_patterns):
+            for _ in range(self.pattern_copies[pattern]):
+                if tau > 0:
+                    b = tau * normal(stream)
+                for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
+                    self.cell_eta[cell] = self.eta[row] + b
+                    cell += 1
+
+    cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
+        self.draw(theta, 0, stream, outcome)
+
+    cdef void draw(self, const double* theta, double tau, Stream* stream, double* outcome) noexcept nogil:
+        pass
+
+    cdef void begin(self, const double* theta) noexcept nogil:
+        """Start an evaluation of the integrated likelihood."""
+        pass
+
+    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        """The unit's log-likelihood at increasing random intercepts b, up to a term that ``finish`` adds."""
+        pass
+
+    cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
+                     double* out, Py_ssize_t stride) noexcept nogil:
+        """The gradient of the last ``conditional``, a row for each parameter. Also tallies weighted information."""
+        pass
+
+    cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
+        """The slope in b at one node, from its ``scores``; NaN if they do not tell."""
+        return NAN
+
+    cdef double finish(self, const double* theta) noexcept nogil:
+        """Set the information to the tally; return the term left out of the units and set its gradient."""
+        return NAN

@@ -1,0 +1,7 @@
+from typing import final
+
+class Workspace: ...
+
+@final
+class Signal:
+    stop: bool

@@ -1,0 +1,253 @@
+"""The adjacent-category likelihood: level y has log odds y eta - (the sum of the first y thresholds) against level 0.
+
+It is an exponential family in the counts at or below each threshold, so its information does not depend on the outcome.
+"""
+
+cimport cython
+from libc.math cimport M_PI, exp, sqrt
+
+from rarefit._kernels.core.algebra cimport add_products, cross, dot
+from rarefit._kernels.core.arrays cimport BLOCK, fill, padded
+from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax, vmin, where_less
+from rarefit._kernels.core.likelihood cimport Unit
+from rarefit._kernels.families.ordinal cimport CROSS, Ordinal, tally_of
+from rarefit._kernels.random.quadrature cimport MAX_NODES
+
+cdef enum:
+    MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
+
+
+cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
+    """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
+    cdef double* tally = tally_of(family, threshold) + CROSS
+    cdef Py_ssize_t c
+    family.variance[row] += information
+    for c in range(family.n_columns):
+        tally[c] -= information * family.x[c * family.stride + row]
+
+
+@cython.final
+cdef class Adjacent(Ordinal):
+    cdef double* intercepts
+    cdef double* heights  # exp of each intercept less the highest.
+    cdef double highest
+    cdef bint factored
+    cdef Py_ssize_t batch
+    cdef double* row_scores  # The sum of each stored row's levels.
+    cdef double* residuals
+    cdef double* means
+    # These hold a register for each threshold, or for each pair of them.
+    cdef double* below
+    cdef double* above
+    cdef double* with_all
+    cdef double* crossed
+    cdef double* pairs
+
+    def __init__(self, design, Py_ssize_t n_levels):
+        cdef Py_ssize_t row
+        self.bind_levels(design, n_levels)
+        self.steepest, self.strip = n_levels - 1, M_PI / (n_levels - 1)
+        for row in range(self.n_rows):  # Each observation leaves a rounding, where a long sum leaves a thousand.
+            self.cancellation += 1e-3 * n_levels * self.row_totals[row]
+        self.sharpness = sqrt(n_levels - 1)
+        self.intercepts, self.heights = self.zeros(n_levels), self.zeros(n_levels)
+        self.row_scores, self.residuals = self.zeros(self.stride), self.zeros(self.stride)
+        self.means, self.crossed = self.zeros(MEANS + n_levels * BLOCK), self.zeros(n_levels * BLOCK)
+        self.below, self.above = self.zeros(n_levels * BLOCK), self.zeros(n_levels * BLOCK)
+        self.with_all, self.pairs = self.zeros(n_levels * BLOCK), self.zeros(n_levels * n_levels * BLOCK)
+
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        cdef bint varies = Ordinal.adopt(self, outcome)
+        cdef Py_ssize_t i, row, level
+        cdef double score
+        fill(self.row_scores, self.n_rows, 0)
+        for i in range(self.n_units):
+            self.units[i].summary = 0
+            for row in range(self.units[i].first_row, self.units[i].end_row):
+                score = 0
+                for level in range(1, self.n_levels):
+                    score += level * outcome[level]
+                self.row_scores[row] += score
+                self.units[i].summary += score
+                outcome += self.n_levels
+        return varies
+
+    cdef void set_thresholds(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t k
+        self.highest = 0
+        for k in range(self.n_thresholds):
+            self.intercepts[k + 1] = self.intercepts[k] - theta[k]
+            self.highest = max(self.highest, self.intercepts[k + 1])
+        # The end levels' odds bound the sum of all from below, so they say how many sums can be multiplied.
+        cdef double depth = self.highest - min(self.intercepts[self.n_thresholds], 0.0)
+        self.factored, self.batch = depth < 100, 64 if depth >= 100 else <Py_ssize_t>(600 / max(depth, 9.0))
+        for k in range(self.n_levels):
+            self.heights[k] = exp(max(self.intercepts[k] - self.highest, -300.0))
+
+    cdef inline vec weigh(self, vec eta, vec* peak) noexcept nogil:
+        """Fill ``chances`` with each level's odds, divided by exp(peak), and return their sum."""
+        cdef Py_ssize_t level, m = self.n_thresholds
+        cdef vec odds, result = splat(0), top = splat(0), one = splat(1), small, ratio, power
+        if self.factored:  # Powers of one exponential, counted from whichever end eta favours.
+            small = vexp(vmin(eta, -eta))
+            ratio, power = where_less(eta, top, small, one), one
+            for level in range(m + 1):
+                store(self.chances + level * LANES, self.heights[level] * power)
+                power = vmax(power * ratio, splat(1e-150))
+            ratio, power = where_less(eta, top, one, small), one
+            for level in range(m, -1, -1):
+                odds = load(self.chances + level * LANES) * power
+                store(self.chances + level * LANES, odds)
+                result, power = result + odds, vmax(power * ratio, splat(1e-150))
+            peak[0] = self.highest + <double>m * vmax(eta, top)
+            return result
+        for level in range(1, self.n_levels):
+            top = vmax(top, self.intercepts[level] + <double>level * eta)
+        for level in range(self.n_levels):
+            odds = vexp(self.intercepts[level] + <double>level * eta - top)
+            store(self.chances + level * LANES, odds)
+            result = result + odds
+        peak[0] = top
+        return result
+
+    cdef inline vec accumulate(self, vec mass, vec weight) noexcept nogil:
+        """From ``weigh``, set the tails and weighted covariances of each threshold, and return the mean level."""
+        cdef Py_ssize_t k, j, m = self.n_thresholds
+        cdef vec scale = splat(1) / mass, lower = splat(0), upper = splat(0), mean = splat(0), before = splat(0), later
+        for k in range(m):
+            lower = lower + scale * load(self.chances + k * LANES)
+            upper = upper + scale * load(self.chances + (m - k) * LANES)
+            store(self.below + k * LANES, lower)
+            store(self.above + (m - 1 - k) * LANES, upper)
+            store(self.with_all + (m - 1 - k) * LANES, mean)
+            mean = mean + upper
+        for k in range(m):
+            lower, upper = load(self.below + k * LANES), weight * load(self.above + k * LANES)
+            before, later = before + lower, load(self.with_all + k * LANES)
+            store(self.with_all + k * LANES, upper * before + weight * lower * later)
+            for j in range(k + 1):
+                store(self.pairs + (k * m + j) * LANES,
+                      load(self.pairs + (k * m + j) * LANES) + upper * load(self.below + j * LANES))
+        return mean
+
+    cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
+                        double* scores) noexcept nogil:
+        cdef Py_ssize_t i, j, k, block, m = self.n_thresholds
+        cdef vec height, top, mass, below, above
+        for block in range(n // LANES):
+            i, height, top, mass = block * LANES, splat(0), splat(0), splat(0)
+            for k in range(m + 1):
+                height = height - load(cuts + (k - 1) * n + i) if k else height
+                top = vmax(top, height)
+                store(logs + k * n + i, height)
+            for k in range(m + 1):
+                store(self.chances + k * LANES, vexp(load(logs + k * n + i) - top))
+                mass = mass + load(self.chances + k * LANES)
+            for k in range(m + 1):
+                store(logs + k * n + i, load(logs + k * n + i) - top - vlog(mass))
+            below = above = splat(0)
+            for j in range(m if scores else 0):
+                below = below + load(self.chances + j * LANES) / mass
+                above = above + load(self.chances + (m - j) * LANES) / mass
+                for k in range(j + 1, m + 1):
+                    store(scores + (k * m + j) * n + i, -below)
+                    store(scores + ((m - k) * m + m - 1 - j) * n + i, above)
+
+    cdef void begin(self, const double* theta) noexcept nogil:
+        Ordinal.begin(self, theta)
+        fill(self.pairs, self.n_thresholds * self.n_thresholds * LANES, 0)
+
+    cdef double finish(self, const double* theta) noexcept nogil:
+        """The terms that are linear in the outcome."""
+        cdef Py_ssize_t k, j, m = self.n_thresholds, n = padded(self.n_rows)
+        cdef double beyond = 0
+        self.assemble()
+        for k in range(m - 1, -1, -1):
+            beyond += self.level_totals[k + 1]
+            self.gradient[k] = -beyond
+            for j in range(k + 1):
+                self.information[k * self.size + j] = total(load(self.pairs + (k * m + j) * LANES))
+        add_products(self.x, self.stride, self.n_columns, n, self.row_scores, self.gradient + m)
+        return dot(self.level_totals, self.intercepts, self.n_levels) + dot(self.row_scores, self.eta, n)
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        cdef Py_ssize_t i, k, lane, block, m = self.n_thresholds
+        cdef vec peak, mass, count, loss = splat(0)
+        cdef double* expected = self.means
+        self.begin(theta)
+        fill(expected, m * LANES, 0)
+        for block in range(padded(self.n_rows) // LANES):
+            i = block * LANES
+            mass, count = self.weigh(load(self.eta + i), &peak), load(self.row_totals + i)
+            loss = loss + count * (peak + vlog(mass))
+            store(self.residuals + i, -count * self.accumulate(mass, count))
+            for k in range(m):
+                store(expected + k * LANES, load(expected + k * LANES) + count * load(self.above + k * LANES))
+                for lane in range(LANES):
+                    tally_cross(self, k, i + lane, self.with_all[k * LANES + lane])
+        cdef double value = self.finish(theta) - total(loss)
+        for k in range(m):
+            self.gradient[k] += total(load(expected + k * LANES))
+        add_products(self.x, self.stride, self.n_columns, padded(self.n_rows), self.residuals, self.gradient + m)
+        return value
+
+    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        cdef Py_ssize_t k, row
+        cdef vec peak, mass, node, result, product
+        for k in range(n_nodes // LANES):
+            node = load(b + k * LANES)
+            result, product = unit.summary * node, splat(1)
+            for row in range(unit.first_row, unit.end_row):
+                mass = self.weigh(self.eta[row] + node, &peak)
+                result, product = result - self.trials[row] * peak, product * mass
+                if row == unit.end_row - 1 or row % self.batch == 0 or self.trials[row + 1] != self.trials[row]:
+                    result, product = result - self.trials[row] * vlog(product), splat(1)
+            store(out + k * LANES, result)
+
+    cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
+                     double* out, Py_ssize_t stride) noexcept nogil:
+        cdef Py_ssize_t i, j, k, n, block, m = self.n_thresholds, row = unit.first_row
+        cdef vec peak, mass
+        cdef double count
+        cdef double* crossed = self.crossed
+        for k in range(m):
+            fill(out + k * stride, n_nodes, 0)
+        while row < unit.end_row:
+            n = min(MEANS // n_nodes, unit.end_row - row)
+            for j in range(n):
+                count = self.trials[row + j]
+                fill(crossed, m * LANES, 0)
+                for block in range(n_nodes // LANES):
+                    i = block * LANES
+                    mass = self.weigh(self.eta[row + j] + load(b + i), &peak)
+                    store(self.means + j * n_nodes + i, -count * self.accumulate(mass, count * load(weights + i)))
+                    for k in range(m):
+                        store(out + k * stride + i, load(out + k * stride + i) + count * load(self.above + k * LANES))
+                        store(crossed + k * LANES, load(crossed + k * LANES) + load(self.with_all + k * LANES))
+                for k in range(m):
+                    tally_cross(self, k, row + j, total(load(crossed + k * LANES)))
+            cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes, out + m * stride, stride,
+                  row > unit.first_row)
+            row += n
+
+    cdef void row_information(self, double eta, double* out) noexcept nogil:
+        cdef Py_ssize_t k, j, m = self.n_thresholds
+        cdef vec peak
+        self.accumulate(self.weigh(splat(eta), &peak), splat(0))
+        for k in range(m):
+            for j in range(k + 1):
+                out[k * m + j] = out[j * m + k] = self.below[j * LANES] * self.above[k * LANES]
+
+    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
+        """For i <= j <= k, the third cumulant of the indicators of being at or below is F_i (S_j - F_j) S_k."""
+        cdef Py_ssize_t i, j, k, low, middle, high, m = self.n_thresholds
+        cdef double result
+        for i in range(m):
+            result = 0
+            for k in range(m):
+                for j in range(k + 1):
+                    low, high = min(i, j), max(i, k)
+                    middle = i + j + k - low - high
+                    result += ((1 if j == k else 2) * covariance[k * m + j] * self.below[low * LANES]
+                               * (self.above[middle * LANES] - self.below[middle * LANES]) * self.above[high * LANES])
+            out[i] = result

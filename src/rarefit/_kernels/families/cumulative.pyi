@@ -1,0 +1,5 @@
+from rarefit._kernels.core.likelihood import StoredDesign
+from rarefit._kernels.families.ordinal import Ordinal
+
+class Intervals(Ordinal):
+    def __init__(self, design: StoredDesign, n_levels: int, link: int, sequential: bool) -> None: ...

@@ -1,0 +1,417 @@
+"""The cumulative and continuation-ratio likelihoods, as sums over intervals of a latent variable.
+
+In the cumulative family an observation is one interval between neighbouring thresholds. In the
+continuation family it is an open interval above each threshold that it passes, and one below that where it stops.
+"""
+
+cimport cython
+from libc.math cimport M_PI, expm1, fabs, log
+
+from rarefit._kernels.core.algebra cimport add_products, cross
+from rarefit._kernels.core.arrays cimport fill, padded
+from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax, where_less
+from rarefit._kernels.core.likelihood cimport Unit
+from rarefit._kernels.families.links cimport (
+    CLOGLOG, LOGIT, OPEN, PROBIT, Bounds, Link, Terms, interval_terms, logit_slopes, odds_of,
+)
+from rarefit._kernels.families.ordinal cimport BELOW, CROSS, DIAGONAL, SLOPE, Ordinal, tally_of
+from rarefit._kernels.random.quadrature cimport MAX_NODES
+
+cdef enum:
+    MEANS = 2 * MAX_NODES  # Room for the scores of some rows at every node.
+    PANEL = 64
+
+cdef struct Kind:
+    Py_ssize_t lower, upper  # Thresholds; -1 and n_thresholds are the open ends.
+    double* lower_tally
+    double* upper_tally
+    double low, high, odds
+    double rise, fall  # exp(low) and exp(-high), or 0 at an open end.
+
+cdef struct Item:
+    int row, kind
+    double count
+
+cdef struct Panel:
+    # Terms of some intervals, to be read one at a time.
+    double low[PANEL]
+    double high[PANEL]
+    double odds[PANEL]
+    double value[PANEL]
+    double up[PANEL]
+    double down[PANEL]
+    double up_up[PANEL]
+    double down_down[PANEL]
+    double up_down[PANEL]
+
+
+cdef inline void work_out(Link link, Panel* panel, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef Terms t
+    for i in range(n, padded(n)):
+        panel.low[i], panel.high[i], panel.odds[i] = -OPEN, 0, 0
+    for k in range(padded(n) // LANES):
+        i = k * LANES
+        t = interval_terms(link, Bounds(load(panel.low + i), load(panel.high + i), load(panel.odds + i)))
+        store(panel.value + i, t.value)
+        store(panel.up + i, t.up)
+        store(panel.down + i, t.down)
+        store(panel.up_up + i, t.up_up)
+        store(panel.down_down + i, t.down_down)
+        store(panel.up_down + i, t.up_down)
+
+
+cdef struct Expected:
+    # One kind of interval in a row's expected information.
+    double count, up, down, up_up, down_down, up_down
+
+
+@cython.final
+cdef class Intervals(Ordinal):
+    cdef Link link
+    cdef bint sequential, factored
+    cdef Py_ssize_t n_kinds
+    cdef Kind* kinds
+    cdef Item* items
+    cdef Py_ssize_t* first_item
+    cdef Expected* expected
+    cdef double* residuals
+    cdef double* row_rise
+    cdef double* row_fall
+    cdef double* node_rise
+    cdef double* node_fall
+    cdef double* ignored
+    cdef double* means
+    cdef double widest, far_above, far_below
+
+    def __init__(self, design, Py_ssize_t n_levels, Link link, bint sequential):
+        cdef Py_ssize_t i, row, k, m = n_levels - 1, most = 0
+        cdef double size
+        self.bind_levels(design, n_levels)
+        self.link, self.sequential, self.n_kinds = link, sequential, 2 * m if sequential else n_levels
+        self.sharpness = 1 if link == LOGIT else 2.5
+        self.far_below = 9 if link == PROBIT else 40
+        self.far_above = 3.8 if link == CLOGLOG else self.far_below
+        self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
+        self.expected = <Expected*>self.take(self.n_kinds, sizeof(Expected))
+        for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
+            self.kinds[k].lower = k - 1 if not sequential else k // 2 if k & 1 else -1
+            self.kinds[k].upper = k if not sequential else m if k & 1 else k // 2
+            self.kinds[k].lower_tally = tally_of(self, self.kinds[k].lower)
+            self.kinds[k].upper_tally = tally_of(self, self.kinds[k].upper)
+        for i in range(self.n_units):
+            size = 0
+            for row in range(self.units[i].first_row, self.units[i].end_row):
+                most += <Py_ssize_t>min(self.trials[row], <double>n_levels) + (m if sequential else 0)
+                size += self.trials[row]
+            # Many observations put a cliff far out in the link's tail, which is steeper there unless it is logistic.
+            self.steepest = max(self.steepest, 1 if link == LOGIT else log(size / 100) / 2)
+        self.strip = (M_PI if link == LOGIT else 1.2 if link == CLOGLOG else 2.4) / self.steepest
+        self.items = <Item*>self.take(most + 1, sizeof(Item))
+        self.first_item = <Py_ssize_t*>self.take(self.n_units + 1, sizeof(Py_ssize_t))
+        self.residuals = self.zeros(self.stride)
+        if self.n_clusters > 1:
+            self.row_rise, self.row_fall = self.zeros(self.stride), self.zeros(self.stride)
+            self.node_rise, self.node_fall = self.zeros(MAX_NODES), self.zeros(MAX_NODES)
+            self.ignored, self.means = self.zeros(MAX_NODES), self.zeros(MEANS)
+
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        cdef bint varies = Ordinal.adopt(self, outcome)
+        cdef Py_ssize_t i, row, level, n = 0
+        cdef double left
+        for i in range(self.n_units):
+            for row in range(self.units[i].first_row, self.units[i].end_row):
+                left = self.trials[row]
+                for level in range(self.n_levels - self.sequential):
+                    left -= outcome[level]
+                    self.items[n] = Item(<int>row, <int>(level << self.sequential), outcome[level])
+                    n += outcome[level] > 0
+                    if self.sequential:
+                        self.items[n] = Item(<int>row, <int>(2 * level + 1), left)
+                        n += left > 0
+                outcome += self.n_levels
+            self.first_item[i + 1] = n
+        return varies
+
+    cdef inline bint crossed(self, const double* theta, Py_ssize_t level) noexcept nogil:
+        return not self.sequential and self.level_totals[level] > 0 and not theta[level] - theta[level - 1] > 1e-12
+
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t level
+        for level in range(1, self.n_thresholds):
+            if self.crossed(theta, level):
+                return False
+        return True
+
+    cdef bint mend(self, double* theta) noexcept nogil:
+        cdef Py_ssize_t level
+        cdef double move
+        if self.admits(theta):
+            return False
+        for level in range(1, self.n_thresholds):
+            move = 0.9 * (theta[level - 1] - theta[level]) + 0.1
+            if self.level_totals[level] > 0 and move > 0:
+                theta[level - 1], theta[level] = theta[level - 1] - move, theta[level] + move
+        return True
+
+    cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
+        """Cumulative thresholds around an empty level want to cross, so the maximum has them equal."""
+        cdef Py_ssize_t level
+        for level in range(1, 0 if self.sequential else self.n_thresholds):
+            i -= self.level_totals[level] == 0
+            if i < 0:
+                fill(row, self.size, 0)
+                row[level - 1], row[level] = -1, 1
+                return True
+        return False
+
+    cdef void set_thresholds(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef Kind* kind
+        self.widest = 0
+        for k in range(self.n_thresholds):
+            self.widest = max(self.widest, fabs(theta[k]))
+        for k in range(self.n_kinds):
+            kind = self.kinds + k
+            kind.low = theta[kind.lower] if kind.lower >= 0 else -OPEN
+            kind.high = theta[kind.upper] if kind.upper < self.n_thresholds else OPEN
+            kind.odds = 1 / expm1(min(max(kind.high - kind.low, 1e-30), 700.0)) if kind.high - kind.low < 200 else 0
+            if self.means:
+                kind.rise = largest(vexp(splat(kind.low))) if kind.lower >= 0 else 0
+                kind.fall = largest(vexp(splat(-kind.high))) if kind.upper < self.n_thresholds else 0
+
+    cdef inline Terms terms(self, const Kind* kind, vec eta) noexcept nogil:
+        return interval_terms(self.link, Bounds(kind.low - eta, kind.high - eta, splat(kind.odds)))
+
+    cdef inline bint is_certain(self, const Item* item, const double* b) noexcept nogil:
+        """Whether the chance rounds to 1 at a register of nodes, as most do when tau is large."""
+        cdef double eta = self.eta[item.row]
+        return (self.kinds[item.kind].high - eta - b[LANES - 1] > self.far_above
+                and eta + b[0] - self.kinds[item.kind].low > self.far_below)
+
+    cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
+                        double* scores) noexcept nogil:
+        cdef Py_ssize_t i, k, block, level, m = self.n_thresholds
+        cdef const Kind* kind
+        cdef vec low, high, reached, zero = splat(0)
+        cdef Terms t
+        fill(scores, (m + 1) * m * n if scores else 0, 0)
+        for block in range(n // LANES):
+            i, reached = block * LANES, zero
+            for k in range(self.n_kinds):
+                kind, level = self.kinds + k, (k + 1) // 2 if self.sequential else k
+                low = load(passed + kind.lower * n + i) if kind.lower >= 0 else splat(-OPEN)
+                high = load(cuts + kind.upper * n + i) if kind.upper < m else splat(OPEN)
+                t = interval_terms(self.link, Bounds(low, high, odds_of(high - low)))
+                t.value = reached + where_less(low, high, t.value, splat(-OPEN))
+                reached = t.value if self.sequential and k & 1 else reached
+                store(logs + level * n + i, t.value)
+                if scores and kind.upper < m:
+                    store(scores + (level * m + kind.upper) * n + i, where_less(low, high, t.up, zero))
+                if scores and kind.lower >= 0:
+                    for level in range(level, m + 1 if self.sequential else level + 1):
+                        store(scores + (level * m + kind.lower) * n + i, where_less(low, high, t.down, zero))
+
+    cdef inline void tally(self, const Item* item, double up_up, double down_down, double up_down) noexcept nogil:
+        """An open end adds nothing, and tallying that costs less than a branch."""
+        cdef double* upper = self.kinds[item.kind].upper_tally
+        cdef double* lower = self.kinds[item.kind].lower_tally
+        cdef const double* x = self.x + item.row
+        cdef double entry, above = up_up + up_down, below = down_down + up_down
+        cdef Py_ssize_t c
+        upper[DIAGONAL] += up_up
+        upper[BELOW] += up_down
+        lower[DIAGONAL] += down_down
+        self.variance[item.row] += above + below
+        for c in range(self.n_columns):
+            entry = x[c * self.stride]
+            upper[CROSS + c] -= above * entry
+            lower[CROSS + c] -= below * entry
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        cdef Py_ssize_t i, n, start = 0, end = self.first_item[self.n_units]
+        cdef Panel panel
+        cdef const Item* item
+        cdef const Kind* kind
+        cdef double value = 0, partial
+        Ordinal.begin(self, theta)
+        fill(self.residuals, padded(self.n_rows), 0)
+        while start < end:
+            n = min(<Py_ssize_t>PANEL, end - start)
+            for i in range(n):
+                item = self.items + start + i
+                kind = self.kinds + item.kind
+                panel.low[i], panel.high[i] = kind.low - self.eta[item.row], kind.high - self.eta[item.row]
+                panel.odds[i] = kind.odds
+            work_out(self.link, &panel, n)
+            partial = 0
+            for i in range(n):
+                item = self.items + start + i
+                kind = self.kinds + item.kind
+                partial += item.count * panel.value[i]
+                self.residuals[item.row] -= item.count * (panel.up[i] + panel.down[i])
+                kind.upper_tally[SLOPE] += item.count * panel.up[i]
+                kind.lower_tally[SLOPE] += item.count * panel.down[i]
+                self.tally(item, item.count * panel.up_up[i], item.count * panel.down_down[i],
+                           item.count * panel.up_down[i])
+            value, start = value + partial, start + n
+        self.assemble()
+        add_products(self.x, self.stride, self.n_columns, padded(self.n_rows), self.residuals,
+                     self.gradient + self.n_thresholds)
+        return value
+
+    cdef void begin(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef vec eta, highest = splat(0)
+        Ordinal.begin(self, theta)
+        for i in range(padded(self.n_rows) // LANES if self.link == LOGIT else 0):
+            eta = load(self.eta + i * LANES)
+            highest = vmax(highest, vmax(eta, -eta))
+            store(self.row_rise + i * LANES, vexp(-eta))
+            store(self.row_fall + i * LANES, vexp(eta))
+        self.widest += largest(highest)
+
+    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        cdef Py_ssize_t k, j, first = self.first_item[unit - self.units], end = self.first_item[unit - self.units + 1]
+        cdef double exponent = self.widest + max(-b[0], b[n_nodes - 1]), count, rise, fall, odds
+        cdef Py_ssize_t room = 0, batch = <Py_ssize_t>(600 / (exponent + 30))
+        cdef const Item* item
+        cdef const Kind* kind
+        cdef double* product = self.means
+        fill(out, n_nodes, 0)
+        self.factored = self.link == LOGIT and exponent < 240
+        if not self.factored:
+            for j in range(first, end):
+                item = self.items + j
+                for k in range(n_nodes // LANES):
+                    if self.is_certain(item, b + k * LANES):
+                        continue
+                    store(out + k * LANES, load(out + k * LANES) + item.count * self.terms(
+                        self.kinds + item.kind, self.eta[item.row] + load(b + k * LANES)).value)
+            return
+        # The exponentials factor, and a run of intervals with equal counts shares one logarithm.
+        for k in range(n_nodes // LANES):
+            store(self.node_fall + k * LANES, vexp(load(b + k * LANES)))
+            store(self.node_rise + k * LANES, splat(1) / load(self.node_fall + k * LANES))
+            store(product + k * LANES, splat(1))
+        for j in range(first, end):
+            item = self.items + j
+            kind = self.kinds + item.kind
+            rise, fall = kind.rise * self.row_rise[item.row], kind.fall * self.row_fall[item.row]
+            count, odds, room = item.count, 1 + kind.odds, room + 1
+            for k in range(n_nodes // LANES):
+                store(product + k * LANES, load(product + k * LANES) * (
+                    (odds + (odds * rise) * load(self.node_rise + k * LANES))
+                    * (1.0 + fall * load(self.node_fall + k * LANES))))
+            if room == batch or j == end - 1 or item[1].count != count:
+                room = 0
+                for k in range(n_nodes // LANES):
+                    store(out + k * LANES, load(out + k * LANES) - count * vlog(load(product + k * LANES)))
+                    store(product + k * LANES, splat(1))
+
+    cdef inline void score_item(self, const Item* item, const double* b, const double* weights, Py_ssize_t n_nodes,
+                                double* mean, double* out, Py_ssize_t stride, bint factored) noexcept nogil:
+        cdef const Kind* kind = self.kinds + item.kind
+        cdef double* upper = out + kind.upper * stride if kind.upper < self.n_thresholds else self.ignored
+        cdef double* lower = out + kind.lower * stride if kind.lower >= 0 else self.ignored
+        cdef double rise = kind.rise * self.row_rise[item.row], fall = kind.fall * self.row_fall[item.row]
+        cdef double count = item.count
+        cdef vec weight, up_up = splat(0), down_down = splat(0), up_down = splat(0), odds = splat(kind.odds)
+        cdef Terms t
+        cdef Py_ssize_t i, k
+        for k in range(n_nodes // LANES):
+            i = k * LANES
+            if factored:
+                t = logit_slopes(fall * load(self.node_fall + i), rise * load(self.node_rise + i), odds)
+            elif self.is_certain(item, b + i):
+                continue
+            else:
+                t = self.terms(kind, self.eta[item.row] + load(b + i))
+            store(upper + i, load(upper + i) + count * t.up)
+            store(lower + i, load(lower + i) + count * t.down)
+            store(mean + i, load(mean + i) - count * (t.up + t.down))
+            weight = load(weights + i)
+            up_up, down_down = up_up + weight * t.up_up, down_down + weight * t.down_down
+            up_down = up_down + weight * t.up_down
+        self.tally(item, count * total(up_up), count * total(down_down),
+                   count * (-kind.odds * (1 + kind.odds) if factored else total(up_down)))
+
+    cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
+                     double* out, Py_ssize_t stride) noexcept nogil:
+        cdef Py_ssize_t k, n, row = unit.first_row
+        cdef const Item* item = self.items + self.first_item[unit - self.units]
+        cdef const Item* end = self.items + self.first_item[unit - self.units + 1]
+        cdef double* mean
+        for k in range(self.n_thresholds):
+            fill(out + k * stride, n_nodes, 0)
+        while row < unit.end_row:
+            n = min(MEANS // n_nodes, unit.end_row - row)
+            fill(self.means, n * n_nodes, 0)
+            while item < end and item.row < row + n:
+                mean = self.means + (item.row - row) * n_nodes
+                if self.factored:
+                    self.score_item(item, b, weights, n_nodes, mean, out, stride, True)
+                else:
+                    self.score_item(item, b, weights, n_nodes, mean, out, stride, False)
+                item += 1
+            cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes,
+                  out + self.n_thresholds * stride, stride, row > unit.first_row)
+            row += n
+
+    cdef double finish(self, const double* theta) noexcept nogil:
+        self.assemble()
+        return 0
+
+    cdef void row_information(self, double eta, double* out) noexcept nogil:
+        """The sum over kinds of their expected count times their squared score."""
+        cdef Py_ssize_t i, k, n, m = self.n_thresholds, start = 0
+        cdef Panel panel
+        cdef double reached = 1
+        cdef Expected* e
+        cdef const Kind* kind
+        fill(out, m * m, 0)
+        while start < self.n_kinds:
+            n = min(<Py_ssize_t>PANEL, self.n_kinds - start)
+            for i in range(n):
+                kind = self.kinds + start + i
+                panel.low[i], panel.high[i], panel.odds[i] = kind.low - eta, kind.high - eta, kind.odds
+            work_out(self.link, &panel, n)
+            for i in range(padded(n) // LANES):
+                store(panel.value + i * LANES, vexp(load(panel.value + i * LANES)))
+            for i in range(n):
+                k = start + i
+                kind, e = self.kinds + k, self.expected + k
+                e[0] = Expected(reached * panel.value[i], panel.up[i], panel.down[i], panel.up_up[i],
+                                panel.down_down[i], panel.up_down[i])
+                if self.sequential and k & 1:
+                    reached = e.count
+                elif panel.value[i] < 1e-120 or (not self.sequential and 0 < k < m and self.level_totals[k] == 0):
+                    e.count = 0
+                if kind.upper < m:
+                    out[kind.upper * (m + 1)] += e.count * e.up * e.up
+                if kind.lower >= 0:
+                    out[kind.lower * (m + 1)] += e.count * e.down * e.down
+                if kind.upper < m and kind.lower >= 0:
+                    out[k * m + k - 1] = out[(k - 1) * m + k] = e.count * e.up * e.down
+            start += n
+
+    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
+        cdef Py_ssize_t k, m = self.n_thresholds
+        cdef double upper, lower, both, form, later = 0
+        cdef const Expected* e
+        cdef const Kind* kind
+        fill(out, m, 0)
+        for k in range(self.n_kinds - 1, -1, -1):
+            kind, e = self.kinds + k, self.expected + k
+            upper = covariance[kind.upper * (m + 1)] * e.up if kind.upper < m else 0
+            lower = covariance[kind.lower * (m + 1)] * e.down if kind.lower >= 0 else 0
+            if kind.upper < m and kind.lower >= 0:
+                both = covariance[kind.upper * m + kind.lower]
+                upper, lower = upper + both * e.down, lower + both * e.up
+            form = upper * e.up + lower * e.down
+            if kind.upper < m:
+                out[kind.upper] += e.count * (e.up * form - 2 * (e.up_up * upper + e.up_down * lower))
+            if kind.lower >= 0:
+                out[kind.lower] += e.count * (e.down * form - 2 * (e.up_down * upper + e.down_down * lower))
+                out[kind.lower] += e.down * later  # Passing a threshold is what exposes a row to the later ones.
+            later += e.count * form if self.sequential else 0

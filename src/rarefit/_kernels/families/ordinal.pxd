@@ -1,0 +1,29 @@
+from rarefit._kernels.core.likelihood cimport Family
+
+cdef enum:
+    DIAGONAL = 0  # A threshold's tally: these three, then its information with each slope.
+    BELOW = 1
+    SLOPE = 2
+    CROSS = 3
+
+
+cdef class Ordinal(Family):
+    cdef Py_ssize_t n_levels
+    cdef double sharpness  # Log odds for each unit of the linear predictor, in the tails.
+    cdef double* level_totals
+    cdef double* row_totals
+    cdef double* variance
+    cdef double* tallies
+    cdef double* chances
+    cdef double* cuts
+    cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1
+    cdef void set_thresholds(self, const double* theta) noexcept nogil
+    cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil
+    cdef void row_information(self, double eta, double* out) noexcept nogil
+    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil
+    cdef void assemble(self) noexcept nogil
+
+
+cdef inline double* tally_of(Ordinal family, Py_ssize_t threshold) noexcept nogil:
+    """Thresholds -1 and n_thresholds are the open ends, whose tallies are ignored."""
+    return family.tallies + (threshold + 1) * (CROSS + family.n_columns)

@@ -1,0 +1,141 @@
+"""What the ordinal families share.
+
+The outcome is each cell's count at each level. Every cluster is its own unit.
+"""
+
+cimport numpy as cnp
+
+from rarefit._kernels.core.algebra cimport add_gram, combine
+from rarefit._kernels.core.arrays cimport BLOCK, doubles, fill, indices, new_doubles, padded
+from rarefit._kernels.core.lanes cimport LANES, load, store, vexp
+from rarefit._kernels.core.likelihood cimport Unit
+from rarefit._kernels.core.streams cimport Stream, binomial, uniform
+
+cnp.import_array()
+
+
+def count_levels(cell_of_row, y, weights, cnp.ndarray rank, Py_ssize_t n_cells):
+    """Each cell's count at each level that is kept. ``rank`` numbers those for every declared level."""
+    cdef const Py_ssize_t* cells = indices(cell_of_row)
+    cdef const Py_ssize_t* kept = indices(rank)
+    cdef const double* level = doubles(y)
+    cdef const double* weight = doubles(weights)
+    cdef Py_ssize_t i, width = kept[rank.shape[0] - 1] + 1
+    result = new_doubles(n_cells * width)
+    cdef double* counts = doubles(result)
+    for i in range(len(y)):
+        if cells[i] >= 0:
+            counts[cells[i] * width + kept[<Py_ssize_t>level[i]]] += weight[i] if weight else 1
+    return result
+
+
+cdef class Ordinal(Family):
+    cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1:
+        cdef Py_ssize_t pattern, row
+        self.bind(design, n_levels - 1)
+        self.n_levels, self.outcome_size = n_levels, self.n_cells * n_levels
+        self.level_totals, self.chances = self.zeros(n_levels), self.zeros(n_levels * BLOCK)
+        self.cuts = self.zeros(2 * n_levels * BLOCK)
+        self.variance, self.row_totals = self.zeros(self.stride), self.zeros(self.stride)
+        self.tallies = self.zeros((n_levels + 1) * (CROSS + self.n_columns))
+        for pattern in range(self.n_patterns):
+            for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
+                self.row_totals[row] = self.trials[row] * self.pattern_copies[pattern]
+            for _ in range(self.pattern_copies[pattern]):
+                self.units[self.n_units] = Unit(self.pattern_start[pattern], self.pattern_start[pattern + 1], 0, 1)
+                self.n_units += 1
+        return 0
+
+    cdef bint adopt(self, const double* outcome) noexcept nogil:
+        cdef Py_ssize_t cell, level, seen = 0
+        cdef double count
+        for level in range(self.n_levels):
+            count = 0
+            for cell in range(self.n_cells):
+                count += outcome[cell * self.n_levels + level]
+            self.level_totals[level] = count
+            seen += count > 0
+        return seen > 1
+
+    cdef bint lacks_level(self) noexcept nogil:
+        cdef Py_ssize_t level
+        for level in range(self.n_levels):
+            if self.level_totals[level] == 0:
+                return True
+        return False
+
+    cdef void set_thresholds(self, const double* theta) noexcept nogil:
+        pass
+
+    cdef void row_information(self, double eta, double* out) noexcept nogil:
+        """The expected information W of one observation about the thresholds, in full."""
+        pass
+
+    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
+        """The gradient in the thresholds of trace(covariance W), for the last ``row_information``."""
+        pass
+
+    cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil:
+        """Each level's probability, for a block of linear predictors."""
+        cdef Py_ssize_t i, k
+        for k in range(self.n_thresholds):
+            for i in range(BLOCK):
+                self.cuts[k * BLOCK + i] = theta[k] - eta[i]
+        self.levels_at(self.cuts, self.cuts, BLOCK, self.cuts + self.n_thresholds * BLOCK, NULL)
+        for k in range(self.n_levels * BLOCK // LANES):
+            store(self.chances + k * LANES, vexp(load(self.cuts + self.n_thresholds * BLOCK + k * LANES)))
+
+    cdef void draw(self, const double* theta, double tau, Stream* stream, double* outcome) noexcept nogil:
+        cdef Py_ssize_t i, row, level, last = self.n_levels - 1, cell = 0
+        cdef double left, rest
+        cdef const double* chance
+        self.draw_predictors(theta + last, tau, stream)
+        fill(outcome, self.outcome_size, 0)
+        for i in range(self.n_units):
+            for row in range(self.units[i].first_row, self.units[i].end_row):
+                if cell % BLOCK == 0:
+                    self.fill_chances(theta, self.cell_eta + cell)
+                chance, left = self.chances + cell % BLOCK, self.trials[row]
+                if left == 1:
+                    level, rest = 0, uniform(stream) - chance[0]
+                    while level < last and rest >= 0:
+                        level += 1
+                        rest -= chance[level * BLOCK]
+                    outcome[level] = 1
+                else:
+                    rest = 1
+                    for level in range(last):
+                        outcome[level] = binomial(stream, left, min(chance[level * BLOCK] / max(rest, 1e-300), 1.0))
+                        left, rest = left - outcome[level], rest - chance[level * BLOCK]
+                    outcome[last] = left
+                cell, outcome = cell + 1, outcome + self.n_levels
+
+    cdef void begin(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t n = padded(self.n_rows)
+        self.set_thresholds(theta)
+        combine(self.x, self.stride, self.n_columns, n, theta + self.n_thresholds, self.offset, self.eta)
+        fill(self.variance, n, 0)
+        fill(self.tallies, (self.n_levels + 1) * (CROSS + self.n_columns), 0)
+
+    cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef double result = unit.summary
+        for k in range(self.n_thresholds):
+            result -= scores[k * stride]
+        return result
+
+    cdef void assemble(self) noexcept nogil:
+        """Set the information and the thresholds' gradient from the tallies."""
+        cdef Py_ssize_t k, c, m = self.n_thresholds, size = self.size
+        cdef const double* tally
+        fill(self.gradient, size, 0)
+        fill(self.information, size * size, 0)
+        for k in range(m):
+            tally = tally_of(self, k)
+            self.gradient[k], self.information[k * size + k] = tally[SLOPE], tally[DIAGONAL]
+            if k:
+                self.information[k * size + k - 1] = tally[BELOW]
+            for c in range(self.n_columns):
+                self.information[(m + c) * size + k] = tally[CROSS + c]
+        add_gram(self.x, self.stride, self.n_columns, padded(self.n_rows), self.variance,
+                 self.information + m * size + m, size)

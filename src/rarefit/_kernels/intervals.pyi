@@ -1,5 +1,0 @@
-from rarefit._kernels.likelihood import StoredDesign
-from rarefit._kernels.ordinal import Ordinal
-
-class Intervals(Ordinal):
-    def __init__(self, design: StoredDesign, n_levels: int, link: int, sequential: bool) -> None: ...

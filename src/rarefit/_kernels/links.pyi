@@ -1,3 +1,0 @@
-from typing import Final
-
-LINKS: Final[dict[str, int]]

@@ -1,7 +1,0 @@
-from typing import final
-
-from rarefit._kernels.search import Search
-
-@final
-class Multistart(Search):
-    def __init__(self, inner: Search) -> None: ...

@@ -1,0 +1,1 @@
+"""Penalties, and the search for their highest maximum."""

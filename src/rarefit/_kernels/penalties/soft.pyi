@@ -1,0 +1,3 @@
+from rarefit._kernels.penalties.jeffreys import Jeffreys
+
+class Soft(Jeffreys): ...

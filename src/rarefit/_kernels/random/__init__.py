@@ -1,0 +1,1 @@
+"""Random structures: their integrals and their searches."""

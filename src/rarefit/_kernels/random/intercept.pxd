@@ -1,0 +1,31 @@
+from libc.math cimport sqrt
+
+from rarefit._kernels.core.likelihood cimport Family, Unit, Wrapper
+from rarefit._kernels.random.quadrature cimport Plan, Quadrature
+
+cdef double INFINITE_TAU, LOGISTIC_PRECISION
+
+
+cdef class Mixed(Wrapper):
+    cdef Family family
+    cdef Quadrature quadrature
+    cdef Plan* plans
+    cdef double knee, least_variance
+    cdef double* scores
+    cdef double* weights
+    cdef Py_ssize_t stride
+    cdef void polish(self, const Unit* unit, const Plan* plan, Py_ssize_t used) noexcept nogil
+    cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil
+    cdef void tune(self, double unit_information, double knee) noexcept nogil
+
+
+cdef inline double knee_at(double cluster_information) noexcept nogil:
+    return 1 / sqrt(cluster_information + LOGISTIC_PRECISION)
+
+
+cdef inline double tau_at(double spread, double knee) noexcept nogil:
+    return sqrt(spread * (spread + 2 * knee))
+
+
+cdef inline double spread_at(double tau, double knee) noexcept nogil:
+    return tau * tau / (sqrt(tau * tau + knee * knee) + knee)

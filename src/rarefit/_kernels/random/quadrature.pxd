@@ -1,0 +1,38 @@
+from rarefit._kernels.core.likelihood cimport Family, Unit
+from rarefit._kernels.core.workspace cimport Workspace
+
+cdef enum:
+    MAX_NODES = 2560
+
+cdef struct Plan:
+    # Where one unit's integrand lay at its last evaluation, on the standard normal scale.
+    double mean, sd, tau
+    double low, high, step, depth  # Its support and the step it needs; depth is 0 when they are unknown.
+
+
+cdef class Quadrature(Workspace):
+    cdef Family family
+    cdef Py_ssize_t n_nodes
+    cdef double* z
+    cdef double* b
+    cdef double* weights
+    cdef double* log_integrand
+    cdef double tau, tolerance, depth, reach_of_16
+    cdef double peak, mass
+    cdef bint unresolved
+    cdef void prepare(self, double tau, double tolerance) noexcept nogil
+    cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil
+    cdef void sample(self, const Unit* unit) noexcept nogil
+    cdef void weigh(self, Plan* plan) noexcept nogil
+    cdef double hermite(self, const Unit* unit, Plan* plan, int rule) noexcept nogil
+    cdef bint try_hermite(self, const Unit* unit, Plan* plan) noexcept nogil
+    cdef double edge(self, Py_ssize_t outer, Py_ssize_t inward, double depth) noexcept nogil
+    cdef bint ends_negligible(self) noexcept nogil
+    cdef void survey(self, Plan* plan) noexcept nogil
+    cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil
+    cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil
+
+
+cdef inline void forget(Plan* plan) noexcept nogil:
+    plan.mean = plan.tau = plan.depth = 0
+    plan.sd = 1

@@ -1,0 +1,290 @@
+"""Integrate one cluster's log-concave likelihood against the standard normal, to a given tolerance.
+
+Three rules take turns, and each checks itself on the values it has just computed:
+adaptive Gauss-Hermite where the integrand is nearly normal, the trapezoid rule over its support
+where it is skewed, and Gauss-Legendre panels graded towards both ends where a huge tau
+makes it a plateau between cliffs. docs/methods.md gives the error bounds.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, M_PI, ceil, exp, fabs, log, pow, sqrt
+
+from rarefit._kernels.core.arrays cimport padded
+from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vmax
+
+cdef enum:
+    LONGEST_TRAPEZOID = 512
+    MOST_PASSES = 80
+
+cdef struct HermiteRule:
+    double nodes[16]
+    double weights[16]  # For the plain integral: the normal density is divided out.
+    double odd[16]  # The two highest orthonormal polynomials that the nodes can see.
+    double even[16]
+
+cdef HermiteRule HERMITE[2]
+cdef double LEGENDRE_NODES[8]
+cdef double LEGENDRE_WEIGHTS[8]
+cdef double COUNTING[8]
+
+
+cdef void build_hermite(HermiteRule* rule, int n) noexcept:
+    """Roots of the orthonormal polynomial, largest first: Newton's method with those found divided out."""
+    cdef int i, k
+    cdef double x = 2 * sqrt(n), top = 0, odd = 0, even = 0, found
+    for i in range(n - 1, -1, -1):
+        for _ in range(40):
+            top, odd = 1, 0
+            for k in range(n):
+                top, odd, even = (x * top - sqrt(k) * odd) / sqrt(k + 1), top, odd
+            found = 0
+            for k in range(i + 1, n):
+                found += 1 / (x - rule.nodes[k])
+            x -= top / (sqrt(n) * odd - top * found)
+        rule.nodes[i], rule.odd[i], rule.even[i] = x, odd, even
+        rule.weights[i] = exp(x * x / 2) * sqrt(2 * M_PI) / (n * odd * odd)
+        x -= 0.1
+
+
+cdef void build_rules() noexcept:
+    cdef int k
+    cdef double[4] nodes = [0.1834346424956498, 0.5255324099163290, 0.7966664774136267, 0.9602898564975363]
+    cdef double[4] weights = [0.3626837833783620, 0.3137066458778873, 0.2223810344533745, 0.1012285362903763]
+    build_hermite(&HERMITE[0], 8)
+    build_hermite(&HERMITE[1], 16)
+    for k in range(4):
+        LEGENDRE_NODES[4 + k], LEGENDRE_NODES[3 - k] = (1 + nodes[k]) / 2, (1 - nodes[k]) / 2
+        LEGENDRE_WEIGHTS[4 + k] = LEGENDRE_WEIGHTS[3 - k] = weights[k] / 2
+    for k in range(8):
+        COUNTING[k] = k
+
+
+build_rules()
+
+
+@cython.final
+cdef class Quadrature(Workspace):
+    """After ``integrate``, holds the nodes ``z`` and ``b`` = tau z, and posterior ``weights`` that sum to 1."""
+
+    def __init__(self, Family family):
+        self.family = family
+        self.z = self.zeros(4 * MAX_NODES + 32)
+        self.b = self.z + MAX_NODES + 8
+        self.weights = self.b + MAX_NODES + 8
+        self.log_integrand = self.weights + MAX_NODES + 8
+
+    cdef void prepare(self, double tau, double tolerance) noexcept nogil:
+        """Set tau and the relative error allowed in each integral."""
+        self.tau, self.tolerance = tau, tolerance
+        self.depth = -log(tolerance)
+        self.reach_of_16 = pow(tolerance, 0.6)  # Measured: 16 nodes give the error of 8 to the power 1.65.
+        self.unresolved = False
+
+    cdef void sample(self, const Unit* unit) noexcept nogil:
+        """Evaluate the log integrand and its peak at the nodes."""
+        cdef Py_ssize_t k
+        cdef vec z, value, peak = splat(-INFINITY)
+        for k in range(self.n_nodes // LANES):
+            store(self.b + k * LANES, self.tau * load(self.z + k * LANES))
+        self.family.conditional(unit, self.b, self.n_nodes, self.log_integrand)
+        for k in range(self.n_nodes // LANES):
+            z = load(self.z + k * LANES)
+            value = load(self.log_integrand + k * LANES) - 0.5 * z * z
+            store(self.log_integrand + k * LANES, value)
+            peak = vmax(peak, value)
+        self.peak = largest(peak)
+
+    cdef void weigh(self, Plan* plan) noexcept nogil:
+        """Turn the rule's weights into posterior ones, and record the posterior's moments."""
+        cdef Py_ssize_t k
+        cdef double centre = self.z[self.n_nodes // 2], scale, shift
+        cdef vec weight, z, mass = splat(0), first = splat(0), second = splat(0)
+        for k in range(self.n_nodes // LANES):
+            weight = load(self.weights + k * LANES) * vexp(load(self.log_integrand + k * LANES) - self.peak)
+            store(self.weights + k * LANES, weight)
+            z = load(self.z + k * LANES) - centre
+            mass = mass + weight
+            first = first + weight * z
+            second = second + weight * z * z
+        self.mass = total(mass)
+        scale = 1 / self.mass
+        for k in range(self.n_nodes // LANES):
+            store(self.weights + k * LANES, scale * load(self.weights + k * LANES))
+        shift = total(first) * scale
+        plan.mean = centre + shift
+        plan.sd = sqrt(min(max(total(second) * scale - shift * shift, 1e-30), 1.0))
+
+    cdef double hermite(self, const Unit* unit, Plan* plan, int rule) noexcept nogil:
+        """Apply a Gauss-Hermite rule and return its estimated error.
+
+        The error is the integrand's Hermite coefficient of order 2n, and so about the square of that of order n.
+        """
+        cdef HermiteRule* table = &HERMITE[rule]
+        cdef Py_ssize_t k
+        cdef vec odd = splat(0), even = splat(0)
+        self.n_nodes = 8 << rule
+        for k in range(self.n_nodes // LANES):
+            store(self.z + k * LANES, plan.mean + plan.sd * load(table.nodes + k * LANES))
+            store(self.weights + k * LANES, plan.sd * load(table.weights + k * LANES))
+        self.sample(unit)
+        self.weigh(plan)
+        for k in range(self.n_nodes // LANES):
+            odd = odd + load(self.weights + k * LANES) * load(table.odd + k * LANES)
+            even = even + load(self.weights + k * LANES) * load(table.even + k * LANES)
+        cdef double first = total(odd), second = total(even)
+        return (first * first + second * second) * (1.0 if rule else 0.3)
+
+    cdef bint try_hermite(self, const Unit* unit, Plan* plan) noexcept nogil:
+        """Integrate by Gauss-Hermite if that is accurate. If not, leave a support in the plan."""
+        cdef double mean, sd, width, share, guess, error
+        cdef int rule, tried = -1
+        cdef bint moved = False
+        for _ in range(4):
+            mean, sd = plan.mean, plan.sd
+            width = sd * self.tau * M_PI / self.family.strip
+            width *= width
+            share = 1 - sd * sd  # Of the curvature, the part that is the data's.
+            guess = 0.1 * share * width * (share + 0.1 * width)
+            guess *= guess
+            rule = max(<int>(guess > self.tolerance), tried if moved else tried + 1)
+            # A wide integrand can hide a cliff beyond the outermost node.
+            if rule > 1 or guess > self.reach_of_16 or width > 1.3:
+                break
+            error = self.hermite(unit, plan, rule)
+            if error <= self.tolerance:
+                plan.depth = 0
+                return True
+            tried = rule
+            if error > 0.02:
+                break
+            moved = fabs(plan.mean - mean) > 0.3 * sd or fabs(plan.sd - sd) > 0.1 * sd
+        if tried < 0 and plan.depth > 0:
+            return False
+        if tried < 0:
+            self.hermite(unit, plan, 0)
+        self.survey(plan)
+        plan.step = max(M_PI * plan.sd * sqrt(2 / self.depth), (plan.high - plan.low) / 24)
+        return False
+
+    cdef double edge(self, Py_ssize_t outer, Py_ssize_t inward, double depth) noexcept nogil:
+        """A point beyond which the integrand is ``depth`` below its peak, working in from one end.
+
+        A concave function lies under the extension of any chord.
+        """
+        cdef const double* z = self.z
+        cdef const double* f = self.log_integrand
+        cdef double level = self.peak - depth - 1e-12 * fabs(self.peak), slope, span, reach
+        cdef Py_ssize_t k = outer
+        if f[k] > level:
+            span = fabs(z[k + inward] - z[k])
+            slope = (f[k + inward] - f[k]) / span + span / 2
+            reach = sqrt(slope * slope + 2 * (f[k] - level)) - slope  # With the prior's curvature.
+            return z[k] - inward * min(reach, 3 * (z[self.n_nodes - 1] - z[0]))
+        while f[k + inward] < level:
+            k += inward
+        span = fabs(z[k + inward] - z[k])
+        reach = 0
+        if k != outer and f[k] > f[k - inward]:
+            reach = (level - f[k]) * fabs(z[k] - z[k - inward]) / (f[k] - f[k - inward])
+        if 0 <= k + 2 * inward < self.n_nodes and f[k + 2 * inward] > f[k + inward]:
+            slope = (f[k + 2 * inward] - f[k + inward]) / fabs(z[k + 2 * inward] - z[k + inward])
+            reach = max(reach, span - (f[k + inward] - level) / slope)
+        return z[k] + inward * min(reach, span)
+
+    cdef bint ends_negligible(self) noexcept nogil:
+        return max(self.log_integrand[0], self.log_integrand[self.n_nodes - 1]) < self.peak - self.depth + 1
+
+    cdef void survey(self, Plan* plan) noexcept nogil:
+        """Record the support, with some room for the next evaluation."""
+        plan.low = self.edge(0, 1, self.depth + 1.5)
+        plan.high = self.edge(self.n_nodes - 1, -1, self.depth + 1.5)
+        plan.depth = self.depth
+
+    cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef double step = (plan.high - plan.low) / (n_nodes - 1), sharpest = 1e-3 * step * step, level, needed
+        cdef const double* f = self.log_integrand
+        self.n_nodes = n_nodes
+        for k in range(n_nodes // LANES):
+            store(self.z + k * LANES, plan.low + step * (<double>(k * LANES) + load(COUNTING)))
+            store(self.weights + k * LANES, splat(step))
+        self.sample(unit)
+        # Near a node the aliasing error is that of a normal curve: its height times exp(-2 pi^2 / curvature).
+        level = self.peak - self.depth - 1
+        for k in range(1, n_nodes - 1):
+            sharpest = max(sharpest, (2 * f[k] - f[k - 1] - f[k + 1]) * max(f[k] - level, 0.0))
+        plan.step = M_PI * step * sqrt(2 / sharpest)
+        needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
+        self.survey(plan)
+        return self.ends_negligible() and step * step * (1 / (plan.step * plan.step) + needed * needed) <= 1
+
+    cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil:
+        """Past a cliff of steepness s, the log integrand falls by s per unit of b, so an end is within depth / s."""
+        cdef Py_ssize_t k, n = 0
+        cdef double low = plan.low, high = plan.high, half = (high - low) / 2, unit_b = 1 / self.tau
+        cdef double steepest = self.family.steepest, slack = 7 * unit_b / steepest
+        cdef double finest = max(16 * self.family.strip * steepest / self.depth, 0.9) * unit_b
+        cdef double zone = (self.depth + 12) * unit_b, at = 0, width
+        while at < half and n < MAX_NODES // 2:
+            width = finest * min(max((at - slack) * self.tau / self.depth, 1 / steepest), 1.0)
+            width = min(max(width, min(0.7 * (at - zone) if at < 2 * zone else 1.2, 1.2)), half - at)
+            for k in range(8):
+                self.b[n + k] = at + width * LEGENDRE_NODES[k]
+                self.weights[n + k] = width * LEGENDRE_WEIGHTS[k]
+            at = half if width == half - at else at + width
+            n += 8
+        self.n_nodes = 2 * n
+        for k in range(n):
+            self.z[k], self.z[2 * n - 1 - k] = low + self.b[k], high - self.b[k]
+            self.weights[2 * n - 1 - k] = self.weights[k]
+        self.sample(unit)
+        self.survey(plan)
+        if at < half or not self.ends_negligible():
+            return False
+        # An end may lie further out only if it falls gently, as the prior's tail does.
+        return ((plan.low - low < slack or self.log_integrand[0] > self.peak - self.depth - 9)
+                and (high - plan.high < slack or self.log_integrand[2 * n - 1] > self.peak - self.depth - 9))
+
+    cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil:
+        """The log of the integral. The plan is the last evaluation's, and is updated."""
+        cdef double ratio, variance, needed, count
+        cdef Py_ssize_t allowed = LONGEST_TRAPEZOID if plan.depth > 0 else 32
+        cdef bint accepted
+        if plan.depth == 0 and plan.tau > 0:
+            # Carry the posterior to the new tau as if the data's part of it were normal.
+            ratio = self.tau / plan.tau
+            variance = 1 / (plan.sd * plan.sd + (1 - plan.sd * plan.sd) * ratio * ratio)
+            plan.mean *= ratio * variance
+            plan.sd *= sqrt(variance)
+        elif plan.depth > 0 and plan.depth != self.depth:
+            ratio = sqrt(self.depth / plan.depth)
+            plan.low = plan.mean + (plan.low - plan.mean) * ratio
+            plan.high = plan.mean + (plan.high - plan.mean) * ratio
+            plan.step /= ratio
+        plan.tau = self.tau
+        if not self.try_hermite(unit, plan):
+            needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
+            for _ in range(MOST_PASSES):
+                count = 1.03 * (plan.high - plan.low) * sqrt(1 / (plan.step * plan.step) + needed * needed) + 1
+                if not 1 <= count < INFINITY:
+                    break
+                if count > allowed and allowed < LONGEST_TRAPEZOID:
+                    # Cheap passes narrow a rough support before a long rule is spent on it.
+                    accepted = self.trapezoid(unit, plan, allowed)
+                    allowed = allowed * 2 if plan.high - plan.low < 0.6 * (self.z[allowed - 1] - self.z[0]) \
+                        else LONGEST_TRAPEZOID
+                elif (plan.high - plan.low) * needed > 0.6 * LONGEST_TRAPEZOID:
+                    accepted = self.graded(unit, plan)
+                    plan.step = 1
+                else:
+                    accepted = self.trapezoid(unit, plan, padded(<Py_ssize_t>ceil(min(count, <double>MAX_NODES))))
+                if accepted:
+                    self.weigh(plan)
+                    break
+            else:
+                accepted = False
+            if not (1 <= count < INFINITY and accepted):
+                self.unresolved = True
+                forget(plan)
+                return 0
+        return self.peak + log(self.mass * 0.3989422804014327)

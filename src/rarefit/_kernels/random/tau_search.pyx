@@ -1,0 +1,181 @@
+"""The global maximum of a likelihood with one random intercept.
+
+At fixed tau the likelihood is concave, so every maximum shows in the profile over tau. After one
+climb, the search walks that profile in both directions and climbs each further hill it passes.
+A profile that still rises at ``INFINITE_TAU`` is extrapolated in 1 / tau to its limit.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, NAN, isnan, sqrt
+
+from rarefit._kernels.core.algebra cimport add_scaled, dot
+from rarefit._kernels.core.arrays cimport copy
+from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION, spread_at, tau_at
+from rarefit._kernels.solve.newton cimport Accuracy, Climb, Newton, goal_of
+from rarefit._kernels.solve.walk cimport Station
+
+# The paces are the quickest that missed no maximum of a dense grid on simulated sparse data.
+cdef Pace THOROUGH = Pace(ratio=1.35, tolerance=1e-3, depth=5, least_tau=5)
+cdef Pace QUICK = Pace(ratio=1.7, tolerance=1e-2, depth=2, least_tau=1.5)
+cdef double NOISE = 0.02  # The decrement left at a station, and so about the error of its value.
+cdef double STEEP = -0.3  # A slope in log tau that, past STEEP_TAU, was never seen to turn; 0.3 of the depth then does.
+cdef double STEEP_TAU = 6
+cdef double LARGE_TAU = 16  # Beyond it the profile is nearly linear in 1 / tau, and stations can be STRIDE apart.
+cdef double STRIDE = 8
+cdef double HUGE_TAU = 100  # Beyond it, coefficients scale with tau.
+cdef double LARGEST_START = 4  # From a larger tau, Newton's steps are a poor guide.
+cdef double SHARP_LEAD = 6  # A restriction with a larger score statistic may change the profile's shape.
+cdef int SHARP_STATIONS = 2  # A peak is sharp if the walk ends within this many stations.
+cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
+
+
+@cython.final
+cdef class TauSearch(Search):
+    """The solver's likelihood is ``mixed``, perhaps with a penalty. Its last parameter is the spread.
+
+    ``largest_tau`` is lowered only to keep an estimate moderate.
+    """
+
+    def __init__(self, Newton solver, Mixed mixed, double largest_tau):
+        Search.__init__(self, solver)
+        cdef Py_ssize_t n = self.size
+        self.mixed, self.walk, self.pace = mixed, Walk(solver), THOROUGH if solver.thorough else QUICK
+        self.scratch = self.zeros(5 * n)
+        self.candidate, self.ascent, self.axis = self.scratch + 2 * n, self.scratch + 3 * n, self.scratch + 4 * n
+        self.axis[n - 1], self.largest_tau = 1, largest_tau
+        solver.set_bounds(n - 1, 0, self.ceiling())
+
+    cdef double ceiling(self) noexcept nogil:
+        """The spread that stands for infinity."""
+        return spread_at(self.largest_tau, self.mixed.knee)
+
+    cdef double held_spread(self) noexcept nogil:
+        """The value at which a restriction holds the spread, or NaN."""
+        cdef Py_ssize_t i
+        for i in range(self.solver.n_given + self.solver.n_held):
+            if self.solver.rows[(i + 1) * self.size - 1] != 0:
+                return self.solver.values[i] / self.solver.rows[(i + 1) * self.size - 1]
+        return NAN
+
+    cdef Maximum ascend(self, double* theta, Goal goal) noexcept nogil:
+        """Climb with tau free, raising its upper bound in strides; Newton alone would only creep to infinity."""
+        cdef Py_ssize_t last = self.size - 1
+        cdef double gain, ceiling = self.ceiling()
+        cdef double upper = min(max(spread_at(LARGE_TAU, self.mixed.knee), theta[last]), ceiling)
+        self.solver.set_bounds(last, upper if theta[last] == ceiling else 0, upper)
+        cdef Climb climb = self.solver.climb(theta, goal)
+        cdef bint linear = climb.linear
+        goal = goal_of(self.solver.accuracy)
+        while theta[last] == upper and not isnan(climb.value):
+            self.solver.hold(self.axis, upper)
+            self.solver.refactor()
+            gain = self.solver.tangent(self.axis, self.ascent) * upper  # What is left, if the gap closes as 1 / tau.
+            self.solver.let_go()
+            if gain < -1e-6:
+                self.solver.set_bounds(last, 0, upper)
+                climb = self.solver.climb(theta, goal)
+                break
+            if upper == ceiling:
+                climb.value += max(gain, 0.0)
+                break
+            upper = min((upper + self.mixed.knee) * STRIDE, ceiling)
+            add_scaled(upper - theta[last], self.ascent, self.size, theta)
+            self.solver.set_bounds(last, upper, upper)
+            climb = self.solver.climb(theta, goal)
+            linear |= climb.linear
+        self.solver.set_bounds(last, 0, ceiling)
+        return Maximum(climb.value, linear or climb.linear)
+
+    cdef Maximum consider(self, double* theta, Maximum best, Lead* wanted) noexcept nogil:
+        """Climb from the walk's station, and keep the better maximum. A tie goes to 0, and then to infinity."""
+        cdef Py_ssize_t last = self.size - 1
+        cdef double tie = 30 * self.solver.accuracy.linear + self.solver.accuracy.value
+        if wanted:
+            wanted.decrement, wanted.unimodal = INFINITY, False
+        copy(self.walk.theta, self.size, self.candidate)
+        cdef Maximum found = self.ascend(self.candidate, goal_of(self.solver.accuracy))
+        cdef bint infinite = self.candidate[last] == self.ceiling()
+        self.maxima.record(self.candidate, found.value)
+        if infinite:  # The integrals' error grows with tau.
+            tie = max(tie, min(tie * theta[last] / 10, 1e-6))
+        if not found.value <= best.value + tie or (
+                found.value > best.value - tie and theta[last] != 0 and (infinite or self.candidate[last] == 0)):
+            best.value = found.value
+            copy(self.candidate, self.size, theta)
+        return Maximum(best.value, best.linear or found.linear)
+
+    cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Lead* wanted) noexcept nogil:
+        """Walk one way from the origin, and keep the best maximum in theta."""
+        cdef double knee = self.mixed.knee, spread = origin.theta[self.size - 1], tau = tau_at(spread, knee)
+        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise
+        cdef Station station
+        cdef Goal goal
+        cdef int count = 0
+        if side < 0 and self.solver.likelihood.barrier:
+            end = min(spread, 0.02 * knee)
+        self.walk.begin(self.axis, -knee, origin.theta, origin.path, origin.value, side * origin.slope)
+        while spread != end and not isnan(best.value):
+            ratio = STRIDE if tau > LARGE_TAU * (1 if side > 0 else 4) else self.pace.ratio
+            spread = (spread + knee) * (ratio if side > 0 else 1 / ratio) - knee
+            spread = min(spread, end) if side > 0 else max(spread, end)
+            tau, count = tau_at(spread, knee), count + 1
+            goal, noise = goal_of(Accuracy(self.pace.tolerance, NOISE, 5 * NOISE)), NOISE
+            if tau >= LARGE_TAU:
+                goal, noise = goal_of(self.solver.accuracy), 100 * self.solver.accuracy.value
+            goal.floor = best.value - self.pace.depth
+            station = self.walk.advance(spread, goal, 100 * self.solver.accuracy.value)
+            if isnan(station.value):
+                break
+            best.linear |= station.linear
+            if wanted and wanted.unimodal:
+                # The score test at each station tells how the unrestricted profile differs from this one.
+                self.solver.hold(self.axis, spread)
+                wanted.unimodal = (count <= SHARP_STATIONS and station.slope <= 0 and not best.linear
+                                   and self.solver.release() - origin.released < best.value - station.value)
+                self.solver.let_go()
+            if station.past_hill or (spread == end and (station.slope > 0 or (
+                    station.value > best.value - noise and (side > 0 or station.slope > -noise)))):
+                best = self.consider(theta, best, wanted)
+            if side > 0 and station.slope <= 0 and tau > self.pace.least_tau and station.value < (
+                    best.value - self.pace.depth * (0.3 if tau > STEEP_TAU and station.slope < STEEP else 1)):
+                break
+        return best
+
+    cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil:
+        cdef Py_ssize_t i, n = self.size, last = n - 1
+        cdef Goal goal = self.follow(given, theta)
+        cdef double knee = self.mixed.knee, tau = tau_at(theta[last], knee), held = self.held_spread()
+        cdef double target = sqrt(dot(self.solver.values, self.solver.values, self.solver.n_given + self.solver.n_held))
+        target = min(tau, max(LARGEST_START, target)) if isnan(held) else tau_at(held, knee)
+        self.solver.set_bounds(last, 0, self.ceiling())
+        if target != tau:  # Keeping the marginal risks about the same gives a start that Newton can use.
+            for i in range(last):
+                theta[i] *= sqrt((1 + LOGISTIC_PRECISION * target * target) / (1 + LOGISTIC_PRECISION * tau * tau))
+            theta[last], goal.decrement = spread_at(target, knee), 0
+        if not isnan(held):
+            return Search.maximize(self, theta, NULL, wanted)
+        cdef Maximum best = self.ascend(theta, goal)
+        self.maxima.count = 0
+        self.maxima.record(theta, best.value)
+        self.look_ahead(best, wanted)
+        if isnan(best.value) or (given and given.unimodal and not best.linear):
+            return best
+        cdef Origin origin = Origin(self.scratch, self.scratch + n, best.value, 0, 0)
+        copy(theta, n, origin.theta)
+        self.solver.hold(self.axis, theta[last])
+        self.solver.refactor()
+        origin.slope = self.solver.tangent(self.axis, origin.path) * (theta[last] == 0)
+        if wanted and wanted.decrement < SHARP_LEAD and not self.runs_off(theta):
+            wanted.unimodal, origin.released = True, self.solver.release()
+        self.solver.let_go()
+        best = self.survey(-1, origin, theta, best, wanted)
+        return best if -CERTAIN < best.value < CERTAIN else self.survey(1, origin, theta, best, wanted)
+
+    cdef void revisit(self, const double* theta) noexcept nogil:
+        self.solver.evaluate(theta, self.solver.accuracy.value, True)
+
+    cdef bint runs_off(self, const double* theta) noexcept nogil:
+        return theta[self.size - 1] > HUGE_TAU
+
+    cdef bint may_hide_maxima(self) noexcept nogil:
+        return isnan(self.held_spread())

@@ -1,0 +1,1 @@
+"""The replicate loop, with its samplers and statistics."""

@@ -1,0 +1,38 @@
+from rarefit._kernels.families.binary cimport Binary
+from rarefit._kernels.penalties.jeffreys cimport Jeffreys
+from rarefit._kernels.core.likelihood cimport Wrapper
+
+
+cdef struct Variant:
+    # The people whose dose is not 0, in order. A missing call is NaN.
+    const Py_ssize_t* people
+    const double* doses
+    Py_ssize_t n
+
+
+cdef class Expansion(Wrapper):
+    cdef Binary family
+    cdef object owner
+    cdef const double* people
+    cdef const double* whole
+    cdef const double* leverage_gram
+    cdef const double* hat_gram
+    cdef const double* origin
+    cdef Py_ssize_t n_people, p
+    cdef double loosest
+    cdef bint expanded, curved
+    cdef double* moments
+    cdef double* turned
+    cdef double* weights
+    cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil
+    cdef void close(self, Py_ssize_t n_rows) noexcept nogil
+    cdef void add_moments(self, double sign) noexcept nogil
+    cdef void hold_all(self, Variant variant) noexcept nogil
+    cdef void hold_carriers(self, Variant variant, bint curved) noexcept nogil
+    cdef double error(self, const double* theta, double rest) noexcept nogil
+
+
+cdef class ExpandedJeffreys(Jeffreys):
+    cdef Expansion expansion
+    cdef double* covariance
+    cdef double error(self, const double* theta) noexcept nogil

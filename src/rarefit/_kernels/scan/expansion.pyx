@@ -1,0 +1,242 @@
+"""The logistic likelihood of one variant, exact for its carriers and expanded for everyone else.
+
+Parameters are the shifts d of p covariate coefficients from a fit without the variant, then the variant's coefficient.
+A person is a row of p covariates z, whitened by the information of that fit, then log odds, outcome and z'z.
+The moments are the score u, the information A, the curvature of half the log determinant, and the slopes T of A.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY, exp, isnan, log, sqrt
+
+from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, cholesky, dot, invert_lower, mirror
+from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, fill, padded
+from rarefit._kernels.penalties.jeffreys cimport mirror_tensor
+from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexpit
+
+cnp.import_array()
+
+cdef enum:
+    PANEL = 128
+    LOG_ODDS = 0
+    OUTCOME = 1
+    LEVERAGE = 2
+    EXTRA = 3
+
+
+cdef inline double form(const double* matrix, const double* vector, Py_ssize_t p) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double result = 0
+    for i in range(p):
+        result += vector[i] * dot(matrix + i * p, vector, p)
+    return result
+
+
+@cython.final
+cdef class Expansion(Wrapper):
+    """``family`` has room for everyone, and is overwritten. ``cohort`` is a ``rarefit.scanning.cohort.Cohort``."""
+
+    def __init__(self, Binary family, cohort):
+        cdef Py_ssize_t p = family.size - 1
+        self.wrap(family, 0)
+        self.family, self.owner, self.p, self.n_people = family, cohort, p, family.n_rows
+        self.people, self.whole, self.loosest = doubles(cohort.people), doubles(cohort.moments), cohort.loosest
+        self.leverage_gram, self.hat_gram = doubles(cohort.leverage_gram), doubles(cohort.hat_gram)
+        self.origin = doubles(cohort.origin)
+        self.turned, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
+        if self.whole:
+            self.moments = self.zeros(p * (1 + p * (2 + p)))
+
+    def total_moments(self):
+        """Those of the whole cohort."""
+        cdef Py_ssize_t size = self.p * (1 + self.p * (2 + self.p))
+        self.moments, self.curved = self.zeros(size), True
+        with nogil:
+            self.hold_all(Variant(NULL, NULL, 0))
+            self.add_moments(1)
+        return copy_of(self.moments, size)
+
+    cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil:
+        cdef Py_ssize_t c, p = self.p, stride = self.family.stride
+        cdef const double* source = self.people + person * (p + EXTRA)
+        cdef double* x = <double*>self.family.x + row
+        for c in range(p):
+            x[c * stride] = source[c]
+        x[p * stride] = dose
+        (<double*>self.family.offset)[row] = source[p + LOG_ODDS]
+        self.family.events[row], self.family.totals[row] = source[p + OUTCOME], 1
+        self.family.eta[row] = source[p + LEVERAGE]  # Until the first evaluation.
+
+    cdef void close(self, Py_ssize_t n_rows) noexcept nogil:
+        """End the rows here, and blank the rest of their last block."""
+        cdef Py_ssize_t c, spare = padded(n_rows) - n_rows
+        self.family.n_rows = n_rows
+        for c in range(self.size):
+            fill(<double*>self.family.x + c * self.family.stride + n_rows, spare, 0)
+        fill(self.family.events + n_rows, spare, 0)
+        fill(self.family.totals + n_rows, spare, 0)
+
+    cdef void add_moments(self, double sign) noexcept nogil:
+        """Add or subtract those of the rows just put. T is kept for a >= b >= c only."""
+        cdef Py_ssize_t i, k, c, n, start = 0, end = padded(self.family.n_rows), p = self.p, stride = self.family.stride
+        cdef double* weights = self.weights
+        cdef const double* x
+        cdef vec risk, variance
+        while start < end:
+            n, x = min(<Py_ssize_t>PANEL, end - start), self.family.x + start
+            for k in range(n // LANES):
+                i = k * LANES
+                risk = vexpit(load(self.family.offset + start + i))
+                variance = risk * vexpit(-load(self.family.offset + start + i))
+                store(weights + i, sign * (load(self.family.events + start + i) - risk))
+                store(weights + PANEL + i, sign * variance)
+                store(weights + 2 * PANEL + i,
+                      0.5 * sign * variance * (1.0 - 6.0 * variance) * load(self.family.eta + start + i))
+                store(weights + 3 * PANEL + i, sign * variance * (1.0 - 2.0 * risk))
+            add_products(x, stride, p, n, weights, self.moments)
+            add_gram(x, stride, p, n, weights + PANEL, self.moments + p, p)
+            if self.curved:
+                add_gram(x, stride, p, n, weights + 2 * PANEL, self.moments + p + p * p, p)
+                for c in range(p):
+                    for k in range(n // LANES):
+                        i = k * LANES
+                        store(weights + i, load(weights + 3 * PANEL + i) * load(x + c * stride + i))
+                    add_gram(x, stride, c + 1, n, weights, self.moments + p + (2 + c) * p * p, p)
+            start += n
+
+    cdef void hold_all(self, Variant variant) noexcept nogil:
+        """Be exact for everyone with a call."""
+        cdef Py_ssize_t person, j = 0, n = 0
+        cdef double dose
+        for person in range(self.n_people):
+            dose = 0
+            if j < variant.n and variant.people[j] == person:
+                dose, j = variant.doses[j], j + 1
+            if not isnan(dose):
+                self.put(n, person, dose)
+                n += 1
+        self.close(n)
+        self.expanded = False
+
+    cdef void hold_carriers(self, Variant variant, bint curved) noexcept nogil:
+        """Take the variant's people out of the moments. Unless ``curved``, only d = 0 may be evaluated."""
+        cdef Py_ssize_t j, n = 0, p = self.p
+        self.expanded, self.curved = True, curved
+        copy(self.whole, p * (1 + p * (2 + p * curved)), self.moments)
+        for j in range(variant.n):
+            prefetch(self.people + variant.people[min(j + 8, variant.n - 1)] * (p + EXTRA))
+            self.put(j, variant.people[j], 0)
+        self.close(variant.n)
+        self.add_moments(-1)
+        for j in range(variant.n):
+            if n < j and not isnan(variant.doses[j]):
+                self.put(n, variant.people[j], 0)
+            (<double*>self.family.x)[p * self.family.stride + n] = variant.doses[j]
+            n += not isnan(variant.doses[j])
+        self.close(n)
+        mirror(self.moments + p, p)
+        mirror(self.moments + p + p * p, p)
+        if curved:
+            mirror_tensor(self.moments + p + 2 * p * p, p)
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        """Also leaves everyone's information in the family, where a penalty reads it, and A + T d in ``turned``."""
+        cdef Py_ssize_t c, p = self.p, size = self.size
+        cdef double value = self.family.evaluate(theta, tolerance, exact), before, after
+        copy(self.family.gradient, size, self.gradient)
+        if self.expanded:
+            copy(self.moments + p, p * p, self.turned)
+            for c in range(p):
+                if theta[c] != 0:
+                    add_scaled(theta[c], self.moments + p + (2 + c) * p * p, p * p, self.turned)
+            for c in range(p):
+                before, after = dot(self.moments + p + c * p, theta, p), dot(self.turned + c * p, theta, p)
+                value += theta[c] * (self.moments[c] - before / 3 - after / 6)
+                self.gradient[c] += self.moments[c] - 0.5 * (before + after)
+                add_scaled(1, self.turned + c * p, c + 1, self.family.information + c * size)
+        copy(self.family.information, size * size, self.information)
+        return value
+
+    cdef bint reliable(self, const double* theta) noexcept nogil:
+        return self.error(theta, 0) < INFINITY
+
+    cdef double error(self, const double* theta, double rest) noexcept nogil:
+        """Bounds the fourth-order term of twice the value, and adds ``rest`` times the hat-weighted squared shift.
+
+        With s = z'd the term is at most the sum of w s^4 / 12, and s^2 is at most z'z d'd.
+        """
+        cdef double square = dot(theta, theta, self.p), shift = sqrt(self.loosest * square)
+        if not self.expanded:
+            return 0
+        if not shift < 1.5:
+            return INFINITY
+        return exp(shift) * form(self.leverage_gram, theta, self.p) * (square / 12 + rest)
+
+
+@cython.final
+cdef class ExpandedJeffreys(Jeffreys):
+    """Firth's penalty, with the share of the people whom the expansion stands for."""
+
+    def __init__(self, Expansion expansion):
+        Jeffreys.__init__(self, expansion.family, expansion, 1)
+        self.expansion, self.covariance = expansion, self.zeros(expansion.p * expansion.p)
+
+    cdef double factorize(self) noexcept nogil:
+        """Carriers whom the covariates all but separate have next to no information, which no floor may raise."""
+        cdef Py_ssize_t i, n = self.size
+        cdef double result = 0
+        if not self.partial or self.family.information[n * n - 1] > 1e-12:
+            return Jeffreys.factorize(self)
+        self.graded = False
+        copy(self.family.information, n * n, self.factor)
+        cholesky(self.factor, n, 1e-15 * self.family.information[n * n - 1], 0)
+        invert_lower(self.factor, n, self.whitener)
+        for i in range(n):
+            result += log(self.factor[i * n + i])
+        return result
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        cdef Py_ssize_t a, k, p = self.expansion.p, size = self.size
+        cdef const double* curvature = self.expansion.moments + p + p * p
+        cdef double slope
+        self.partial = self.expansion.expanded
+        cdef double value = Jeffreys.evaluate(self, theta, tolerance, exact)
+        if not self.partial:
+            return value
+        fill(self.covariance, p * p, 0)
+        for k in range(size):
+            for a in range(min(k + 1, p)):
+                add_scaled(self.whitener[k * size + a], self.whitener + k * size, p, self.covariance + a * p)
+        for a in range(p):
+            slope = dot(curvature + a * p, theta, p)
+            value += 0.5 * theta[a] * slope
+            self.gradient[a] += slope + 0.5 * dot(self.covariance, curvature + (1 + a) * p * p, p * p)
+            add_scaled(1, self.expansion.hat_gram + a * p, a + 1, self.information + a * size)
+        return value
+
+    cdef void inform(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t a, k, p = self.expansion.p, n = padded(self.family.n_rows), stride = self.family.stride
+        cdef vec eta, variance, leverage, z
+        Jeffreys.inform(self, theta)
+        if not self.partial:
+            return
+        for k in range(n // LANES):  # The carriers have just been counted, and are in hat_gram too.
+            eta, leverage = load(self.family.offset + k * LANES), splat(0)
+            for a in range(p):
+                z = load(self.family.x + a * stride + k * LANES)
+                leverage = leverage + z * z
+            variance = vexpit(eta) * vexpit(-eta)
+            store(self.scratch + k * LANES, -(variance * variance * leverage))
+        add_gram(self.family.x, stride, p, n, self.scratch, self.information, self.size)
+        for a in range(p):
+            add_scaled(1, self.expansion.turned + a * p, a + 1, self.information + a * self.size)
+            add_scaled(1, self.expansion.hat_gram + a * p, a + 1, self.information + a * self.size)
+
+    cdef double error(self, const double* theta) noexcept nogil:
+        """Of twice the value near the last evaluation. The penalty's curvature ignores how leverages have moved."""
+        cdef Py_ssize_t a, p = self.expansion.p
+        cdef double moved = sqrt(self.expansion.loosest * dot(theta, theta, p)) / 3, gap, square = 0
+        for a in range(p * p):
+            gap = self.covariance[a] - (a % (p + 1) == 0)
+            square += gap * gap
+        return self.expansion.error(theta, 0.5 * (moved + sqrt(square)))

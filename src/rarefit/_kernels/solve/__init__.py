@@ -1,0 +1,1 @@
+"""The solver, and the fits and profiles made of it."""

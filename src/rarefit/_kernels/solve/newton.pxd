@@ -1,0 +1,70 @@
+from libc.math cimport INFINITY
+
+from rarefit._kernels.core.likelihood cimport Likelihood
+from rarefit._kernels.core.workspace cimport Signal, Workspace
+
+
+cdef struct Accuracy:
+    double value  # Error allowed in the likelihood.
+    double linear  # A Newton decrement that is small enough however slowly it falls.
+    double quadratic  # One that is small enough when it falls quadratically.
+
+
+cdef struct Goal:
+    Accuracy accuracy
+    double floor  # A climb that clearly cannot reach this value ends early, with an estimate.
+    double decrement  # That of a Newton step which led to the start, or 0.
+    # Known maxima, each followed by its value. A climb ends at -inf once a step would leave only this share of its
+    # squared length to one of them.
+    const double* known
+    Py_ssize_t n_known
+    double share
+
+
+cdef struct Climb:
+    double value  # NaN on failure.
+    double decrement  # What was left at the end.
+    bint linear  # Whether it converged only linearly, as it does towards a limit.
+
+
+cdef class Newton(Workspace):
+    cdef readonly Likelihood likelihood
+    cdef public Signal signal
+    cdef readonly long long evaluations
+    cdef Py_ssize_t size
+    cdef bint thorough
+    cdef Accuracy accuracy
+    # Orthonormal restrictions: the caller's, those held, the outcome's, and the bounds that the last step met.
+    cdef double* rows
+    cdef double* values
+    cdef Py_ssize_t n_given, n_held, n_standing, n_rows, first_row
+    cdef double* lower
+    cdef double* upper
+    cdef Py_ssize_t first_bounded
+    cdef double* point  # Of the last evaluation.
+    cdef double* factor
+    cdef double* step
+    cdef double decrement
+    cdef double* work
+    cdef void set_bounds(self, Py_ssize_t j, double lower, double upper) noexcept nogil
+    cdef bint on_bound(self, const double* theta, const double* bounds) noexcept nogil
+    cdef void hold(self, const double* direction, double value) noexcept nogil
+    cdef void let_go(self) noexcept nogil
+    cdef bint add_row(self, double value) noexcept nogil
+    cdef void gather_rows(self) noexcept nogil
+    cdef void remove_restricted(self, double* vector) noexcept nogil
+    cdef bint project(self, double* theta) noexcept nogil
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil
+    cdef bint factorize(self, double scale) noexcept nogil
+    cdef void solve_free(self, double* vector) noexcept nogil
+    cdef bint find_step(self) noexcept nogil
+    cdef bint refactor(self) noexcept nogil
+    cdef double reach(self, const double* vector) noexcept nogil
+    cdef bint heads_to_known(self, const Goal* goal) noexcept nogil
+    cdef Climb climb(self, double* theta, Goal goal) noexcept nogil
+    cdef double tangent(self, const double* direction, double* out) noexcept nogil
+    cdef double release(self) noexcept nogil
+
+
+cdef inline Goal goal_of(Accuracy accuracy) noexcept nogil:
+    return Goal(accuracy, -INFINITY, 0, NULL, 0, 0)

@@ -1,0 +1,326 @@
+"""The one solver: Newton's method with a line search, under linear restrictions and bounds.
+
+It converges on the value, so it also finds a supremum that no finite parameter attains.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport NAN, fabs, sqrt
+
+from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, mirror, solve
+from rarefit._kernels.core.arrays cimport copy, doubles, fill
+
+cnp.import_array()
+
+# Unless a comment gives a reason, these were tuned for the fewest evaluations on simulated sparse data.
+cdef enum:
+    MOST_STEPS = 400  # Ten times what a separated fit takes.
+    MOST_HALVINGS = 60
+    MOST_MENDS = 1000  # Alternating projections converge only linearly.
+    LONGEST_PROBE = 80  # Evaluations; a longer climb from near a known maximum is lost in rounding error.
+    PLAIN_STEPS = 20  # A climb that needs more is among the kinks of a huge tau.
+    COARSE_STEPS = 12  # After these, the likelihood is evaluated in full however far off the maximum is.
+
+cdef double COARSE = 1e-2  # Error allowed in the likelihood while the decrement is above NEAR.
+cdef double NEAR = 0.2
+cdef double PENALTY_RANGE = 4  # A decrement.
+cdef double FIRST_RADIUS = 8  # Of the trust region, in log odds; it adds a quarter of the start's own size.
+cdef double SHRINK = 0.4
+cdef double GROW = 2.5
+cdef double SUFFICIENT = 1e-3  # The share of the predicted gain that a step must make (Armijo's rule).
+cdef double QUADRATIC = 0.01  # A decrement that falls by this factor is converging quadratically,
+cdef double LINEAR = 0.05  # and one that does not fall by this, linearly. Under separation the factor is 1 / e.
+cdef double ROUNDING = 1e-13  # Relative error of a sum of many log probabilities.
+cdef double FLAT = 1e-14  # Relative curvature that is rounding error; a separated direction has no more.
+cdef double CONVEX = -1e-7  # A relative pivot below this is not rounding error.
+cdef double DEPENDENT = 1e-8  # What is left of a unit row that other restrictions imply.
+cdef double HIDDEN = 1e-5  # A decrement whose gain rounding may hide from the line search.
+cdef double LAST_STEP = 2  # A longer last step, along a flat direction, would gain nothing and could lose much.
+cdef double LONGEST_LEAD = 3  # Beyond this many log odds the quadratic model predicts nothing.
+cdef double NEAREST_MAXIMA = 0.7  # Squared standard errors; maxima further apart are never taken for one.
+
+
+@cython.final
+cdef class Newton(Workspace):
+    """``thorough`` is for reported fits; without it the value is good to about 1e-6, as replicates need."""
+
+    def __init__(self, Likelihood likelihood, bint thorough):
+        cdef Py_ssize_t n = likelihood.size
+        self.likelihood, self.size, self.thorough, self.first_bounded = likelihood, n, thorough, n
+        self.signal = Signal()
+        self.accuracy = Accuracy(1e-9, 1e-11, 1e-10) if thorough else Accuracy(1e-6, 1e-6, 1e-4)
+        self.rows = self.zeros((n + 2) * (n + 1) + n * (n + 9))
+        self.values = self.rows + (n + 2) * n
+        self.factor = self.values + n + 2
+        self.step = self.factor + n * n
+        self.point, self.lower, self.upper = self.step + n, self.step + 2 * n, self.step + 3 * n
+        self.work = self.step + 4 * n
+        fill(self.lower, n, -INFINITY)
+        fill(self.upper, n, INFINITY)
+
+    def restrict(self, cnp.ndarray rows, cnp.ndarray values):
+        """Search only where ``rows @ theta == values``. The rows are orthonormal."""
+        if rows.shape[1] != self.size or not rows.shape[0] == values.shape[0] <= self.size:
+            raise ValueError("The restriction does not match the likelihood.")
+        self.n_given = rows.shape[0]
+        copy(doubles(rows), self.n_given * self.size, self.rows)
+        copy(doubles(values), self.n_given, self.values)
+
+    def bound(self, Py_ssize_t j, double lower, double upper):
+        """Keep parameter j between two values."""
+        if not (0 <= j < self.size and lower <= upper):
+            raise ValueError("The bound does not match the likelihood.")
+        self.set_bounds(j, lower, upper)
+
+    def relax(self, double linear, double quadratic):
+        """Stop at these decrements. The value is right long before the maximizer is."""
+        self.accuracy.linear, self.accuracy.quadratic = linear, quadratic
+
+    cdef void set_bounds(self, Py_ssize_t j, double lower, double upper) noexcept nogil:
+        self.lower[j], self.upper[j], self.first_bounded = lower, upper, min(self.first_bounded, j)
+
+    cdef bint on_bound(self, const double* theta, const double* bounds) noexcept nogil:
+        """Whether any parameter is at its entry of ``lower`` or ``upper``."""
+        cdef Py_ssize_t j
+        for j in range(self.first_bounded, self.size):
+            if theta[j] == bounds[j]:
+                return True
+        return False
+
+    cdef void hold(self, const double* direction, double value) noexcept nogil:
+        """Add a restriction until ``let_go``. The direction is a unit vector, orthogonal to the others."""
+        copy(direction, self.size, self.rows + (self.n_given + self.n_held) * self.size)
+        self.values[self.n_given + self.n_held] = value
+        self.n_held += 1
+
+    cdef void let_go(self) noexcept nogil:
+        self.n_held -= 1
+
+    cdef bint add_row(self, double value) noexcept nogil:
+        """Adopt the row written after the last, unless the others already fix it."""
+        cdef Py_ssize_t i, n = self.size
+        cdef double* row = self.rows + self.n_rows * n
+        cdef double overlap, length
+        for i in range(self.first_row, self.n_rows):
+            overlap = dot(self.rows + i * n, row, n)
+            add_scaled(-overlap, self.rows + i * n, n, row)
+            value -= overlap * self.values[i]
+        length = sqrt(dot(row, row, n))
+        if length < DEPENDENT:
+            return False
+        for i in range(n):
+            row[i] /= length
+        self.values[self.n_rows] = value / length
+        self.n_rows += 1
+        return True
+
+    cdef void gather_rows(self) noexcept nogil:
+        """Add the equalities that the likelihood's outcome implies."""
+        cdef Py_ssize_t i = 0
+        self.n_rows = self.n_given + self.n_held
+        while self.n_rows < self.size and self.likelihood.equality(i, self.rows + self.n_rows * self.size):
+            self.add_row(0)
+            i += 1
+        self.n_standing = self.n_rows
+
+    cdef void remove_restricted(self, double* vector) noexcept nogil:
+        cdef Py_ssize_t i, n = self.size
+        for i in range(self.first_row, self.n_rows):
+            add_scaled(-dot(self.rows + i * n, vector, n), self.rows + i * n, n, vector)
+
+    cdef bint project(self, double* theta) noexcept nogil:
+        """Meet the restrictions and then the bounds; say whether a bound was in the way."""
+        cdef Py_ssize_t i, n = self.size
+        cdef bint clipped = False
+        for i in range(self.n_standing):
+            add_scaled(self.values[i] - dot(self.rows + i * n, theta, n), self.rows + i * n, n, theta)
+        for i in range(self.first_bounded, n):
+            clipped |= not self.lower[i] - ROUNDING <= theta[i] <= self.upper[i] + ROUNDING
+            theta[i] = min(max(theta[i], self.lower[i]), self.upper[i])
+        return clipped
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        copy(theta, self.size, self.point)
+        self.evaluations += 1
+        return self.likelihood.evaluate(theta, tolerance, exact) if self.likelihood.admits(theta) else -INFINITY
+
+    cdef bint factorize(self, double scale) noexcept nogil:
+        """Factor the information with scale c c' for each restricted direction c; say whether it is positive."""
+        cdef Py_ssize_t i, k, n = self.size
+        cdef double* matrix = self.factor
+        cdef const double* row
+        copy(self.likelihood.information, n * n, matrix)
+        for k in range(self.first_row, self.n_rows):
+            row = self.rows + k * n
+            for i in range(n):
+                self.work[i] = dot(matrix + i * n, row, n)
+            add_scaled(-0.5 * (dot(self.work, row, n) + scale), row, n, self.work)
+            for i in range(n):
+                add_scaled(-row[i], self.work, n, matrix + i * n)
+                add_scaled(-self.work[i], row, n, matrix + i * n)
+        return cholesky(matrix, n, FLAT * scale, self.likelihood.n_coefficients) > CONVEX * scale
+
+    cdef void solve_free(self, double* vector) noexcept nogil:
+        """Multiply by the inverse of the last information, within the directions that are free."""
+        self.remove_restricted(vector)
+        solve(self.factor, self.size, self.size, vector)
+        self.remove_restricted(vector)
+
+    cdef bint find_step(self) noexcept nogil:
+        """Set the step and the decrement from the last evaluation; say whether the likelihood is concave there."""
+        cdef Py_ssize_t i, j, n = self.size
+        cdef const double* gradient = self.likelihood.gradient
+        cdef double* least = self.work + n
+        cdef double* most = least + n
+        cdef double* forced = most + n  # The part of the step that takes parameters to their bounds.
+        cdef double* row
+        cdef double pressure, highest, move = 0, scale = self.likelihood.least_scale(self.point)
+        cdef bint concave, moved = False
+        mirror(self.likelihood.information, n)
+        for i in range(self.likelihood.n_coefficients):
+            scale = max(scale, self.likelihood.information[i * n + i])
+        for i in range(self.first_bounded, n):
+            least[i], most[i] = self.lower[i] - self.point[i], self.upper[i] - self.point[i]
+        self.likelihood.limit_step(self.point, least, most)
+        self.n_rows = self.n_standing
+        concave = self.factorize(scale)
+        copy(gradient, n, self.step)
+        self.solve_free(self.step)
+        while True:
+            # Of the bounds that the step crosses, stop first at the one that the gradient presses on hardest.
+            j, highest = -1, -INFINITY
+            for i in range(self.first_bounded, n):
+                pressure = gradient[i] if self.step[i] > most[i] else -gradient[i]
+                if not least[i] <= self.step[i] <= most[i] and pressure > highest:
+                    j, highest, move = i, pressure, min(max(self.step[i], least[i]), most[i])
+            if j < 0:
+                break
+            if self.n_rows == self.n_standing:
+                fill(forced, n, 0)
+            row = self.rows + self.n_rows * n
+            fill(row, n, 0)
+            row[j] = 1
+            if not self.add_row(0):
+                break
+            add_scaled((move - forced[j]) / row[j], row, n, forced)
+            least[j], most[j], moved = -INFINITY, INFINITY, moved or move != 0
+            concave |= self.factorize(scale) and not moved
+            for i in range(n):
+                self.step[i] = gradient[i] - dot(self.likelihood.information + i * n, forced, n)
+            self.solve_free(self.step)
+            add_scaled(1, forced, n, self.step)
+        self.decrement = dot(gradient, self.step, n)
+        return concave
+
+    cdef bint refactor(self) noexcept nogil:
+        """``find_step`` after a change of restrictions."""
+        self.gather_rows()
+        return self.find_step()
+
+    cdef double reach(self, const double* vector) noexcept nogil:
+        """About the most that this change of parameters moves a linear predictor."""
+        cdef Py_ssize_t i
+        cdef double result = 0, change
+        for i in range(self.size):
+            change = vector[i] * self.likelihood.extent[i]
+            result += change * change
+        return sqrt(result)
+
+    cdef bint heads_to_known(self, const Goal* goal) noexcept nogil:
+        cdef Py_ssize_t i, c, n = self.size
+        cdef double distance
+        for i in range(goal.n_known):
+            for c in range(n):
+                self.work[c] = self.point[c] + self.step[c] - goal.known[i * (n + 1) + c]
+            distance = 0
+            for c in range(n):
+                distance += self.work[c] * dot(self.likelihood.information + c * n, self.work, n)
+            if fabs(distance) < min(goal.share * self.decrement, NEAREST_MAXIMA):
+                return True
+        return False
+
+    cdef Climb climb(self, double* theta, Goal goal) noexcept nogil:
+        """Move theta to a local maximum."""
+        cdef Py_ssize_t n = self.size
+        cdef Accuracy accuracy = goal.accuracy
+        cdef double* trial = self.work + 4 * n
+        cdef int iteration, halvings = 0
+        # A climb from near a known maximum mostly heads straight back, which needs no exact information.
+        cdef Py_ssize_t patience = self.likelihood.patience + (goal.n_known > 0)
+        cdef long long deadline = self.evaluations + LONGEST_PROBE
+        cdef double previous = goal.decrement, tolerance = accuracy.value, radius, length, slack, value, new_value
+        cdef bint concave, capped, stalled, converged, exact
+        cdef double least = INFINITY
+        if previous == 0 and not self.likelihood.exact:
+            tolerance = max(COARSE, tolerance)
+        self.gather_rows()
+        for _ in range(MOST_MENDS):
+            if not (self.project(theta) or self.likelihood.mend(theta)):
+                break
+        radius = FIRST_RADIUS + 0.25 * self.reach(theta)
+        value = self.evaluate(theta, tolerance, patience == 0)
+        for iteration in range(MOST_STEPS):
+            if self.signal.stop or not value > -INFINITY:
+                break
+            concave = self.find_step()
+            if not fabs(self.decrement) < INFINITY:
+                break
+            if goal.n_known and (self.evaluations > deadline or (concave and self.heads_to_known(&goal))):
+                return Climb(-INFINITY, self.decrement, False)
+            length = min(1.0, radius / max(self.reach(self.step), 1e-300))
+            capped = length < 1
+            slack = ROUNDING * (fabs(value) + self.reach(theta) * self.likelihood.cancellation)
+            stalled = 0.9 * least < self.decrement < min(slack, 1.0)  # With many trials, rounding stops it falling.
+            converged = tolerance == accuracy.value and (stalled or self.decrement < (
+                accuracy.quadratic if concave and self.decrement < QUADRATIC * previous else accuracy.linear))
+            least = min(least, self.decrement)
+            if converged or (concave and not capped and value + self.decrement < goal.floor):
+                if self.reach(self.step) < LAST_STEP or not converged:
+                    add_scaled(1, self.step, n, theta)
+                    self.project(theta)
+                return Climb(value + self.decrement / 2, self.decrement, self.decrement > LINEAR * previous > 0)
+            if not self.likelihood.exact:  # Late on, less is forgiven, or overshoots could cycle for ever.
+                slack += tolerance * (10 if iteration < PLAIN_STEPS else 0.01)
+            if self.decrement < NEAR or iteration > COARSE_STEPS:
+                tolerance = accuracy.value
+            # A penalty's exact curvature matters only near the maximum, and only while it gives good steps.
+            exact = patience == 0 or (iteration >= patience and self.decrement < PENALTY_RANGE and halvings < 4)
+            halvings = 0
+            while halvings < MOST_HALVINGS:
+                copy(theta, n, trial)
+                add_scaled(length, self.step, n, trial)
+                self.project(trial)
+                new_value = self.evaluate(trial, tolerance, exact)
+                if (new_value >= value + SUFFICIENT * length * self.decrement - slack or self.signal.stop
+                        or length * self.decrement < SUFFICIENT * accuracy.linear):
+                    break
+                length, halvings = length * SHRINK, halvings + 1
+            if not new_value >= value - slack:
+                value = self.evaluate(theta, accuracy.value, True)
+                self.find_step()
+                return Climb(value if self.decrement < HIDDEN + min(slack, 1.0) else NAN, self.decrement, False)
+            if halvings:
+                radius = max(1.0, length * self.reach(self.step))
+            elif capped:
+                radius *= GROW
+            previous = self.decrement if length == 1 else 0
+            copy(trial, n, theta)
+            value = new_value
+        return Climb(NAN, NAN, False)
+
+    cdef double tangent(self, const double* direction, double* out) noexcept nogil:
+        """How the maximizer moves with a direction that the last step held; returns the value's slope."""
+        cdef Py_ssize_t i, n = self.size
+        for i in range(n):
+            out[i] = -dot(self.likelihood.information + i * n, direction, n)
+        self.solve_free(out)
+        add_scaled(1, direction, n, out)
+        return dot(self.likelihood.gradient, out, n)
+
+    cdef double release(self) noexcept nogil:
+        """Find the step without the caller's restrictions, and return what that adds to the decrement."""
+        cdef double restricted = self.decrement
+        self.first_row = self.n_given
+        cdef bint concave = self.refactor()
+        self.first_row = 0
+        return self.decrement - restricted if concave and self.reach(self.step) < LONGEST_LEAD else INFINITY

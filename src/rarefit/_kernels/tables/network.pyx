@@ -1,0 +1,415 @@
+"""The exact r x c test, by meeting in the middle of Mehta and Patel's network.
+
+A table's cost is the sum of its cells' log factorials, and its probability is proportional to exp(-cost). A node
+is the sorted row totals left after some columns. It holds the distinct costs of reaching it, in order, so that
+each way to finish the table finds all its extreme beginnings by one search. Where even the cheapest way to go on is
+extreme, all the ways are added at once, in closed form.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
+from libc.math cimport exp, fabs, log, log1p
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcmp, memcpy, memmove, memset
+
+from rarefit._kernels.core.arrays cimport checked, doubles
+
+cnp.import_array()
+
+cdef enum:
+    MAX_ROWS = 64
+    MAX_DEPTH = 24  # The most columns that are listed without merging.
+    STEPS_PER_SIGNAL_CHECK = 1000000
+    STEPS_PER_EDGE = 8
+
+cdef struct Cost:
+    double high, low  # The high parts lie on a grid, so that they add without rounding.
+
+cdef struct Path:
+    Cost cost
+    double log_count
+
+cdef struct Edge:
+    Cost cost
+    int parent, previous
+
+cdef struct Node:
+    int first, size, last_edge, n_edges
+
+cdef struct Buffer:
+    char* data
+    Py_ssize_t size
+
+cdef enum:
+    KEYS, NODES, PATHS, NEW_KEYS, NEW_NODES, NEW_PATHS, SLOTS, EDGES, SCRATCH, N_BUFFERS
+
+
+class TooLarge(Exception):
+    """The table needs more work or memory than allowed."""
+
+
+cdef inline Cost plus(Cost a, Cost b) noexcept nogil:
+    return Cost(a.high + b.high, a.low + b.low)
+
+
+cdef inline double minus(Cost a, Cost b) noexcept nogil:
+    return (a.high - b.high) + (a.low - b.low)
+
+
+cdef inline double log_sum(double a, double b) noexcept nogil:
+    return max(a, b) + log1p(exp(-fabs(a - b)))
+
+
+@cython.final
+cdef class Network:
+    """``log_factorials`` holds a high and a low part for each count in the ranges from ``starts`` to ``ends``."""
+
+    cdef object arrays
+    cdef const int64_t* columns
+    cdef const int64_t* starts
+    cdef const int64_t* ends
+    cdef const Cost* log_factorials
+    cdef int n_rows, n_columns
+    cdef readonly int stage, n_nodes, n_paths
+    cdef readonly int64_t steps
+    cdef int n_new, n_edges, n_slots, parent, n_beginnings
+    cdef int64_t max_steps, next_check, bytes_left
+    cdef Buffer buffers[N_BUFFERS]
+    cdef Cost observed
+    cdef const Path* beginnings
+    cdef double* log_tails
+    cdef const double* plain  # log(n!) up to the total, then log(n); NULL if doubles are too coarse for pruning.
+    cdef const double* logs
+    cdef double tolerance, tie_share, total, node_total, shift
+
+    def __init__(self, rows, columns, cells, starts, ends, log_factorials, plain, tolerance, max_steps, max_bytes):
+        self.arrays = columns, starts, ends, log_factorials, plain
+        if plain is not None:
+            self.plain, self.logs = doubles(plain), doubles(plain[1])
+        self.columns = <int64_t*>checked(columns, cnp.NPY_INT64)
+        self.starts, self.ends = <int64_t*>checked(starts, cnp.NPY_INT64), <int64_t*>checked(ends, cnp.NPY_INT64)
+        self.log_factorials = <Cost*>doubles(log_factorials)
+        self.n_rows, self.n_columns = len(rows), len(columns)
+        self.tolerance, self.max_steps, self.bytes_left = tolerance, max_steps, max_bytes
+        if self.n_rows > MAX_ROWS:
+            raise TooLarge
+        for cell in cells:
+            self.observed = plus(self.observed, self.cost(cell))
+        memcpy(self.reserve(KEYS, 8 * self.n_rows), checked(rows, cnp.NPY_INT64), 8 * self.n_rows)
+        (<Node*>self.reserve(NODES, sizeof(Node)))[0] = Node(0, 1, -1, 0)
+        (<Path*>self.reserve(PATHS, sizeof(Path)))[0] = Path(Cost(0, 0), 0)
+        self.n_nodes = self.n_paths = 1
+
+    def __dealloc__(self):
+        for i in range(<int>N_BUFFERS):
+            PyMem_RawFree(self.buffers[i].data)
+
+    def advance(self):
+        """Take in one more column."""
+        with nogil:
+            self.connect()
+            self.gather()
+        for i in range(3):
+            self.buffers[KEYS + i], self.buffers[NEW_KEYS + i] = self.buffers[NEW_KEYS + i], self.buffers[KEYS + i]
+        self.stage += 1
+
+    def finish(self, double tie_share):
+        """The logarithm of the p-value over the observed table's probability. Two or more columns must be left."""
+        cdef int i
+        if self.n_columns - self.stage > MAX_DEPTH:
+            raise TooLarge
+        self.tie_share, self.parent = tie_share, -1
+        with nogil:
+            for i in range(self.n_nodes):
+                self.finish_node(i)
+        return self.shift + log(self.total)
+
+    cdef void* reserve(self, int which, Py_ssize_t size) except NULL nogil:
+        cdef Buffer* buffer = &self.buffers[which]
+        cdef void* data
+        if size > buffer.size:
+            size += size // 4
+            self.bytes_left -= size - buffer.size
+            if self.bytes_left < 0:
+                with gil:
+                    raise TooLarge
+            data = PyMem_RawRealloc(buffer.data, size)
+            if data == NULL:
+                with gil:
+                    raise MemoryError
+            buffer.data, buffer.size = <char*>data, size
+        return buffer.data
+
+    cdef inline int spend(self, int64_t steps) except -1 nogil:
+        self.steps += steps
+        if self.steps > self.next_check:
+            self.next_check = min(self.steps + STEPS_PER_SIGNAL_CHECK, self.max_steps)
+            with gil:
+                PyErr_CheckSignals()
+                if self.steps > self.max_steps:
+                    raise TooLarge
+        return 0
+
+    cdef inline const Cost* entry(self, int64_t count) noexcept nogil:
+        cdef int64_t offset = 0
+        cdef int i = 0
+        while count >= self.ends[i]:
+            offset += self.ends[i] - self.starts[i]
+            i += 1
+        self.steps += i >> 3
+        return self.log_factorials + (offset + count - self.starts[i])
+
+    cdef inline Cost cost(self, int64_t count) noexcept nogil:
+        return self.entry(count)[0]
+
+    cdef double least_cost(self, const int64_t* rows, int n_rows, const int64_t* columns, int n_columns,
+                           double* log_mass) noexcept nogil:
+        """A bound on the cost of any table with these margins. Also sets the log of the sum of exp(-cost) over all.
+
+        Subtracting x log(expected x) from each cell changes every table's cost alike, and leaves each cell least at
+        the floor of its expectation.
+        """
+        cdef int i, j
+        cdef int64_t mode, total = 0
+        cdef double result = 0, share
+        log_mass[0] = 0
+        for i in range(n_rows):
+            total += rows[i]
+            result, log_mass[0] = result + rows[i] * self.logs[rows[i]], log_mass[0] - self.plain[rows[i]]
+        for j in range(n_columns):
+            result, log_mass[0] = result + columns[j] * self.logs[columns[j]], log_mass[0] - self.plain[columns[j]]
+            share = <double>columns[j] / max(total, 1)
+            for i in range(n_rows):
+                mode = <int64_t>(rows[i] * share)
+                result += self.plain[mode] - mode * (self.logs[rows[i]] + self.logs[columns[j]] - self.logs[total])
+        log_mass[0] += self.plain[total]
+        self.steps += n_rows * n_columns // 2
+        return result - total * self.logs[total] - 1e-6
+
+    cdef inline void add(self, double log_term) noexcept nogil:
+        """Add to the sum, in units of the observed table's probability."""
+        cdef double factor, exponent = log_term - self.shift
+        if exponent > 300:
+            factor = exp(-exponent)
+            self.node_total, self.total = self.node_total * factor, self.total * factor
+            self.shift, exponent = log_term, 0
+        if exponent > -50:  # The sum ends above exp(shift) / 2, so all smaller terms add under 1e-12 of it.
+            self.node_total += exp(exponent)
+
+    cdef bint settle(self, int column, int row, const int64_t* left, int64_t needed, int64_t room,
+                     Cost cost) noexcept nogil:
+        """If every way to finish is extreme with every beginning, add them all and say so."""
+        cdef int64_t last[2]
+        cdef double log_mass, spare = minus(self.observed, plus(cost, self.beginnings[0].cost))
+        cdef const int64_t* columns = self.columns + column
+        if row:
+            last[0], last[1], columns = needed, room - needed, &last[0]
+        if spare > self.least_cost(left + row, self.n_rows - row, columns, self.n_columns - column, &log_mass):
+            return False
+        self.add(self.log_tails[0] + spare + log_mass)
+        return True
+
+    cdef int fill(self, int column, int row, int64_t* left, int64_t needed, int64_t room, Cost cost) except -1 nogil:
+        """Share ``needed`` in every way among the rows from ``row`` on, which have ``room`` left in all."""
+        cdef int64_t own = left[row], count, low = max(0, needed - (room - own)), high = min(own, needed)
+        cdef bint closing = self.parent < 0 and column == self.n_columns - 2
+        cdef Cost here
+        if self.plain and self.parent < 0 and (closing or row == 0) and high > low + 1:
+            if self.settle(column, row, left, needed, room, cost):
+                return 0
+        if closing and row == self.n_rows - 2:
+            return self.close(low, high, own, needed, left[row + 1], cost)
+        self.spend(high - low + 1)
+        for count in range(low, high + 1):
+            left[row] = own - count
+            here = plus(cost, self.cost(count))
+            if closing:
+                here = plus(here, self.cost(own - count))
+            if row < self.n_rows - 1:
+                self.fill(column, row + 1, left, needed - count, room - own, here)
+            elif self.parent < 0:
+                self.fill(column + 1, 0, left, self.columns[column + 1], self.room(left), here)
+            else:
+                self.add_edge(left, here)
+        left[row] = own
+        return 0
+
+    cdef inline int64_t room(self, const int64_t* left) noexcept nogil:
+        cdef int64_t total = 0
+        cdef int i
+        for i in range(self.n_rows):
+            total += left[i]
+        return total
+
+    cdef int* slot(self, const int64_t* key) noexcept nogil:
+        cdef int* slots = <int*>self.buffers[SLOTS].data
+        cdef int64_t* keys = <int64_t*>self.buffers[NEW_KEYS].data
+        cdef uint64_t at = 0
+        cdef int i
+        for i in range(self.n_rows):
+            at = (at + <uint64_t>key[i]) * 0x9E3779B97F4A7C15ULL
+        at = (at >> 32) & (self.n_slots - 1)
+        while slots[at] >= 0 and memcmp(keys + slots[at] * self.n_rows, key, 8 * self.n_rows):
+            at = (at + 1) & (self.n_slots - 1)
+        return slots + at
+
+    cdef int rehash(self, int n_slots) except -1 nogil:
+        cdef int i
+        self.n_slots = n_slots
+        memset(self.reserve(SLOTS, n_slots * sizeof(int)), 255, n_slots * sizeof(int))
+        for i in range(self.n_new):
+            self.slot(<int64_t*>self.buffers[NEW_KEYS].data + i * self.n_rows)[0] = i
+        return 0
+
+    cdef int add_edge(self, const int64_t* left, Cost cost) except -1 nogil:
+        cdef int64_t key[MAX_ROWS]
+        cdef Py_ssize_t i, j, width = 8 * self.n_rows
+        self.spend(STEPS_PER_EDGE)
+        for i in range(self.n_rows):
+            j = i
+            while j and key[j - 1] > left[i]:
+                key[j] = key[j - 1]
+                j -= 1
+            key[j] = left[i]
+        if 2 * self.n_new >= self.n_slots:
+            self.rehash(2 * self.n_slots)
+        cdef int* slot = self.slot(key)
+        if slot[0] < 0:
+            slot[0] = self.n_new
+            self.n_new += 1
+            memcpy(<char*>self.reserve(NEW_KEYS, self.n_new * width) + slot[0] * width, key, width)
+            (<Node*>self.reserve(NEW_NODES, self.n_new * sizeof(Node)))[slot[0]] = Node(0, 0, -1, 0)
+        cdef Node* node = <Node*>self.buffers[NEW_NODES].data + slot[0]
+        cdef Edge* edges = <Edge*>self.reserve(EDGES, (self.n_edges + 1) * sizeof(Edge))
+        edges[self.n_edges] = Edge(cost, self.parent, node.last_edge)
+        node.size += (<Node*>self.buffers[NODES].data)[self.parent].size
+        node.last_edge = self.n_edges
+        node.n_edges += 1
+        self.n_edges += 1
+        return self.spend((<Node*>self.buffers[NODES].data)[self.parent].size)
+
+    cdef int leave(self, int node) except -1 nogil:
+        cdef int64_t* left = <int64_t*>self.buffers[KEYS].data + node * self.n_rows
+        return self.fill(self.stage, 0, left, self.columns[self.stage], self.room(left), Cost(0, 0))
+
+    cdef int connect(self) except -1 nogil:
+        cdef int i
+        self.n_new = self.n_edges = 0
+        self.rehash(64)
+        for i in range(self.n_nodes):
+            self.parent = i
+            self.leave(i)
+        return 0
+
+    cdef int gather(self) except -1 nogil:
+        cdef Node* node
+        cdef Path* paths
+        cdef int64_t* keys = <int64_t*>self.buffers[NEW_KEYS].data
+        cdef int i, edge, width = self.n_rows
+        cdef double least, log_mass, spare
+        self.n_paths = self.n_nodes = 0
+        for i in range(self.n_new):
+            node = <Node*>self.buffers[NEW_NODES].data + i
+            paths = <Path*>self.reserve(NEW_PATHS, (self.n_paths + node.size) * sizeof(Path)) + self.n_paths
+            edge = node.last_edge
+            node.size = self.merge(&edge, node.n_edges, paths, <Path*>self.reserve(SCRATCH, node.size * sizeof(Path)))
+            if self.plain:
+                least = self.least_cost(keys + i * width, width, self.columns + self.stage + 1,
+                                        self.n_columns - self.stage - 1, &log_mass)
+                while node.size and minus(self.observed, paths[node.size - 1].cost) <= least:
+                    node.size -= 1
+                    spare = minus(self.observed, paths[node.size].cost)
+                    self.add(paths[node.size].log_count + spare + log_mass)
+                self.total, self.node_total = self.total + self.node_total, 0
+            if node.size:
+                node.first = self.n_paths
+                (<Node*>self.buffers[NEW_NODES].data)[self.n_nodes] = node[0]
+                memmove(keys + self.n_nodes * width, keys + i * width, 8 * width)
+                self.n_paths, self.n_nodes = self.n_paths + node.size, self.n_nodes + 1
+        return 0
+
+    cdef int merge(self, int* next_edge, int n_edges, Path* out, Path* scratch) except -1 nogil:
+        """Write the distinct costs along the next edges, in order, and return their number."""
+        cdef Edge edge
+        cdef Node parent
+        cdef const Path* source
+        cdef int i = 0, j, n = 0, middle, end
+        cdef double gap
+        if n_edges == 1:
+            edge = (<Edge*>self.buffers[EDGES].data)[next_edge[0]]
+            next_edge[0] = edge.previous
+            parent = (<Node*>self.buffers[NODES].data)[edge.parent]
+            source = <Path*>self.buffers[PATHS].data + parent.first
+            for i in range(parent.size):
+                out[i] = Path(plus(source[i].cost, edge.cost), source[i].log_count)
+            return parent.size
+        j = middle = self.merge(next_edge, n_edges // 2, scratch, out)
+        end = middle + self.merge(next_edge, n_edges - n_edges // 2, scratch + middle, out + middle)
+        while i < middle and j < end:
+            gap = minus(scratch[i].cost, scratch[j].cost)
+            out[n] = scratch[i if gap < 0 else j]
+            if fabs(gap) <= self.tolerance:
+                out[n].log_count = log_sum(scratch[i].log_count, scratch[j].log_count)
+                self.steps += 1
+            i += gap <= self.tolerance
+            j += gap >= -self.tolerance
+            n += 1
+        memcpy(out + n, scratch + i, (middle - i) * sizeof(Path))
+        memcpy(out + n + middle - i, scratch + j, (end - j) * sizeof(Path))
+        self.spend(end // 2)
+        return n + middle - i + end - j
+
+    cdef int finish_node(self, int index) except -1 nogil:
+        cdef Node node = (<Node*>self.buffers[NODES].data)[index]
+        cdef const Path* paths = <Path*>self.buffers[PATHS].data + node.first
+        cdef double* tails = <double*>self.reserve(SCRATCH, node.size * sizeof(double))
+        cdef int i
+        # The probability of each beginning and all the costlier ones, in units of one path of that cost.
+        tails[node.size - 1] = paths[node.size - 1].log_count
+        for i in range(node.size - 2, -1, -1):
+            tails[i] = log_sum(paths[i].log_count, tails[i + 1] - minus(paths[i + 1].cost, paths[i].cost))
+        self.beginnings, self.log_tails, self.n_beginnings = paths, tails, node.size
+        self.node_total = 0
+        self.spend(2 * node.size)
+        self.leave(index)
+        self.total += self.node_total
+        return 0
+
+    cdef inline int first_extreme(self, Cost target) noexcept nogil:
+        cdef const Path* paths = self.beginnings
+        cdef int at = 0, size = self.n_beginnings, half
+        if minus(paths[0].cost, target) >= -self.tolerance:
+            return 0
+        if minus(paths[size - 1].cost, target) < -self.tolerance:
+            return size
+        self.steps += 1 + (size > 64) + (size > 4096)
+        while size > 1:
+            half = size >> 1
+            at += half * (minus(paths[at + half].cost, target) < -self.tolerance)
+            size -= half
+        return at + 1
+
+    cdef int close(self, int64_t low, int64_t high, int64_t upper, int64_t needed, int64_t lower,
+                   Cost cost) except -1 nogil:
+        """Add the extreme tables for each filling of the last 2 x 2 block, whose rows sum to upper and lower."""
+        cdef const Cost* a = self.entry(low)
+        cdef const Cost* b = self.entry(upper - low)
+        cdef const Cost* c = self.entry(needed - low)
+        cdef const Cost* d = self.entry(lower - needed + low)
+        cdef Cost ending, target
+        cdef double gap, log_term
+        cdef Py_ssize_t i, at
+        for i in range(high - low + 1):
+            ending = plus(plus(plus(a[i], b[-i]), plus(c[-i], d[i])), cost)
+            target = Cost(self.observed.high - ending.high, self.observed.low - ending.low)
+            at = self.first_extreme(target)
+            if at == self.n_beginnings:
+                continue
+            gap = minus(self.beginnings[at].cost, target)
+            log_term = self.log_tails[at] - gap
+            if gap <= self.tolerance and self.tie_share < 1:
+                log_term += log1p((self.tie_share - 1) * exp(self.beginnings[at].log_count - self.log_tails[at]))
+            self.add(log_term)
+        return self.spend(high - low + 2)

@@ -1,0 +1,221 @@
+"""The entry points that take arrays."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from rarefit._messages import check_choice, show_some
+from rarefit.data.inputs import ManyValuedOutcomeError, read_binary, read_ordinal
+from rarefit.data.observations import Observations
+from rarefit.fit import Fit
+from rarefit.models.estimation import estimate
+from rarefit.models.families import ORDINAL_FAMILIES
+from rarefit.models.families.base import Family
+from rarefit.models.families.binomial import Binomial
+from rarefit.models.model import Model
+from rarefit.models.penalties import PENALTIES
+
+if TYPE_CHECKING:
+    from rarefit.diagnostics.diagnosis import Diagnosis
+
+
+def logistic(
+    y: ArrayLike,
+    X: Any = None,
+    *,
+    groups: Any = None,
+    trials: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    names: Iterable[str] | None = None,
+    intercept: bool = True,
+    event: Hashable | None = None,
+    penalty: str | None = None,
+) -> Fit:
+    """Fit a logistic model, with or without a normal random intercept.
+
+    Parameters
+    ----------
+    y : array_like of shape (n,)
+        A binary outcome; counts of events, with ``trials``; or proportions, with their totals as ``weights``.
+    X : array_like or data frame of shape (n, k), optional
+        Numeric predictors, without an intercept column.
+    groups : array_like of shape (n,), optional
+        Cluster labels of any type, in any order.
+    trials : array_like of shape (n,), optional
+        The number of trials in each row.
+    weights : array_like of shape (n,), optional
+        Frequencies: how many times each row was observed in its cluster. For proportions, their totals.
+    offset : array_like of shape (n,), optional
+        A known part of the log odds.
+    names : sequence of str, optional
+        Names for the columns of ``X``.
+    intercept : bool
+        Whether to add an intercept.
+    event : optional
+        The value of ``y`` that marks an event; needed unless it is coded 0/1, yes/no or true/false.
+    penalty : {None, "firth", "soft"}
+        None is maximum likelihood. For finite estimates under separation, use Firth's penalty without groups
+        and the soft penalty with them.
+
+    Returns
+    -------
+    Fit
+    """
+    data = read_binary(
+        y,
+        X,
+        groups=groups,
+        trials=trials,
+        weights=weights,
+        offset=offset,
+        names=names,
+        intercept=intercept,
+        event=event,
+    )
+    return fit_logistic(data, penalty=penalty)
+
+
+def ordinal(
+    y: Any,
+    X: Any = None,
+    *,
+    levels: Iterable[Hashable] | None = None,
+    family: str = "cumulative",
+    link: str = "logit",
+    groups: Any = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    names: Iterable[str] | None = None,
+    penalty: str | None = None,
+    not_offered: Mapping[Any, ArrayLike] | None = None,
+) -> Fit:
+    """Fit an ordinal model, with or without a normal random intercept. A positive slope means higher levels.
+
+    Parameters
+    ----------
+    y : array_like of shape (n,)
+        Labels, an ordered categorical or numeric codes.
+    X : array_like or data frame of shape (n, k), optional
+        Numeric predictors, without an intercept column.
+    levels : sequence, optional
+        The whole scale from lowest to highest; needed unless ``y`` is ordered or numeric. Empty levels are kept.
+    family : {"cumulative", "adjacent", "continuation"}
+        ``theta_k - eta`` is the link of P(Y <= k), log(P(Y = k) / P(Y = k + 1)), or the link of P(Y = k | Y >= k).
+    link : {"logit", "probit", "cloglog"}
+        The adjacent family has only the logit.
+    groups, weights, offset, names : optional
+        See `rarefit.logistic`. The offset is a part of ``eta``.
+    penalty : {None, "firth"}
+        None is maximum likelihood. Firth's penalty is for models without groups.
+    not_offered : mapping, optional
+        For a level, a boolean mask of the rows in which it was not on offer. It informs the reports, and does not
+        change the fit.
+
+    Returns
+    -------
+    Fit
+    """
+    data = read_ordinal(
+        y, X, levels=levels, groups=groups, weights=weights, offset=offset, names=names, not_offered=not_offered
+    )
+    return fit_ordinal(data, family=family, link=link, penalty=penalty)
+
+
+def fit_family(family: Family, penalty: object) -> Fit:
+    model = Model(family, penalty if isinstance(penalty, str) and penalty in PENALTIES else None)
+    if model.penalty.name != penalty or not model.penalty.applies(family, model.random):
+        other = model.applicable_penalty
+        raise ValueError(
+            f"penalty={penalty!r} does not apply to the {family.title} {'with' if model.random else 'without'} groups. "
+            f"Use {f'penalty={other!r}, or None' if other else 'penalty=None'} for maximum likelihood."
+        )
+    return Fit(estimate(model))
+
+
+def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
+    return fit_family(Binomial(data), penalty)
+
+
+def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | None) -> Fit:
+    check_choice(family, "family", ORDINAL_FAMILIES)
+    assert data.scale is not None
+    if data.scale.skips_codes and family == "adjacent":
+        raise ValueError(
+            f"The codes of {data.outcome_name!r} have gaps ({show_some(data.scale.levels, 12)}), and the adjacent "
+            "family's slopes depend on whether the missing codes are levels. List the whole scale in levels=."
+        )
+    chosen = ORDINAL_FAMILIES[family](data, link)
+    if len(set(names := chosen.leading + data.names)) < len(names):
+        repeated = {name for name in names if names.count(name) > 1}
+        raise ValueError(f"The name {show_some(repeated)} would mean two parameters. Rename the predictor or levels.")
+    return fit_family(chosen, penalty)
+
+
+def diagnose(
+    y: Any,
+    X: Any = None,
+    *,
+    groups: Any = None,
+    trials: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    names: Iterable[str] | None = None,
+    intercept: bool = True,
+    event: Hashable | None = None,
+    levels: Iterable[Hashable] | None = None,
+    family: str | None = None,
+    not_offered: Mapping[Any, ArrayLike] | None = None,
+    min_count: int = 5,
+) -> "Diagnosis":
+    """Check the data of a binary or ordinal model before fitting it. The design may be rank-deficient.
+
+    Parameters
+    ----------
+    y, X, groups, trials, weights, offset, names, intercept, event
+        See `rarefit.logistic`.
+    levels, family, not_offered : optional
+        See `rarefit.ordinal`. The outcome is ordinal if one of these is given, or if it has more than two values.
+        Separation is judged in the cumulative family unless ``family`` names another.
+    min_count : int
+        A cell with fewer observations is low.
+
+    Returns
+    -------
+    Diagnosis
+    """
+    shared: dict[str, Any] = {"groups": groups, "weights": weights, "offset": offset, "names": names}
+    return read_and_diagnose(
+        partial(read_binary, y, X, trials=trials, intercept=intercept, event=event, estimable=False, **shared),
+        partial(read_ordinal, y, X, levels=levels, not_offered=not_offered, estimable=False, **shared),
+        {"trials": trials, "event": event, "intercept": None if intercept else False},
+        {"levels": levels, "family": family, "not_offered": not_offered},
+        min_count,
+    )
+
+
+def read_and_diagnose(
+    as_binary: Callable[[], Observations],
+    as_ordinal: Callable[[], Observations],
+    binary_options: Mapping[str, Any],
+    ordinal_options: Mapping[str, Any],
+    min_count: int,
+) -> "Diagnosis":
+    """Choose a reader by the options that are not None or, without any, by the outcome's values."""
+    from rarefit.diagnostics.diagnosis import diagnose_data
+
+    binary = [name for name, value in binary_options.items() if value is not None]
+    ordinal = [name for name, value in ordinal_options.items() if value is not None]
+    if binary and ordinal:
+        raise ValueError(f"{binary[0]}= is for a binary outcome and {ordinal[0]}= for an ordinal one. Omit one.")
+    try:
+        data = as_ordinal() if ordinal else as_binary()
+    except ManyValuedOutcomeError:
+        if binary:
+            raise
+        data = as_ordinal()
+    family = "cumulative" if ordinal_options["family"] is None else ordinal_options["family"]
+    check_choice(family, "family", ORDINAL_FAMILIES)
+    return diagnose_data(data, family, min_count)

@@ -1,0 +1,198 @@
+"""Fit each remedy that applies, or say why it does not."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rarefit._messages import counted, show, show_some
+from rarefit._types import frozen
+from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.common.report import name_outcome
+from rarefit.data.observations import Observations
+from rarefit.diagnostics.remedies.inputs import Variable, read_cells, read_merges, read_scores, read_term
+from rarefit.diagnostics.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, score_levels
+from rarefit.diagnostics.remedies.results import F, Remedies, Remedy
+from rarefit.diagnostics.remedies.zero_cells import Subgroup, find_zero_cells, holds_all
+from rarefit.inference.asymptotic import lr_test, placed
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.interactions import describe_places, holds, places
+from rarefit.inference.profiles import profile_intervals
+from rarefit.models.estimation import Estimate, estimate
+from rarefit.models.model import Model
+
+
+class _Option(NamedTuple):
+    fit: Estimate
+    change: str
+    check: ChiSquareTest | None = None
+
+
+def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
+    """The note joins the formula, so that the remedy's own summary says what was changed."""
+    data = replace(data, formula=data.formula and f"{data.formula}, {note}")
+    return estimate(own.model.with_data(data))
+
+
+def _submodel(own: Estimate, recoded: Recoded, note: str, change: str, claim: str) -> _Option:
+    """A model within the original one, and the test of what it assumes."""
+    rows = np.linalg.qr(recoded.matrix[1:], mode="complete")[0][:, len(recoded.data.names) :].T
+    R = np.c_[np.zeros((len(rows), len(own.model.layout.names) - rows.shape[1])), rows]
+    check = lr_test(own, Hypothesis(R, np.zeros(len(R)), claim))
+    verdict = "the data speak against it" if check.pvalue <= 0.05 else "few data may be unable to show otherwise"
+    change += f" It assumes {claim} (LR p-value {format_pvalue(check.logpvalue)}; {verdict})."
+    return _Option(_refit(own, recoded.data, note), change, replace(check, sign=math.nan))
+
+
+def _require_three_levels(variables: list[Variable], consequence: str) -> None:
+    if all(len(each.factor.labels) < 3 for each in variables):
+        raise NotApplicableError(f"With only two levels, {consequence}.")
+
+
+def _collapse(own: Estimate, variables: list[Variable], collapse: Any) -> _Option:
+    if collapse is None:
+        _require_three_levels(variables, "merging them would remove the term")
+        raise NotApplicableError("Name the levels that belong together, as collapse=[...]; none are guessed.")
+    variable, merges = read_merges(variables, collapse)
+    data, factor = own.model.data, variable.factor
+    what = "; ".join(f"{show_some([factor.labels[i] for i in old])} into {show(new)}" for new, old in merges.items())
+    recoded = collapse_levels(data, factor, variable.blocks(data), merges)
+    change = f"Merges {what}, so they share one effect."
+    return _submodel(own, recoded, f"merging {what} in {factor.name}", change, "no difference between merged levels")
+
+
+def _score(own: Estimate, variables: list[Variable], scores: Any) -> _Option:
+    found = read_scores(variables, scores)
+    _require_three_levels([found[0]] if found else variables, "a score is the same model")
+    if found is None:
+        raise NotApplicableError("If the levels have an order, give it as scores=[lowest, ..., highest].")
+    (variable, values), data = found, own.model.data
+    factor = variable.factor
+    what = ", ".join(f"{show(factor.labels[i])} = {values[i]:g}" for i in np.argsort(values, kind="stable"))
+    recoded = score_levels(data, factor, variable.blocks(data), values)
+    change = f"Treats {factor.name} as a number ({what}), so its effect is per unit of that score."
+    return _submodel(own, recoded, f"scoring {factor.name} as {what}", change, "a linear trend")
+
+
+def _drop(own: Estimate, variables: list[Variable], drop: Any, zero: list[Subgroup]) -> _Option:
+    cells = zero if drop is None else [Subgroup(variables, levels) for levels in read_cells(variables, drop)]
+    if not cells:
+        raise NotApplicableError("There is no zero cell. To see the fit without a level, name it as drop=.")
+    data, keep = own.model.data, np.ones(len(own.model.data.y), bool)
+    for cell in cells:
+        keep &= ~cell.rows()
+    blocks = []
+    if data.intercept or variables[0].positions is None:  # Otherwise no other level can become the reference.
+        with suppress(NotApplicableError):  # Special contrasts lose their redundant columns instead.
+            blocks = variables[0].blocks(data)
+    rest, redundant = drop_rows(data, own.model.family.row_sizes, keep, variables[0].factor, blocks)
+    what = ", or ".join(map(str, cells[:8])) + f", or {len(cells) - 8:,} more cells" * (len(cells) > 8)
+    lost = counted(data.n_weighted_rows - rest.n_weighted_rows, "row")
+    if data.trials is not None:
+        lost += f" ({counted(int(own.model.family.row_sizes[~keep].sum()), 'trial')})"
+    change = (
+        f"Leaves out the {lost} with {what}. The results say nothing of them, and choosing rows by their outcome can "
+        "bias the rest."
+    )
+    if redundant:
+        change += f" That makes {show_some(redundant)} redundant, so related coefficients can change their meaning."
+    return _Option(_refit(own, rest, f"without {what}"), change)
+
+
+def _penalize(own: Estimate) -> _Option:
+    model = own.model
+    if model.penalty:
+        raise NotApplicableError(f"The fit already has penalty={model.penalty.name!r}, which the other remedies keep.")
+    if model.applicable_penalty is None:
+        raise NotApplicableError("No penalty is available for ordinal models with groups.")
+    fit = estimate(Model(model.family, model.applicable_penalty))
+    return _Option(
+        fit,
+        f"Keeps every row and level, but estimates by {fit.model.penalty.estimator} "
+        f"(penalty={fit.model.penalty.name!r}). All "
+        "estimates shrink, and the size of one that was infinite reflects the penalty.",
+    )
+
+
+def _describe(
+    name: str,
+    option: _Option,
+    variables: list[Variable],
+    columns: set[str],
+    level: float,
+    wrap: Callable[[Estimate], F],
+) -> Remedy[F]:
+    fit, change, check = option
+    model = fit.model
+    unit, params = np.eye(len(model.layout.names)), fit.limits(model.layout.basis)
+
+    def test(chosen: list[int], label: str) -> ChiSquareTest:
+        return lr_test(fit, placed(model, unit[chosen], np.zeros(len(chosen)), f"{label} = 0"))
+
+    named = {j for j, each in enumerate(model.layout.names) if each in columns}
+    related = [
+        (term, js) for term, js in model.layout.terms.items() if any(holds(term, v.factor.name) for v in variables)
+    ]
+    shown = sorted(named.union(*(js for _, js in related)))
+    whole = sorted(named.union(*(js for term, js in related if holds_all(term, variables))))
+    names = tuple(model.layout.names[j] for j in shown)
+    low, high = frozen(profile_intervals(fit, model.layout.select(names), level).T)
+    slopes = range(len(params) - len(model.data.names), len(params))
+    if lacking := [model.layout.names[j] for j in slopes if not math.isfinite(params[j])]:
+        change += f" There is {'still ' * (name != 'original')}no finite estimate for {show_some(lacking)}."
+    others = {model.layout.names[j]: float(params[j]) for j in slopes if j not in shown}
+    return Remedy(
+        name=name,
+        fit=wrap(fit),
+        change=change,
+        n_rows=model.data.n_weighted_rows,
+        names=names,
+        estimates=frozen(params[shown]),
+        low=low,
+        high=high,
+        pvalues=frozen(np.array([test([j], model.layout.names[j]).pvalue for j in shown])),
+        test=test(whole, ", ".join(model.layout.names[j] for j in whole)) if whole else None,
+        check=check,
+        _outcome=name_outcome(model.data.outcome_name, model.data.event),
+        _places=describe_places({term: place for term, place in places(model.data).items() if term in dict(related)}),
+        _others=others if fit.tau is None else others | {"sd(groups)": fit.tau},
+    )
+
+
+def compare_remedies(
+    own: Estimate,
+    wrap: Callable[[Estimate], F],
+    term: object,
+    collapse: Any,
+    drop: Any,
+    scores: Any,
+    confidence_level: float,
+) -> Remedies[F]:
+    """See `rarefit.Fit.remedies`. ``wrap`` makes each remedy's fit from its estimate."""
+    data, level = own.model.data, read_level(confidence_level)
+    variables = read_term(data, term)
+    zero = list(find_zero_cells(own.model, variables))
+    attempts: dict[str, Callable[[], _Option]] = {
+        "original": lambda: _Option(own, "The fit as it is. Its profile intervals and LR tests need no remedy."),
+        "collapse": lambda: _collapse(own, variables, collapse),
+        "drop": lambda: _drop(own, variables, drop, [cell for cell, _ in zero]),
+        "score": lambda: _score(own, variables, scores),
+        "penalty": lambda: _penalize(own),
+    }
+    options, reasons = {}, {}
+    for name, attempt in attempts.items():
+        try:
+            options[name] = attempt()
+        except NotApplicableError as reason:
+            reasons[name] = str(reason)
+    columns = {data.names[j] for j in variables[0].positions or ()} if len(variables) == 1 else set()
+    return Remedies(
+        ":".join(each.factor.name for each in variables),
+        tuple(f"{cell} {text}" for cell, text in zero),
+        reasons,
+        level,
+        {name: _describe(name, option, variables, columns, level, wrap) for name, option in options.items()},
+    )

@@ -1,0 +1,1 @@
+"""The bootstrap, and everything else that refits many outcomes."""

@@ -1,0 +1,67 @@
+"""Fit one model to many outcomes: in the replicate loop, and one at a time where an estimate may be a limit."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.resampling.likelihood_ratio import Flag, Refit
+from rarefit._types import Floats
+from rarefit.inference.asymptotic import lr_test, wald_test
+from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.resampling.replicates import Comparison, of_outcomes
+from rarefit.models.estimation import estimate
+from rarefit.models.model import Model
+
+
+class Refitted(NamedTuple):
+    """One entry or row for each outcome. ``value`` and ``plain_value``, without any penalty, lack their constants."""
+
+    params: Floats
+    se: Floats
+    tau: Floats
+    value: Floats
+    plain_value: Floats
+    lr: Floats
+    wald: Floats
+    separated: NDArray[np.bool]
+
+
+def batch_size(model: Model) -> int:
+    """How many outcomes to hold at once."""
+    return max(1, 2**18 // (len(model.data.y) * model.family.n_categories + len(model.layout.names) ** 2))
+
+
+def refit(comparison: Comparison, statistic: Refit, hypothesis: Hypothesis, counts: Floats, signal: Signal) -> Refitted:
+    """``counts`` are by outcome, row and category."""
+    model, layout = comparison.model, comparison.model.layout
+    table = of_outcomes(statistic, counts, model.design.cell_of_row, signal)
+    theta, covariance = table[:, 4 : 4 + layout.size], table[:, 4 + layout.size :].reshape(-1, layout.size, layout.size)
+    basis, (rows, values) = layout.rows(np.eye(len(layout.names))), comparison.restriction
+    lr, flags, value, plain_value = table[:, :4].T.copy()
+    wald, tau = np.full((2, len(table)), np.nan)
+    if len(hypothesis.R):
+        gaps = theta @ rows.T - values
+        wald = np.vecdot(gaps, np.linalg.solve(rows @ covariance @ rows.T, gaps[..., None])[..., 0])
+    for parameter in layout.random[:1]:
+        tau[:] = [parameter.transform.to_user(t) for t in (theta @ parameter.row).tolist()]
+    se, separated = np.sqrt(np.vecdot(basis @ covariance, basis)), flags.astype(int) & int(Flag.SEPARATED) > 0
+    result = Refitted(theta @ basis.T, se, tau, value, plain_value, lr, wald, separated)
+    for i in np.flatnonzero(np.isnan(value)):
+        if signal.stop:
+            break
+        single = estimate(model.with_counts(counts[i]))
+        own, cone = single.model.layout, single.separation
+        result.params[i], se[i] = single.limits(own.basis), np.sqrt(single.covariance_of(own.basis).diagonal())
+        value[i], plain_value[i] = single.value, single.plain_loglik - single.model.family.constant
+        tau[i] = math.nan if single.tau is None else single.tau
+        separated[i] = cone is not None and not cone.only_thresholds(own.kept_thresholds.stop)
+        with suppress(ValueError):  # The hypothesis may hold apart thresholds that coincide around an empty level.
+            wald[i] = wald_test(single, hypothesis, quiet=True).statistic if len(hypothesis.R) else math.nan
+            lr[i] = lr_test(single, hypothesis).statistic if math.isnan(lr[i]) else lr[i]
+    if hypothesis.boundary:
+        lr[tau == 0] = 0  # Rounding error would take the p-value from 1 to a half.
+    return result

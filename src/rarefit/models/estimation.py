@@ -1,0 +1,234 @@
+"""A model's maximum, and the limit model where the maximum is not attained."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.core.algebra import inverse_or_nan
+from rarefit._kernels.solve.fitter import Fitter
+from rarefit._kernels.solve.search import Search
+from rarefit._lazy import cached_property
+from rarefit._messages import warn
+from rarefit._types import Floats
+from rarefit._version import Versioned
+from rarefit.exceptions import ConvergenceWarning
+from rarefit.models.families.base import Family
+from rarefit.models.model import Model, new_solver
+from rarefit.models.parameters import Parameter, Restriction
+from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
+
+_ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their size is the solver's error,
+_SAME_SUPREMUM = 1e-5  # as is this in the log-likelihood.
+_RIVAL_DROP = 3.32  # The edge of a 99% confidence region.
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate(Versioned):
+    """``theta`` is always finite: where the maximum is a limit, it is a point so far out that it behaves as one.
+
+    Attributes
+    ----------
+    value : float
+        The maximum, without the model's constant.
+    information : ndarray
+        What standard errors come from.
+    modes : ndarray
+        Every local maximum found, a row each, with its value last.
+    cone : Cone or None
+        The separation, if the estimate runs off along it.
+    """
+
+    model: Model
+    theta: Floats
+    value: float
+    information: Floats
+    modes: Floats
+    cone: Cone | None
+
+    @property
+    def converged(self) -> bool:
+        return not math.isnan(self.value)
+
+    @property
+    def certain(self) -> bool:
+        """Whether every outcome is predicted perfectly, so that the data say nothing of any random effects."""
+        return self.cone is not None and self.cone.complete
+
+    @property
+    def diverged(self) -> bool:
+        return self.converged and self.model.random.diverges(self.theta)
+
+    @cached_property
+    def regular(self) -> bool:
+        return self.cone is None and not self.diverged and self.converged
+
+    @property
+    def tau(self) -> float | None:
+        return self.value_of(self.model.layout.random[0]) if self.model.random else None
+
+    @property
+    def loglik(self) -> float:
+        """The objective, with any penalty."""
+        return self.value + self.model.constant
+
+    @cached_property
+    def plain_loglik(self) -> float:
+        """Without the penalty, which depends on the predictors' units and so cannot compare models."""
+        if not (self.model.penalty and self.converged):
+            return self.loglik
+        return self.model.kernels().integrated.derivatives(self.theta)[0] + self.model.family.constant
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.model.n_parameters - 2 * self.plain_loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.model.data.n_weighted_rows) * self.model.n_parameters - 2 * self.plain_loglik
+
+    @cached_property
+    def separation(self) -> Cone | None:
+        """The separation in the data, which a penalized estimate does not follow."""
+        return find_separation(self.model.family) if self.model.penalty else self.cone
+
+    def value_of(self, parameter: Parameter) -> float:
+        if not parameter.bounded:
+            return float(self.limits(parameter.row[None])[0])
+        return parameter.at(self.theta) if self.converged and not self.certain else math.nan
+
+    def se_of(self, parameter: Parameter) -> float:
+        """NaN for an estimate that is infinite or on a boundary."""
+        row = parameter.row
+        variance = row @ self.covariance @ row if parameter.bounded else self.covariance_of(row[None])[0, 0]
+        return math.sqrt(variance) * parameter.transform.slope(float(row @ self.theta))
+
+    def estimable(self, rows: Floats) -> NDArray[np.bool_]:
+        """Which linear functions of theta have a finite estimate."""
+        if self.diverged or not self.converged:
+            return np.zeros(len(rows), dtype=bool)
+        return np.ones(len(rows), dtype=bool) if self.cone is None else self.cone.estimable(rows)
+
+    def limits(self, rows: Floats) -> Floats:
+        """Linear functions of theta at the maximum: infinite where they diverge, NaN where either sign serves."""
+        values = rows @ self.theta[: rows.shape[1]]
+        if self.regular:
+            return values
+        if not self.converged:
+            return np.full(len(rows), np.nan)
+        if self.diverged:
+            values = self.divergence(rows, self.theta)
+        if self.cone is not None:
+            for j in np.flatnonzero(~self.cone.estimable(rows)):
+                sign = self.cone.sign(rows[j])
+                values[j] = sign * math.inf
+        return values
+
+    @cached_property
+    def _undetermined(self) -> Floats:
+        return self.model.random.undetermined(self.model.kernels().integrated, self.theta)
+
+    def scaled(self, rows: Floats) -> Floats:
+        """Functions of theta in units of infinite random effects; NaN where the data leave them undetermined."""
+        rows = rows[:, self.model.layout.coefficients]
+        fixed = np.linalg.norm(rows @ self._undetermined, axis=1) <= _ZERO_SLOPE * np.linalg.norm(rows, axis=1)
+        return np.where(fixed, rows @ self.model.random.direction(self.theta)[: rows.shape[1]], np.nan)
+
+    def divergence(self, rows: Floats, theta: Floats) -> Floats:
+        """The infinity that each function of theta goes to with the random effects; NaN if none or either does."""
+        lengths = np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
+        units = np.zeros((len(rows), len(theta)))
+        units[:, : rows.shape[1]] = rows / np.where(lengths > 0, lengths, 1)
+        slopes = units @ self.model.random.direction(theta)
+        signs = np.where(np.abs(slopes) > _ZERO_SLOPE, np.copysign(np.inf, slopes), np.nan)
+        if self.diverged and (loose := np.isnan(self.scaled(units)) & np.isinf(signs)).any():
+            # The maximizers form a convex set, so a function keeps its sign on it unless it can be 0.
+            loose &= True if self.cone is None else self.cone.estimable(units)
+            distinct, inverse = np.unique(units[loose], axis=0, return_inverse=True)
+            nulls = np.array([self.refit(Restriction(unit[None], np.zeros(1)))[1] for unit in distinct])
+            signs[loose] = np.where(nulls[inverse.ravel()] < self.value - _SAME_SUPREMUM, signs[loose], np.nan)
+        return np.where(lengths[:, 0] > 0, signs, 0.0)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of theta, within the space that is estimable. A parameter on its boundary counts as known."""
+        size = len(self.theta)
+        if self.diverged or not self.converged:
+            return np.full((size, size), np.nan)
+        if self.cone is None:
+            return inverse_or_nan(self.information)
+        (p, k), free = self.cone.span.shape, np.eye(size)
+        free[:p, :p] = np.linalg.qr(self.cone.span, mode="complete")[0]
+        return free[:, k:] @ inverse_or_nan(free[:, k:].T @ self.information @ free[:, k:]) @ free[:, k:].T
+
+    def covariance_of(self, rows: Floats) -> Floats:
+        """The covariance of linear functions of theta; NaN for those without a finite estimate."""
+        p = rows.shape[1]
+        result = rows @ self.covariance[:p, :p] @ rows.T
+        if not self.regular:
+            undefined = ~self.estimable(rows)
+            result[undefined] = result[:, undefined] = np.nan
+        return result
+
+    def restart(self) -> Floats:
+        """A start for nearby problems."""
+        return self.theta if self.regular else self.model.start()
+
+    @cached_property
+    def _rivals(self) -> dict[float, Floats]:
+        return {}
+
+    def modes_within(self, drop: float) -> Floats:
+        """The maxima inside a confidence region. A penalized fit looked only for the highest."""
+        if drop not in self._rivals:
+            modes = self.modes
+            if self.model.penalty:
+                search = self.model.search()
+                search.margin = drop
+                search.run(self.theta)
+                modes = np.concatenate([modes, search.local_maxima()]) if len(modes) > 1 else search.local_maxima()
+            modes = modes[modes[:, -1] >= self.value - drop] if len(modes) > 1 else modes
+            self._rivals[drop] = modes if len(modes) else np.append(self.theta, self.value)[None]
+        return self._rivals[drop]
+
+    def refit(self, restriction: Restriction) -> tuple[Floats, float]:
+        """The maximizer and maximum under a restriction, on the same rows and likelihood."""
+        search = self.model.search(restriction)
+        theta, value = search.run(self.restart())
+        for mode in self.modes_within(_RIVAL_DROP) if self.model.penalty and len(self.modes) > 1 else ():
+            other, height = search.run(mode[:-1].copy())  # A distant hill can be the highest under the restriction.
+            theta, value = (other, height) if height > value + 1e-8 else (theta, value)
+        if math.isnan(value):
+            warn("The restricted fit did not converge, so its results are NaN.", ConvergenceWarning)
+        return theta, value
+
+
+def find_separation(family: Family) -> Cone | None:
+    kernel = family.kernel()
+    kernel.set_outcome(family.outcome)
+    search = Search(new_solver(kernel))
+    _, value, extreme = Fitter(kernel, search, search, family.link.far_tails).run(family.start())
+    return _cone(family, extreme, value)
+
+
+def _cone(family: Family, extreme: Floats | None, value: float) -> Cone | None:
+    """Given where the family's own fit ended, if that is extreme. After a failure, every row is suspect."""
+    if extreme is None:
+        return None
+    rows, margins = family.inequalities(extreme)
+    suspect = margins > (-np.inf if math.isnan(value) else SUSPECT_MARGIN)
+    return find_cone(rows, suspect, extreme, family.design.rounding)
+
+
+def estimate(model: Model, *, quiet: bool = False) -> Estimate:
+    kernels = model.kernels()
+    fitter, search = model.fitter(kernels)
+    theta, value, extreme = fitter.run(model.start())
+    modes, cone = search.local_maxima(), None if model.penalty else _cone(model.family, extreme, value)
+    if extreme is not None and cone is not None and cone.complete:
+        theta, value = np.append(extreme, np.zeros(len(theta) - len(extreme))), 0.0
+        modes = np.append(theta, value)[None]
+    if math.isnan(value) and not quiet:
+        warn("The fit did not converge, so its results are NaN.", ConvergenceWarning)
+    return Estimate(model, theta, value, kernels.objective.reported_information(theta), modes, cone)

@@ -1,0 +1,37 @@
+"""The adjacent-category model: a threshold less the linear predictor is log(P(Y = k) / P(Y = k + 1))."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.families import adjacent
+from rarefit._lazy import cached_property
+from rarefit._types import Floats, Indices
+from rarefit.models.families.base import Contrasts
+from rarefit.models.families.ordinal import Ordinal
+
+
+class Adjacent(Ordinal):
+    name, long_name = "adjacent", "adjacent-category"
+    links = ("logit",)
+
+    def kernel(self) -> adjacent.Adjacent:
+        return adjacent.Adjacent(self.design, len(self.kept_levels))
+
+    def compared(self, k: int) -> tuple[slice, slice]:
+        return slice(k, k + 1), slice(k + 1, k + 2)
+
+    def information_of_shares(self) -> float:
+        mean = sum(k * share for k, share in enumerate(self.shares))
+        return sum((k - mean) ** 2 * share for k, share in enumerate(self.shares))
+
+    @cached_property
+    def contrasts(self) -> Contrasts:
+        """The log odds of each pair of levels."""
+        (low, high), levels = np.triu_indices(self.n_thresholds + 1, 1), np.arange(self.n_thresholds + 1)[:, None]
+        return Contrasts(((low <= levels[:-1]) & (levels[:-1] < high)).T.astype(float), levels == low, levels == high)
+
+    def comparisons(self, seen: NDArray[np.bool]) -> tuple[Indices, Floats, NDArray[np.bool]]:
+        """Each row's lowest observed level must gain on the others, and keep level with those also observed."""
+        lowest, steps = seen.argmax(axis=1), np.tri(seen.shape[1], self.n_thresholds, -1)
+        rows, rivals = np.nonzero(np.arange(seen.shape[1]) != lowest[:, None])
+        return rows, steps[rivals] - steps[lowest[rows]], seen[rows, rivals]

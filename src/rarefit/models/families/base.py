@@ -1,0 +1,148 @@
+"""The interface of an outcome family."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.core import likelihood
+from rarefit._lazy import cached_property
+from rarefit._types import Floats
+from rarefit.data.observations import Observations
+from rarefit.models.design import Design
+from rarefit.models.links import LINKS
+
+_BLOCK = 8  # Kernels take whole blocks of this many values.
+_INFINITE_CUT = 1e29  # Inside the kernels' own open end.
+
+
+class Contrasts(NamedTuple):
+    """The sums of cuts that decide each kept level's probability: contrast c is ``patterns[c] @ cuts``.
+
+    Level k gets likelier with contrast c if ``raises[k, c]``, and less likely if ``lowers[k, c]``.
+    """
+
+    patterns: Floats
+    raises: NDArray[np.bool]
+    lowers: NDArray[np.bool]
+
+
+class Family(ABC):
+    """An outcome on a design. A cut is a threshold less the linear predictor; a binary outcome's threshold is 0.
+
+    Attributes
+    ----------
+    sizes : ndarray or None
+        Each row's trials times its weight; None is one each.
+    leading : tuple of str
+        The names of the coefficients that come before the slopes.
+    basis : ndarray
+        The user's coefficients are ``basis @ theta``, for the kernel's theta.
+    kept_levels : list of int
+        The positions of the levels that kernels see.
+    outcome : ndarray
+        The observed outcome, as the kernel adopts it.
+    unit_information : float
+        About what one trial tells of its linear predictor.
+    """
+
+    name: str
+    title: str
+    data: Observations
+    sizes: Floats | None
+    n_trials: int
+    design: Design
+    leading: tuple[str, ...]
+    basis: Floats
+    kept_levels: list[int]
+    outcome: Floats
+    unit_information: float
+    link = LINKS["logit"]
+    n_thresholds = 0
+
+    @property
+    def constant(self) -> float:
+        """The part of the log-likelihood that kernels leave out."""
+        return 0.0
+
+    @abstractmethod
+    def kernel(self) -> likelihood.Family:
+        """A new likelihood, without random effects or penalty."""
+
+    @abstractmethod
+    def jeffreys(self, kernel: likelihood.Family) -> likelihood.Likelihood:
+        """The kernel plus half the log determinant of its expected information."""
+
+    @abstractmethod
+    def start(self) -> Floats:
+        """A start for the kernel's theta."""
+
+    @abstractmethod
+    def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Rows ``a`` such that no outcome gets less likely along d when ``a @ d >= 0``, and their margins at theta.
+
+        A row that must be met with equality has margin -inf.
+        """
+
+    @abstractmethod
+    def with_data(self, data: Observations) -> "Family":
+        """The same family and link."""
+
+    @abstractmethod
+    def with_counts(self, counts: Floats) -> "Family":
+        """The same for another outcome: each row's count in each of the kernel's categories."""
+
+    def for_any_outcome(self) -> "Family":
+        """The same, with nothing left out that only its own outcome lacks."""
+        return self
+
+    @abstractmethod
+    def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
+        """From outcomes as the user codes them, to their counts by row and category, and their constants."""
+
+    @abstractmethod
+    def report_outcomes(self, counts: Floats) -> NDArray[Any]:
+        """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
+
+    @abstractmethod
+    def describe_constant_outcome(self) -> str | None:
+        """Such as "has no events"; None if the outcome varies."""
+
+    @property
+    def n_categories(self) -> int:
+        """How many counts the kernel keeps for a row."""
+        return len(self.outcome) // self.design.n_cells
+
+    @property
+    def row_sizes(self) -> Floats:
+        return np.ones(len(self.data.y)) if self.sizes is None else self.sizes
+
+    @cached_property
+    def contrasts(self) -> Contrasts:
+        """Unless a family says otherwise, each cut divides the levels on either side of it."""
+        m = len(self.kept_levels) - 1
+        return Contrasts(np.eye(m), np.eye(m + 1, m, dtype=bool), np.eye(m + 1, m, -1, dtype=bool))
+
+    def probabilities(self, cuts: Floats, passed: Floats | None = None) -> Floats:
+        """Each kept level's probability. Cuts, which may be infinite, and levels run along the first axis.
+
+        ``passed`` can replace the cuts where they bound a level from below.
+        """
+        return self._levels(cuts, passed, False)[0]
+
+    def probability_slopes(self, cuts: Floats) -> tuple[Floats, Floats]:
+        """The probabilities, and for each level and cut the derivative."""
+        probabilities, scores = self._levels(cuts, None, True)
+        return probabilities, probabilities[:, None] * scores
+
+    @np.errstate(under="ignore")
+    def _levels(self, cuts: Floats, passed: Floats | None, with_scores: bool) -> tuple[Floats, Floats]:
+        m, n, shape = len(cuts), cuts[0].size, cuts.shape[1:]
+        given = np.zeros((1 if passed is None else 2, m, n - n % -_BLOCK))
+        for padded, values in zip(given, (cuts, passed), strict=False):
+            np.clip(np.reshape(np.asarray(values), (m, n)), -_INFINITE_CUT, _INFINITE_CUT, out=padded[:, :n])
+        logs, scores = self.kernel().levels(given[0], given[-1], with_scores)
+        return np.exp(logs[:, :n]).reshape(m + 1, *shape), scores[..., :n].reshape(
+            m + 1, m, *shape
+        ) if with_scores else scores

@@ -1,0 +1,145 @@
+"""What the ordinal families share. An empty level sends thresholds to infinity: a separation like any other."""
+
+import math
+from abc import abstractmethod
+from bisect import bisect
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit._kernels.core import likelihood
+from rarefit._kernels.families.ordinal import count_levels
+from rarefit._kernels.penalties.ordinal_jeffreys import OrdinalJeffreys
+from rarefit._messages import check_choice, show
+from rarefit._types import Floats, Indices
+from rarefit.data.columns import is_number, read_counts
+from rarefit.data.observations import Observations
+from rarefit.data.scales import read_scale
+from rarefit.models.design import build_design
+from rarefit.models.families.base import Family
+from rarefit.models.links import LINKS
+from rarefit.models.separation import SUSPECT_MARGIN
+
+
+class Ordinal(Family):
+    """``outcome`` counts the kept levels in each cell."""
+
+    long_name: str
+    links = tuple(LINKS)
+    closes_gaps = False  # Whether the thresholds around an empty interior level coincide.
+
+    def __init__(self, data: Observations, link: str = "logit", keep_all: bool = False) -> None:
+        check_choice(link, "link", LINKS)
+        if link not in self.links:
+            raise ValueError(f"The {self.name} family has only the {self.links[0]} link, not {link!r}.")
+        assert data.scale is not None
+        self.data, self.link, self.sizes, self.levels = data, LINKS[link], data.weights, data.scale.levels
+        self.title = f"{self.long_name} {link} model"
+        m = self.n_thresholds = len(self.levels) - 1
+        self.leading = tuple([f"{low}|{high}" for low, high in pairwise(self.levels)])
+
+        self.level_counts = np.bincount(data.y.astype(np.intp), data.weights, m + 1).astype(np.int64)
+        counts = self.level_counts.tolist()
+        self.kept_levels = [k for k in range(m + 1) if counts[k] or k in (0, m) or keep_all or not self.closes_gaps]
+        width, self.n_trials = len(self.kept_levels), sum(counts)
+        rank = [bisect(self.kept_levels, k) - 1 for k in range(m + 1)]
+
+        # The thresholds take the intercept's place, and absorb the centring.
+        full = build_design(data, self.sizes, True)
+        self.design = full._replace(columns=full.columns[1:], extent=full.extent[1:])
+        self.basis = np.zeros((m + len(data.names), width - 1 + len(data.names)))
+        for k in range(m):
+            self.basis[k, rank[k]] = 1
+        self.basis[:m, width - 1 :] = -full.basis[0, 1:]
+        self.basis[m:, width - 1 :] = full.basis[1:, 1:]
+        self.outcome = count_levels(full.cell_of_row, data.y, data.weights, np.array(rank, np.intp), full.n_cells)
+        self.shares = [(counts[k] + 0.5) / (self.n_trials + width / 2) for k in self.kept_levels]
+        self.unit_information = self.information_of_shares()
+
+    def information_of_shares(self) -> float:
+        return self.link.precision * (1 - sum(share**3 for share in self.shares))
+
+    @abstractmethod
+    def compared(self, k: int) -> tuple[slice, slice]:
+        """The kept levels whose odds threshold k sets."""
+
+    def jeffreys(self, kernel: likelihood.Family) -> OrdinalJeffreys:
+        return OrdinalJeffreys(kernel, self.closes_gaps)
+
+    def start(self) -> Floats:
+        m, design = len(self.shares) - 1, self.design
+        theta = np.zeros(self.basis.shape[1])
+        for k in range(m):
+            below, above = self.compared(k)
+            theta[k] = _threshold(self.link.name, sum(self.shares[below]) / sum(self.shares[above]))
+        if design.offset is not None:
+            offset = design.offset[: design.n_rows]
+            theta[:m] += offset.mean()
+            theta[m:] = -design.columns[:, : len(offset)] @ offset / len(offset)
+        return theta
+
+    def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
+        design, m = self.design, len(self.kept_levels) - 1
+        seen = np.zeros((design.n_rows, m + 1), bool)
+        cells, levels = np.nonzero(self.outcome.reshape(-1, m + 1))
+        seen[design.row_of_cell()[cells], levels] = True
+        rows, patterns, tight = self.comparisons(seen)
+        signs, (above, below) = patterns.sum(axis=1), self.link.far_tails
+        margins = patterns @ theta[:m] - signs * design.predictors(theta[m:])[rows]
+        margins = np.where(tight, -np.inf, margins * SUSPECT_MARGIN / np.where(signs > 0, above, below))
+        return np.hstack([patterns, -signs[:, None] * design.columns.T[rows]]), margins
+
+    def comparisons(self, seen: NDArray[np.bool]) -> tuple[Indices, Floats, NDArray[np.bool]]:
+        """Given the levels seen in each row: each inequality's row, its sum of cuts, and whether it must be tight."""
+        _, raises, lowers = self.contrasts
+        stops, passes = seen @ raises, seen @ lowers
+        rows, cuts = np.nonzero(stops | passes)
+        signs = np.where(stops[rows, cuts], 1.0, -1.0)
+        return rows, self.contrasts.patterns[cuts] * signs[:, None], (stops & passes)[rows, cuts]
+
+    def with_data(self, data: Observations) -> Self:
+        return type(self)(data, self.link.name)
+
+    def with_counts(self, counts: Floats) -> Self:
+        rows, levels = np.nonzero(counts)
+        y = np.array(self.kept_levels, np.float64)[levels]
+        return self.with_data(replace(self.data.take_rows(rows), y=y, weights=counts[rows, levels]))
+
+    def for_any_outcome(self) -> Self:
+        return self if len(self.kept_levels) > self.n_thresholds else type(self)(self.data, self.link.name, True)
+
+    def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
+        levels, sizes = self.levels, self.row_sizes
+        if outcomes.ndim == 3:
+            counts = read_counts(outcomes.ravel(), "outcomes", "A third axis counts each level.").reshape(
+                outcomes.shape
+            )
+            if outcomes.shape[2] != len(levels) or (counts.sum(axis=2) != sizes).any():
+                raise ValueError(
+                    f"outcomes must count each of the {len(levels)} levels, adding up to the row's weight."
+                )
+        else:
+            codes = read_scale(outcomes.ravel(), levels, None, False, "outcomes")[0].reshape(outcomes.shape)
+            counts = np.eye(len(levels))[codes] * sizes[:, None]
+        return counts, np.zeros(len(counts))
+
+    def report_outcomes(self, counts: Floats) -> NDArray[Any]:
+        if self.data.weights is None:
+            levels = [self.levels[k] for k in self.kept_levels]
+            labels = np.array(levels) if all(map(is_number, levels)) else np.fromiter(levels, object)
+            return np.asarray(labels[counts.argmax(axis=-1)])
+        declared = np.zeros((*counts.shape[:-1], self.n_thresholds + 1), np.int64)
+        declared[..., self.kept_levels] = counts
+        return declared
+
+    def describe_constant_outcome(self) -> str | None:
+        seen = np.flatnonzero(self.level_counts)
+        return f"is always {show(self.levels[seen[0]])}" if len(seen) == 1 else None
+
+
+def _threshold(link: str, odds: float) -> float:
+    """Roughly where the link's distribution has these odds."""
+    return math.log(math.log1p(odds)) if link == "cloglog" else math.log(odds) / (1.8 if link == "probit" else 1)

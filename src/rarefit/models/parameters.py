@@ -1,0 +1,162 @@
+"""The one layout of parameters, on the user's scale and on the solver's.
+
+Kernels work on ``theta``: any thresholds, the coefficients of the design's orthonormal columns, and then the random
+structure's parameters. Each of the user's parameters is a monotone function of one linear function of theta.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rarefit._lazy import cached_property
+from rarefit._messages import show, suggestion
+from rarefit._types import Floats
+
+MAX_NULL_PREDICTOR = 1e9
+
+
+class Restriction(NamedTuple):
+    """``rows @ theta == values``, with orthonormal rows."""
+
+    rows: Floats
+    values: Floats
+
+
+class Transform:
+    """From a linear function of theta to the user's scale, where it runs up from ``lowest``. This is the identity."""
+
+    lowest = -math.inf
+
+    def to_user(self, t: float) -> float:
+        return t
+
+    def from_user(self, value: float) -> float:
+        return value
+
+    def slope(self, t: float) -> float:
+        return 1.0
+
+
+IDENTITY = Transform()
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """``transform`` of ``row @ theta``. A ``kind`` is "threshold", "intercept", "slope" or "sd"."""
+
+    row: Floats
+    name: str = ""
+    term: str = ""
+    kind: str = "slope"
+    transform: Transform = IDENTITY
+
+    @property
+    def bounded(self) -> bool:
+        return self.transform.lowest > -math.inf
+
+    def at(self, theta: Floats) -> float:
+        return self.transform.to_user(float(self.row @ theta))
+
+    def held_at(self, value: float) -> Restriction:
+        length = math.hypot(*self.row)
+        return Restriction(self.row[None] / length, np.array([self.transform.from_user(value) / length]))
+
+
+class RandomParameter(NamedTuple):
+    """How a random structure names one of its parameters. The first of ``names`` that is not taken is its own."""
+
+    names: tuple[str, ...]
+    term: str
+    transform: Transform
+
+
+class Layout:
+    """``names`` are thresholds or an intercept, then ``slopes``. Their values are ``basis @ theta[coefficients]``.
+
+    ``kept_thresholds`` and ``columns`` divide ``coefficients``; thresholds that coincide are kept as one.
+    """
+
+    def __init__(
+        self,
+        leading: tuple[str, ...],
+        slopes: tuple[str, ...],
+        terms: Mapping[str, tuple[int, ...]],
+        basis: Floats,
+        n_columns: int,
+        random: tuple[RandomParameter, ...],
+    ) -> None:
+        self.names, self.basis, self._terms, self._random = leading + slopes, basis, terms, random
+        p = basis.shape[1]
+        self.size, self.slopes = p + len(random), slice(len(leading), len(self.names))
+        self.coefficients, self.kept_thresholds, self.columns = slice(p), slice(p - n_columns), slice(p - n_columns, p)
+
+    @cached_property
+    def terms(self) -> Mapping[str, tuple[int, ...]]:
+        """Each term's positions in ``names``."""
+        return {term: tuple([j + self.slopes.start for j in columns]) for term, columns in self._terms.items()}
+
+    @cached_property
+    def fixed(self) -> list[Parameter]:
+        """One for each of ``names``."""
+        term_of = {j: term for term, positions in self.terms.items() for j in positions}
+        leading = "threshold" if self.kept_thresholds.stop else "intercept"
+        return [
+            Parameter(row, name, term_of.get(j, name), "slope" if j >= self.slopes.start else leading)
+            for j, (name, row) in enumerate(zip(self.names, self.rows(np.eye(len(self.names))), strict=True))
+        ]
+
+    @cached_property
+    def random_names(self) -> dict[str, Parameter]:
+        """The random structure's parameters, under each name that no coefficient or term has taken."""
+        found: dict[str, Parameter] = {}
+        for row, (names, term, transform) in zip(
+            np.eye(self.size)[self.coefficients.stop :], self._random, strict=True
+        ):
+            free = [name for name in names if name not in self.names and name not in self._terms] or [names[-1]]
+            found |= dict.fromkeys(free, Parameter(row, free[0], term, "sd", transform))
+        return found
+
+    @cached_property
+    def random(self) -> list[Parameter]:
+        return list(dict.fromkeys(self.random_names.values()))
+
+    def select(self, names: str | Iterable[str] | None) -> list[Parameter]:
+        """The named parameters, by default the coefficients. A term stands for its coefficients."""
+        if names is None:
+            return self.fixed
+        positions = {**self.terms, **{name: (j,) for j, name in enumerate(self.names)}}
+        chosen: list[Parameter] = []
+        for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+            if not isinstance(name, str):
+                raise TypeError(f"Give each parameter by its name, such as {self.names[-1]!r}, not as {show(name)}.")
+            if name in positions:
+                chosen += [self.fixed[j] for j in positions[name]]
+            elif name in self.random_names:
+                chosen.append(self.random_names[name])
+            elif name in ("tau", "sd(groups)"):
+                raise ValueError(f"{name!r} is the spread of a random intercept, but this model has no groups.")
+            else:
+                raise ValueError(f"The model has no parameter {show(name)}.{suggestion(name, self.names)}")
+        return list(dict.fromkeys(chosen))
+
+    def rows(self, R: Floats) -> Floats:
+        """Linear functions of the user's coefficients, as functions of theta."""
+        rows = np.zeros((len(R), self.size))
+        rows[:, self.coefficients] = R @ self.basis
+        return rows
+
+    def restriction(self, R: Floats, r: Floats) -> Restriction:
+        rows = self.rows(R)
+        scale = np.abs(rows).max(axis=1, initial=0)
+        if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
+            raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
+        orthonormal, triangle = np.linalg.qr(rows.T / scale)
+        if (np.abs(r) / MAX_NULL_PREDICTOR > scale).any():
+            raise ValueError(
+                f"The hypothesis sets a value of {np.abs(r).max():.3g}, which moves the log odds by more than "
+                f"{MAX_NULL_PREDICTOR:g}, too far for the null model to be fitted. Check the value and its units."
+            )
+        return Restriction(np.ascontiguousarray(orthonormal.T), np.linalg.solve(triangle.T, r / scale))

@@ -1,0 +1,64 @@
+"""One normal random intercept. Only this module and its kernels know how its standard deviation is parameterized."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarefit._kernels.core import likelihood
+from rarefit._kernels.random.intercept import LARGEST_TAU, Mixed, knee_of, spread_of, tau_of
+from rarefit._kernels.random.tau_search import TauSearch
+from rarefit._kernels.solve.newton import Newton
+from rarefit._kernels.solve.search import Search
+from rarefit._types import Floats
+from rarefit.models.families.base import Family
+from rarefit.models.parameters import RandomParameter, Transform
+from rarefit.models.random.base import RandomStructure
+
+MODERATE_TAU = 10.0  # Scores vanish as tau diverges, and are still informative here.
+# At infinite tau, rows that bound a cluster's intercept give information of order 1 / tau, and others next to none.
+_NO_INFORMATION = 1e-3 / LARGEST_TAU
+
+
+@dataclass(frozen=True)
+class Spread(Transform):
+    """sqrt(tau^2 + knee^2) - knee, whose slope, unlike tau's, does not vanish at 0."""
+
+    knee: float
+    lowest = 0.0
+
+    def to_user(self, t: float) -> float:
+        return tau_of(max(t, 0.0), self.knee)
+
+    def from_user(self, value: float) -> float:
+        return spread_of(min(value, LARGEST_TAU), self.knee)
+
+    def slope(self, t: float) -> float:
+        return (t + self.knee) / self.to_user(t) if t > 0 else math.nan
+
+
+class RandomIntercept(RandomStructure):
+    start = (0.3,)  # The spread; about where sparse data put it.
+
+    def __init__(self, family: Family, name: str) -> None:
+        self.family, self.description = family, f"a normal random intercept for {name}"
+        self.spread = Spread(knee_of(family.unit_information * family.n_trials / family.design.n_clusters))
+        self.parameters = (RandomParameter(("tau", "sd(groups)"), name, self.spread),)
+
+    def integrate(self, kernel: likelihood.Family) -> Mixed:
+        return Mixed(kernel, self.family.unit_information, self.spread.knee)
+
+    def search(self, solver: Newton, integrated: likelihood.Likelihood, moderate: bool) -> Search:
+        assert isinstance(integrated, Mixed)
+        return TauSearch(solver, integrated, MODERATE_TAU if moderate else LARGEST_TAU)
+
+    def diverges(self, theta: Floats) -> bool:
+        return self.spread.to_user(theta[-1]) == math.inf
+
+    def direction(self, theta: Floats) -> Floats:
+        return theta / LARGEST_TAU
+
+    def undetermined(self, integrated: likelihood.Likelihood, theta: Floats) -> Floats:
+        assert isinstance(integrated, Mixed)
+        sizes, directions = np.linalg.eigh(integrated.conditional_information(theta))
+        return np.asarray(directions[:, sizes < _NO_INFORMATION])

@@ -1,0 +1,1 @@
+"""Parallel runs, progress and seeds."""
