@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, isnan
 
-from rarefit._kernels.core.algebra cimport invert
+from rarefit._kernels.core.algebra cimport dot, invert
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
 from rarefit._kernels.core.likelihood cimport Likelihood
 from rarefit._kernels.resampling.replicates cimport Statistic
@@ -27,7 +27,7 @@ cdef double STILL = 0.02  # In log odds; a slope that runs off takes steps of ab
 
 
 cdef class LikelihoodRatio(Statistic):
-    """The statistic and its flags.
+    """The statistic, its flags, and the full fit's distance above the first restriction.
 
     ``null`` and ``full`` search one likelihood, always from ``start``. ``plain`` searches its family alone, from
     ``plain_start``, to tell separation: if ``always_check``, or else if a climb converged only linearly.
@@ -45,7 +45,7 @@ cdef class LikelihoodRatio(Statistic):
                  bint always_check):
         cdef Py_ssize_t n = full.size
         self.likelihood, self.null, self.full, self.plain = full.solver.likelihood, null, full, plain
-        self.width, self.always_check, self.start = 2, always_check, self.zeros(5 * n)
+        self.width, self.always_check, self.start = 3, always_check, self.zeros(5 * n)
         self.plain_start, self.theta, self.plain_theta = self.start + n, self.start + 2 * n, self.start + 3 * n
         self.lead.theta = self.start + 4 * n
         copy(doubles(start), n, self.start)
@@ -65,7 +65,9 @@ cdef class LikelihoodRatio(Statistic):
             if not full.value - null.value > -AGREEMENT:  # The lead went to a lesser maximum.
                 copy(null_fit, n, self.theta)
                 full = self.full.maximize(self.theta, NULL, NULL)
-        out[0], out[1] = NAN, flags
+        out[0], out[1], out[2] = NAN, flags, 0
+        if self.null.solver.n_given:
+            out[2] = dot(self.null.solver.rows, self.theta, n) - self.null.solver.values[0]
         if not full.value - null.value > -DISAGREEMENT:
             return
         flags |= BOUNDARY * (self.full.solver.on_bound(self.theta, self.full.solver.lower) and full.value < -CERTAIN)
@@ -94,19 +96,19 @@ cdef class Refit(LikelihoodRatio):
 
     def __init__(self, Likelihood unpenalized, *arguments):
         LikelihoodRatio.__init__(self, *arguments)
-        self.unpenalized, self.width = unpenalized, 4 + self.full.size * (1 + self.full.size)
+        self.unpenalized, self.width = unpenalized, 5 + self.full.size * (1 + self.full.size)
 
     cdef void compute(self, const double* outcome, bint varies, double* out) noexcept nogil:
         cdef Py_ssize_t n = self.full.size
         cdef bint penalized = self.likelihood.penalized
         LikelihoodRatio.compute(self, outcome, varies, out)
-        fill(out + 2, self.width - 2, NAN)
+        fill(out + 3, self.width - 3, NAN)
         if isnan(out[0]) or <int>out[1] & (DIVERGED | EMPTY_LEVEL | (SEPARATED | EVENT_FREE) * (not penalized)):
             return
         cdef Climb climb = self.full.solver.climb(self.theta, goal_of(Accuracy(1e-9, 1e-11, 1e-7)))
         if isnan(climb.value) or (climb.linear and not penalized):
             return
-        out[2], out[3] = climb.value, self.unpenalized.evaluate(self.theta, 1e-9, False) if penalized else climb.value
-        copy(self.theta, n, out + 4)
+        out[3], out[4] = climb.value, self.unpenalized.evaluate(self.theta, 1e-9, False) if penalized else climb.value
+        copy(self.theta, n, out + 5)
         self.likelihood.inform(self.theta)
-        invert(self.likelihood.information, n, out + 4 + n)
+        invert(self.likelihood.information, n, out + 5 + n)

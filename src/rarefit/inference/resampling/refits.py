@@ -39,9 +39,9 @@ def refit(comparison: Comparison, statistic: Refit, hypothesis: Hypothesis, coun
     """``counts`` are by outcome, row and category."""
     model, layout = comparison.model, comparison.model.layout
     table = of_outcomes(statistic, counts, model.design.cell_of_row, signal)
-    theta, covariance = table[:, 4 : 4 + layout.size], table[:, 4 + layout.size :].reshape(-1, layout.size, layout.size)
+    theta, covariance = table[:, 5 : 5 + layout.size], table[:, 5 + layout.size :].reshape(-1, layout.size, layout.size)
     basis, (rows, values) = layout.rows(np.eye(len(layout.names))), comparison.restriction
-    lr, flags, value, plain_value = table[:, :4].T.copy()
+    lr, flags, _, value, plain_value = table[:, :5].T.copy()
     wald, tau = np.full((2, len(table)), np.nan)
     if len(hypothesis.R):
         gaps = theta @ rows.T - values
