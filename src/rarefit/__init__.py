@@ -22,11 +22,6 @@ if TYPE_CHECKING:
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
     from rarefit.diagnostics.remedies.results import Remedies, Remedy
-    from rarefit.exact.contingency import ContingencyTest
-    from rarefit.exact.fisher import FisherTest, fisher_exact
-    from rarefit.exact.intervals import OddsRatioInterval
-    from rarefit.exact.odds_ratio import OddsRatio, odds_ratio
-    from rarefit.exact.stratified import StratifiedTest, stratified_exact
     from rarefit.fit import Fit, lr_test
     from rarefit.inference.profiles import Interval, Profile
     from rarefit.inference.published import wald_test
@@ -38,6 +33,11 @@ if TYPE_CHECKING:
     from rarefit.scanning.genes import collapse_variants
     from rarefit.scanning.result import Scan
     from rarefit.scanning.scan import scan
+    from rarefit.tables.confidence_limits import OddsRatioInterval
+    from rarefit.tables.contingency import ContingencyTest
+    from rarefit.tables.fisher import FisherTest, fisher_exact
+    from rarefit.tables.odds_ratio import OddsRatio, odds_ratio
+    from rarefit.tables.stratified import StratifiedTest, stratified_exact
 
 # Each name is imported when first used, so that a program pays only for the features it calls.
 _HOMES = {
@@ -47,16 +47,16 @@ _HOMES = {
     "ChiSquareTest": "common.chi_square",
     "ClusterInfluence": "diagnostics.influence",
     "CommonSlopeTest": "inference.resampling.common_slopes",
-    "ContingencyTest": "exact.contingency",
+    "ContingencyTest": "tables.contingency",
     "Diagnosis": "diagnostics.diagnosis",
     "FamilyComparison": "diagnostics.families",
     "Finding": "common.findings",
-    "FisherTest": "exact.fisher",
+    "FisherTest": "tables.fisher",
     "Fit": "fit",
     "Interval": "inference.profiles",
     "LevelCounts": "diagnostics.levels",
-    "OddsRatio": "exact.odds_ratio",
-    "OddsRatioInterval": "exact.intervals",
+    "OddsRatio": "tables.odds_ratio",
+    "OddsRatioInterval": "tables.confidence_limits",
     "Prediction": "prediction.results",
     "Profile": "inference.profiles",
     "RandomEffects": "prediction.results",
@@ -64,19 +64,19 @@ _HOMES = {
     "Remedies": "diagnostics.remedies.results",
     "Remedy": "diagnostics.remedies.results",
     "Scan": "scanning.result",
-    "StratifiedTest": "exact.stratified",
+    "StratifiedTest": "tables.stratified",
     "TestComparison": "diagnostics.comparison",
     "collapse_variants": "scanning.genes",
     "diagnose": "api",
-    "fisher_exact": "exact.fisher",
+    "fisher_exact": "tables.fisher",
     "logistic": "api",
     "lr_test": "fit",
     "merge_levels": "data.merging",
-    "odds_ratio": "exact.odds_ratio",
+    "odds_ratio": "tables.odds_ratio",
     "ordinal": "api",
     "scan": "scanning.scan",
     "simd_level": "_kernels",
-    "stratified_exact": "exact.stratified",
+    "stratified_exact": "tables.stratified",
     "wald_test": "inference.published",
 }
 

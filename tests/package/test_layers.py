@@ -17,7 +17,7 @@ LAYERS = [
     "diagnostics",
     "diagnostics.checks prediction",
     "scanning",
-    "exact inference",
+    "inference",
     "tables",
     "models",
     "data",

@@ -1,1 +1,1 @@
-"""Validated tables of counts, and the estimates that need no kernel."""
+"""Tables of counts: reading them, their exact tests and their odds ratios."""

@@ -8,13 +8,13 @@ from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
 from rarefit.common.report import Report, Reportable
-from rarefit.exact.batches import PerTable, lasting, map_tables, per_table
-from rarefit.exact.intervals import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
-from rarefit.exact.unpacking import Unpacks
-from rarefit.exact.wording import batch_report, counts_table, effect_facts
+from rarefit.tables.batches import PerTable, lasting, map_tables, per_table
+from rarefit.tables.confidence_limits import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
 from rarefit.tables.counts import read_tables
 from rarefit.tables.crosstabs import Labels
 from rarefit.tables.estimates import cross_product_ratio
+from rarefit.tables.unpacking import Unpacks
+from rarefit.tables.wording import batch_report, counts_table, effect_facts
 
 if TYPE_CHECKING:
     from rarefit.runtime.parallel import Workers
@@ -140,7 +140,7 @@ def fisher_exact(
     if counts.shape[-2:] != (2, 2):
         if rule != "minlike":
             raise ValueError(f"{rule!r} needs a 2 x 2 table. A table of shape {counts.shape} has no direction.")
-        from rarefit.exact.contingency import contingency_test
+        from rarefit.tables.contingency import contingency_test
 
         return contingency_test(counts, labels, bool(midp), n_resamples, rng, workers)
     if n_resamples is not None:

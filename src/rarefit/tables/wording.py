@@ -7,7 +7,7 @@ import numpy as np
 
 from rarefit._types import Counts, Floats
 from rarefit.common.report import Report, Table, number
-from rarefit.exact.intervals import OddsRatioInterval
+from rarefit.tables.confidence_limits import OddsRatioInterval
 from rarefit.tables.crosstabs import Labels
 
 _SHOWN = 6

@@ -9,12 +9,12 @@ from rarefit._kernels.tables import odds
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.report import Report, Reportable
-from rarefit.exact.batches import PerTable, lasting, map_tables, per_table
-from rarefit.exact.intervals import OddsRatioInterval, tail_interval
-from rarefit.exact.wording import batch_report, counts_table, effect_facts
 from rarefit.tables import estimates
+from rarefit.tables.batches import PerTable, lasting, map_tables, per_table
+from rarefit.tables.confidence_limits import OddsRatioInterval, tail_interval
 from rarefit.tables.counts import read_two_by_two
 from rarefit.tables.crosstabs import Labels
+from rarefit.tables.wording import batch_report, counts_table, effect_facts
 
 if TYPE_CHECKING:
     from rarefit.runtime.parallel import Workers

@@ -15,12 +15,12 @@ from rarefit._kernels.tables.random_tables import Margins
 from rarefit._types import Counts, Floats
 from rarefit.common.chi_square import format_pvalue
 from rarefit.common.report import Report, Reportable
-from rarefit.exact.network import log_pvalue_ratio
-from rarefit.exact.unpacking import Unpacks
-from rarefit.exact.wording import counts_table
 from rarefit.runtime.parallel import Workers, run_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.tables.crosstabs import Labels
+from rarefit.tables.network import log_pvalue_ratio
+from rarefit.tables.unpacking import Unpacks
+from rarefit.tables.wording import counts_table
 
 MAX_RESAMPLES = 10**10
 

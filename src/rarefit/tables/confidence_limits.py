@@ -13,8 +13,8 @@ from rarefit._messages import check_choice
 from rarefit._types import Counts, Floats
 from rarefit._version import Versioned
 from rarefit.common.chi_square import read_level
-from rarefit.exact.batches import PerTable, map_tables, per_table
 from rarefit.tables import estimates
+from rarefit.tables.batches import PerTable, map_tables, per_table
 
 if TYPE_CHECKING:
     from rarefit.runtime.parallel import Workers

@@ -1,1 +1,0 @@
-"""Exact tests and odds ratios for tables: the entry points and their results."""
