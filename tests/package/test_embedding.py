@@ -24,9 +24,12 @@ def answers(fit):
     return np.r_[fit.params, fit.se, fit.tau, fit.loglik, *fit.confidence_interval(), bootstrap.null_distribution]
 
 
+HERE = Path(__file__).parent
+
+
 def run_python(code, **variables):
     """Run code in a new interpreter that can import the test modules, and return the JSON it prints."""
-    prelude = f"import json, sys; sys.path.insert(0, {str(Path(__file__).parents[1] / 'support')!r})\n"
+    prelude = f"import json, sys; sys.path[:0] = {[str(HERE), str(HERE.parent / 'support')]!r}\n"
     command = [sys.executable, "-c", prelude + code]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
