@@ -218,4 +218,4 @@ def read_and_diagnose(
         data = as_ordinal()
     family = "cumulative" if ordinal_options["family"] is None else ordinal_options["family"]
     check_choice(family, "family", ORDINAL_FAMILIES)
-    return diagnose_data(data, family, min_count)
+    return diagnose_data(data, Binomial if data.scale is None else ORDINAL_FAMILIES[family], min_count)

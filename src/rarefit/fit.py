@@ -64,9 +64,8 @@ class Fit(Versioned):
         values = [f"{name}={value:.4g}" for name, value in zip(self.names, self.params, strict=True)]
         if self.tau is not None:
             values.append(f"tau={self.tau:.4g}")
-        model = self._estimate.model
-        event = "" if model.data.event is None else f" for {model.data.outcome_name} = {model.data.event}"
-        return f"<Fit of a {model.family.title}{event}: {', '.join(values)}>"
+        family = self._estimate.model.family
+        return f"<Fit of a {family.title}{family.mention_event(' for')}: {', '.join(values)}>"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -272,18 +271,8 @@ class Fit(Versioned):
         """
         from rarefit.diagnostics.calibration import calibrate
 
-        return calibrate(
-            self._estimate,
-            self._hypothesis(h),
-            alpha,
-            n_simulations,
-            effect,
-            n_resamples,
-            double,
-            rng,
-            workers,
-            progress,
-        )
+        fit, null = self._estimate, self._hypothesis(h)
+        return calibrate(fit, null, alpha, n_simulations, effect, n_resamples, double, rng, workers, progress)
 
     def profile(self, name: str) -> profiles.Profile:
         """The profile log-likelihood of one coefficient, or of ``"tau"``, beside its Wald parabola."""

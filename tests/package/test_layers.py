@@ -7,24 +7,16 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src" / "rarefit"
 
-# A part imports only from itself and from the lines below its own.
+# A part never imports from a line above its own.
 LAYERS = [
-    "__init__",
-    "formula plot sklearn",
-    "api",
-    "fit",
-    "reporting",
-    "diagnostics",
-    "diagnostics.checks prediction",
-    "scanning",
-    "inference",
-    "tables",
+    "__init__ formula plot sklearn",
+    "api fit",
+    "diagnostics reporting",
+    "inference prediction scanning tables",
     "models",
     "data",
     "common runtime",
-    "_kernels",
-    "_display _lazy _messages _optional _types exceptions",
-    "_version",
+    "_kernels exceptions _display _lazy _messages _optional _types _version",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
@@ -55,11 +47,24 @@ def test_every_module_has_a_layer():
     assert [module for module in MODULES if within(module, DEPTH) == "__init__"] == ["__init__"]
 
 
-def test_imports_point_down():
-    pairs = [
-        (module, name, within(module, DEPTH), within(name, DEPTH)) for module in IMPORTS for name in IMPORTS[module]
-    ]
-    assert [(module, name) for module, name, own, other in pairs if own != other and DEPTH[other] <= DEPTH[own]] == []
+def test_imports_point_down_and_parts_form_no_cycle():
+    graph = {part: set() for part in DEPTH}
+    for module, names in IMPORTS.items():
+        graph[within(module, DEPTH)] |= {within(name, DEPTH) for name in names} - {within(module, DEPTH)}
+    assert [(part, other) for part in graph for other in graph[part] if DEPTH[other] < DEPTH[part]] == []
+    assert set(TopologicalSorter(graph).static_order()) == set(DEPTH)
+
+
+def test_features_do_not_know_the_parts_of_a_model():
+    """Only a feature that is for one kind of model alone may name it."""
+    parts = ("models.families.", "models.random.", "models.penalties.", "_kernels.random.", "_kernels.penalties.")
+    knowing = {
+        module
+        for module, names in IMPORTS.items()
+        if module.startswith(("diagnostics", "reporting", "plot", "fit"))
+        and any(name.startswith(parts) and ".base." not in name for name in names)
+    }
+    assert knowing == {"diagnostics.families"}
 
 
 def test_modules_form_no_cycle():

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarefit._kernels.core.workspace import Signal
-from rarefit._kernels.random.intercept import LARGEST_TAU
 from rarefit._kernels.resampling.replicates import Replicator
 from rarefit._kernels.resampling.samplers import Simulated
 from rarefit._messages import counted
@@ -211,6 +210,6 @@ def _read_effect(estimate: Estimate, hypothesis: Hypothesis, effect: ArrayLike) 
         raise ValueError(f"effect needs {counted(size, 'value')} for {hypothesis.label}, but has {len(values)}.")
     if hypothesis.random is None:
         return model.layout.restriction(hypothesis.R, values), describe(hypothesis.R, values, model.layout.names)
-    if not 0 <= values[0] < LARGEST_TAU:
-        raise ValueError(f"effect is the true tau, which must be from 0 to {LARGEST_TAU:g}, not {values[0]:g}.")
+    if not 0 <= values[0] < model.largest_sd:
+        raise ValueError(f"effect is the true tau, which must be from 0 to {model.largest_sd:g}, not {values[0]:g}.")
     return model.layout.random_names[hypothesis.random].held_at(values[0]), f"tau = {values[0]:g}"

@@ -13,7 +13,7 @@ from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.resampling.bootstrap import BootstrapTest
 from rarefit.models.estimation import Estimate
 
-_ALPHA = 0.05
+_ALPHA = 0.05  # The conventional level, for findings only.
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -69,7 +69,7 @@ def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: Bootstr
         evidence = f"A large p-value does not show that {claim}."
         call = 'confidence_interval(names="sd(groups)")' if hypothesis.boundary else "confidence_interval()"
         findings.append(Finding("inconclusive", evidence, f"{call} gives the values that the data allow."))
-    return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model), tuple(findings))
+    return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model.data), tuple(findings))
 
 
 def _disagrees(pvalue: float, bootstrap: BootstrapTest) -> bool:
@@ -91,13 +91,9 @@ def _bootstrap_findings(bootstrap: BootstrapTest, others: list[ChiSquareTest]) -
         if _disagrees(test.pvalue, bootstrap)
     ]
     if dissenters:
-        findings.append(
-            Finding(
-                "tests_disagree",
-                f"The tests disagree: {' and '.join(dissenters)}, but bootstrap p = {p:.3g}.",
-                "Report the bootstrap, which does not rely on a large sample; do not pick the smallest.",
-            )
-        )
+        evidence = f"The tests disagree: {' and '.join(dissenters)}, but bootstrap p = {p:.3g}."
+        next_step = "Report the bootstrap, which does not rely on a large sample; do not pick the smallest."
+        findings.append(Finding("tests_disagree", evidence, next_step))
     if bootstrap.n_extreme == 0:
         evidence = "No replicate was as extreme as the data, so the p-value may be far smaller than shown."
         findings.append(Finding("resolution", evidence, "Raise n_resamples to resolve it."))

@@ -1,9 +1,8 @@
 """Every check of the data and the fit, as one result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,19 +11,19 @@ from rarefit.common.findings import Finding
 from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.data.labels import find_lookalikes
 from rarefit.data.observations import Observations
-from rarefit.diagnostics.checks.causes import Separation, explain_separation, plain_model
+from rarefit.diagnostics.checks.causes import Separation, explain_separation, plain_data
 from rarefit.diagnostics.checks.cells import Cell, Cells
 from rarefit.diagnostics.checks.collinearity import Collinearity, measure_collinearity
-from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
-from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, pattern_of
+from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_predictors
+from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
 from rarefit.diagnostics.checks.sparsity import Concentration, cluster_findings, concentration, count_findings
+from rarefit.diagnostics.influence import ClusterInfluence, cluster_influence
 from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.estimation import Estimate, estimate
-
-if TYPE_CHECKING:
-    from rarefit.diagnostics.influence import ClusterInfluence
+from rarefit.models.families.base import Family
+from rarefit.models.model import Model
 
 _MAX_SHOWN = 12
 _CHEAP_INFLUENCE = 5e6  # Clusters times distinct rows times parameters: a fraction of a second.
@@ -61,7 +60,7 @@ class Diagnosis(Reportable):
     collinearity: Collinearity
     findings: tuple[Finding, ...]
     numerics: Numerics | None = None
-    influence: "ClusterInfluence | None" = None
+    influence: ClusterInfluence | None = None
 
     @property
     def vif(self) -> Mapping[str, float]:
@@ -131,23 +130,19 @@ def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Di
         influence = bool(fitted.model.random) and fitted.converged and work <= _CHEAP_INFLUENCE
     elif not isinstance(influence, bool | np.bool):
         raise TypeError(f"influence must be True, False or None, not {show(influence)}.")
-    refits = None
-    if influence:
-        from rarefit.diagnostics.influence import cluster_influence
-
-        refits = cluster_influence(fitted)
+    refits = cluster_influence(fitted) if influence else None
     found, numerics = _diagnose(fitted.model.data, fitted, {}, min_count), check_numerics(fitted)
     findings = found.findings + numerics.findings + (() if refits is None else refits.findings)
     return replace(found, numerics=numerics, influence=refits, findings=findings)
 
 
-def diagnose_data(data: Observations, family: str, min_count: int) -> Diagnosis:
+def diagnose_data(data: Observations, family: Callable[[Observations], Family], min_count: int) -> Diagnosis:
     """Separation and inflation are judged without the redundant columns, which add nothing to the design's span."""
     _check_min_count(min_count)
     redundant: dict[str, tuple[str, ...]] = {}
     while True:
         try:
-            model = plain_model(data, redundant, family)
+            model = Model(family(plain_data(data, redundant)))
         except RedundantColumnError as error:
             if len(error.partners) + len(redundant) == len(data.names) and not data.intercept:
                 raise
@@ -164,24 +159,22 @@ def _check_min_count(min_count: object) -> None:
 def _diagnose(
     data: Observations, fitted: Estimate, redundant: Mapping[str, tuple[str, ...]], min_count: int
 ) -> Diagnosis:
-    overall, by_predictor = tabulate_all(data), tabulate_predictors(data)
+    family, by_predictor = fitted.model.family, tabulate_predictors(data)
     by_cluster = None if data.groups is None else tabulate(data, data.groups)
-    spread = None if by_cluster is None else concentration(data, by_cluster)
-    cells, separation = Cells(data, by_predictor, overall), explain_separation(fitted)
-    collinearity = measure_collinearity(data, fitted.model.data, redundant)
+    spread = None if by_cluster is None else concentration(family, by_cluster)
+    cells, separation = Cells(family, data, by_predictor), explain_separation(fitted)
+    collinearity = measure_collinearity(data, family, redundant)
 
     findings = [*_label_findings(data), *_rank_findings(data, cells, redundant)]
     for finding in limit_findings(fitted):
-        explained = finding.code == "separation"
-        findings.append(
-            replace(finding, evidence=f"{finding.evidence} {separation.describe()}") if explained else finding
-        )
-    findings += cells.findings(min_count) + count_findings(data, overall, min_count)
+        cause = f" {separation.describe()}" if finding.code == "separation" else ""
+        findings.append(replace(finding, evidence=finding.evidence + cause))
+    findings += cells.findings(min_count) + count_findings(family, data, min_count)
     if by_cluster is not None:
         findings += cluster_findings(by_cluster, spread)
     return Diagnosis(
         outcome_name=data.outcome_name,
-        events=pattern_of(data, overall, by_cluster),
+        events=event_pattern(data),
         by_predictor=by_predictor,
         by_cluster=by_cluster,
         concentration=spread,

@@ -1,7 +1,6 @@
 """The three ordinal families fitted to the same rows, side by side."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
@@ -125,10 +124,11 @@ class FamilyComparison(Reportable):
 
 
 def _hypotheses(model: Model, h: object) -> list[Hypothesis]:
-    chosen = list(model.layout.terms) or ["sd(groups)"] * bool(model.random) if h is None else [h]
+    layout = model.layout
+    chosen = list(layout.terms) or [each.name for each in layout.random] if h is None else [h]
     found = [hypothesis_of(model, each) for each in chosen]
     for hypothesis in found:
-        if hypothesis.R[:, : model.family.n_thresholds].any() or hypothesis.r.any():
+        if np.delete(hypothesis.R, layout.slopes, axis=1).any() or hypothesis.r.any():
             raise ValueError(
                 f"{hypothesis.label} means something different in each family, since their thresholds and scales "
                 "differ. Compare a hypothesis that slopes are 0 or equal."
@@ -136,17 +136,16 @@ def _hypotheses(model: Model, h: object) -> list[Hypothesis]:
     return found
 
 
-def _quantities(model: Model, hypothesis: Hypothesis) -> Mapping[str, Floats | None]:
-    """What a hypothesis sets to 0, as functions of the parameters; None is tau."""
-    if hypothesis.boundary:
-        return {hypothesis.label.removesuffix(" = 0"): None}
-    return {describe(row[None], np.zeros(1), model.layout.names).removesuffix(" = 0"): row for row in hypothesis.R}
+def _tested(model: Model, hypothesis: Hypothesis) -> list[Parameter]:
+    if hypothesis.random is not None:
+        return [model.layout.random_names[hypothesis.random]]
+    names = [describe(row[None], np.zeros(1), model.layout.names).removesuffix(" = 0") for row in hypothesis.R]
+    return list(map(Parameter, model.layout.rows(hypothesis.R), names))
 
 
-def _estimates(fit: Estimate, quantities: list[Floats | None], confidence_level: float) -> Floats:
-    """Three rows: the estimates, and their low and high limits."""
-    layout = fit.model.layout
-    chosen = [layout.random[0] if row is None else Parameter(layout.rows(row[None])[0]) for row in quantities]
+def _estimates(fit: Estimate, hypotheses: list[Hypothesis], confidence_level: float) -> Floats:
+    """Three rows: the estimates of what the hypotheses set to 0, and their low and high limits."""
+    chosen = [each for hypothesis in hypotheses for each in _tested(fit.model, hypothesis)]
     return np.vstack([[fit.value_of(each) for each in chosen], profile_intervals(fit, chosen, confidence_level).T])
 
 
@@ -163,12 +162,8 @@ def compare_families(
         raise ValueError("The model has no predictors or groups, so every family gives the same fit.")
     link = model.family.link.name
     links = {name: link if link in family.links else family.links[0] for name, family in ORDINAL_FAMILIES.items()}
-    fits = [
-        own
-        if name == model.family.name
-        else estimate(Model(ORDINAL_FAMILIES[name](model.data, link), model.penalty.name))
-        for name, link in links.items()
-    ]
+    families = (family(model.data, links[name]) for name, family in ORDINAL_FAMILIES.items())
+    fits = [own if type(each) is type(model.family) else estimate(model.with_family(each)) for each in families]
     seed = None if n_resamples is None else read_seed(rng)
 
     def pvalue(fit: Estimate, hypothesis: Hypothesis) -> float:
@@ -180,9 +175,9 @@ def compare_families(
         return bootstrap_test(fit, null, "", n_resamples=n_resamples, double=True, rng=seed, workers=workers).pvalue
 
     pvalues = np.array([[pvalue(fit, hypothesis) for hypothesis in hypotheses] for fit in fits])
-    owned = [(i, *item) for i, hypothesis in enumerate(hypotheses) for item in _quantities(model, hypothesis).items()]
-    owners, names, quantities = zip(*owned, strict=True)
-    estimates, low, high = frozen(np.stack([_estimates(fit, list(quantities), level) for fit in fits], axis=1))
+    owned = [(i, each.name) for i, hypothesis in enumerate(hypotheses) for each in _tested(model, hypothesis)]
+    owners, names = zip(*owned, strict=True)
+    estimates, low, high = frozen(np.stack([_estimates(fit, hypotheses, level) for fit in fits], axis=1))
     return FamilyComparison(
         outcome_name=model.data.outcome_name,
         families=tuple(links),

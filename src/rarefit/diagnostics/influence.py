@@ -14,7 +14,7 @@ from rarefit._optional import require
 from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_fraction
 from rarefit.common.findings import Finding
-from rarefit.common.report import Report, Reportable, Table, name_outcome, number
+from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.data.observations import Factor
 from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
 from rarefit.inference.asymptotic import hypothesis_of, lr_test
@@ -160,8 +160,8 @@ def cluster_influence(
         full_tau=estimate.tau,
         test=test,
         n_refits=len(refits),
-        _outcome=name_outcome(model.data.outcome_name, model.data.event),
-        _watched=np.arange(len(model.layout.names))[-len(model.data.names) :],
+        _outcome=model.family.outcome_label,
+        _watched=model.effects,
     )
     return _with_findings(result, estimate, [job.clusters[i] for i in owner], alpha)
 

@@ -13,7 +13,6 @@ from rarefit.common.findings import Finding
 from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_all, tabulate_predictors
 from rarefit.diagnostics.checks.scale_findings import contradicting_rows, scale_findings
-from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
 
 _MAX_SHOWN = 20
@@ -81,12 +80,9 @@ def _cells(table: CountTable, i: int) -> list[str]:
 
 
 def level_counts(model: Model) -> LevelCounts:
-    if not isinstance(model.family, Ordinal):
-        raise ValueError(
-            f"level_counts() is for ordinal fits, not a {model.family.title}. summary() counts its events."
-        )
-    data, scale = model.data, model.data.scale
-    assert scale is not None
+    data, scale, title = model.data, model.data.scale, model.family.title
+    if scale is None:
+        raise ValueError(f"level_counts() is for ordinal fits, not a {title}. summary() counts its events.")
     overall = tabulate_all(data)
     by_predictor = tabulate_predictors(data)
     return LevelCounts(

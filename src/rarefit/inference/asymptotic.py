@@ -15,6 +15,8 @@ from rarefit.inference.published import wald_statistic
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model, new_solver
 
+_NO_GAIN = 1e-9  # Within the error of two fits. Calling it 0 matters for the point mass on a boundary.
+
 
 def hypothesis_of(model: Model, h: object) -> Hypothesis:
     found = parse_hypothesis(h, model.layout)
@@ -23,7 +25,7 @@ def hypothesis_of(model: Model, h: object) -> Hypothesis:
 
 def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
     """A hypothesis whose label says at which levels of any interaction it tests."""
-    return Hypothesis(R, r, label + place_of_test(model.data, R))
+    return Hypothesis(R, r, label + place_of_test(model.data, R[:, model.layout.slopes]))
 
 
 def _result(method: str, estimate: Estimate, hypothesis: Hypothesis, statistic: float) -> ChiSquareTest:
@@ -63,9 +65,8 @@ def wald_test(estimate: Estimate, hypothesis: Hypothesis, *, quiet: bool = False
 
 
 def lr_statistic(estimate: Estimate, null_value: float) -> float:
-    # A gain within the two fits' error is none, which matters for the point mass at tau = 0.
     gain = estimate.value - null_value
-    return 0.0 if gain < 1e-9 else 2 * gain
+    return 0.0 if gain < _NO_GAIN else 2 * gain
 
 
 def lr_test(estimate: Estimate, hypothesis: Hypothesis, statistic: float | None = None) -> ChiSquareTest:
@@ -85,10 +86,8 @@ def coefficient_statistics(estimate: Estimate) -> Floats:
     model = estimate.model
     search, zero = model.search(), np.zeros(1)
     search.solver.relax(1e-10, 1e-6)
-    statistics = np.empty(len(model.layout.names))
-    rows = np.array([each.row for each in model.layout.fixed])
+    statistics, rows = np.empty(len(model.layout.names)), model.unit_rows
     starts = np.tile(estimate.restart(), (len(rows), 1))
-    rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
     if estimate.regular and not model.random and not math.isnan(estimate.covariance[0, 0]):
         paths = rows @ estimate.covariance
         starts -= paths * (rows @ estimate.theta / np.vecdot(paths, rows))[:, None]  # Where Wald's parabola leads.

@@ -36,10 +36,10 @@ def describe_places(found: dict[str, str]) -> str:
 
 
 def place_of_test(data: Observations, R: Floats) -> str:
-    """What to add to the label of restrictions on the parameters, of which the slopes come last."""
+    """What to add to the label of restrictions, given their columns for the slopes."""
     if not (variables := _variables(data)):
         return ""
-    used = R[:, R.shape[1] - len(data.names) :] != 0
+    used = R != 0
     involved = {term: used[:, columns] for term, columns in data.terms.items() if used[:, columns].any()}
     fixed = used[used.sum(axis=1) == 1].any(axis=0)
     whole = {term for term in involved if fixed[list(data.terms[term])].all()}

@@ -26,13 +26,13 @@ def compare_fits(one: Estimate, other: Estimate) -> ChiSquareTest:
     _check_same_likelihood(model, reduced)
     within, shift = _embed(model, reduced)
     same_slopes = within.shape[0] == within.shape[1]
-    if bool(model.random) != bool(reduced.random):
+    if len(model.layout.random) != len(reduced.layout.random):
         if not (same_slopes and model.random):
             raise ValueError(
                 "The fits differ in both their predictors and their random intercept, which no chi-square test "
                 "covers. To test the predictors, give both fits the random intercept; to test that, the same terms."
             )
-        return lr_test(full, hypothesis_of(model, "sd(groups)"))
+        return lr_test(full, hypothesis_of(model, model.layout.random[-1].name))
     if same_slopes:
         raise ValueError("The two fits are the same model, perhaps coded differently, so there is nothing to test.")
     if named := _fixed_coefficients(model, within, shift):
@@ -66,7 +66,7 @@ def _check_same_likelihood(full: Model, reduced: Model) -> None:
         raise ValueError(
             f"The {full.family.title} and the {reduced.family.title} are not nested. Give both one family and link."
         )
-    if bool(full.random) != bool(reduced.random) and (full.penalty or reduced.penalty):
+    if len(full.layout.random) != len(reduced.layout.random) and (full.penalty or reduced.penalty):
         raise ValueError("A random intercept cannot be tested under a penalty. Fit both with penalty=None.")
     if full.penalty is not reduced.penalty:
         raise ValueError(
@@ -80,9 +80,8 @@ def _check_same_likelihood(full: Model, reduced: Model) -> None:
 
 def _columns(model: Model, rows: NDArray[np.bool]) -> Floats:
     """The orthonormal columns in these rows. Thresholds span the constant."""
-    design = model.design
-    columns = design.columns.T[design.row_of_cell()[design.cell_of_row[rows]]]
-    return np.c_[np.ones(len(columns)), columns] if model.family.n_thresholds else columns
+    columns = model.design.columns.T[model.design.row_of_data()[rows]]
+    return np.hstack([np.ones((len(columns), model.design.n_absorbed)), columns])
 
 
 def _embed(full: Model, reduced: Model) -> tuple[Floats, Floats]:
@@ -107,7 +106,7 @@ def _tolerance(model: Model) -> float:
 
 def _over_parameters(model: Model, R: Floats) -> Floats:
     """From the design's coefficients to the parameters: an ordinal model has thresholds for the intercept."""
-    return np.c_[np.zeros((len(R), model.family.n_thresholds)), R[:, 1:]] if model.family.n_thresholds else R
+    return np.hstack([np.zeros((len(R), model.family.n_thresholds)), R[:, model.design.n_absorbed :]])
 
 
 def _fixed_coefficients(model: Model, within: Floats, shift: Floats) -> Hypothesis | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.core import reduction
 from rarefit._messages import show_some
@@ -12,8 +13,9 @@ from rarefit.data.observations import Observations
 
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
-_ALWAYS_SORTED = 900
-MAX_UNIT = 1e100
+_NEGLIGIBLE_PART = 1e-7  # A smaller weight in a dependency, on the scale of 1, is rounding: single precision's.
+_ALWAYS_SORTED = 900  # Up to this many rows, a sample would be much of the whole.
+MAX_UNIT = 1e100  # Its square, in a variance, is still far inside a float's range.
 
 
 class Design(NamedTuple):
@@ -59,6 +61,18 @@ class Design(NamedTuple):
     def n_cells(self) -> int:
         return int((self.start[1:] - self.start[:-1]).dot(self.copies))
 
+    @property
+    def n_absorbed(self) -> int:
+        """1 if the constant is left out of ``columns``, because thresholds take its place."""
+        return len(self.basis) - len(self.columns)
+
+    def rows_of(self, pattern: int) -> slice:
+        return slice(*self.start[pattern : pattern + 2].tolist())
+
+    def row_of_data(self) -> Indices:
+        """The stored row of each row of the data that has trials."""
+        return self.row_of_cell()[self.cell_of_row]
+
     def row_of_cell(self) -> Indices:
         lengths = np.repeat(np.diff(self.start), self.copies)
         first_cells = np.cumsum(lengths) - lengths
@@ -77,6 +91,23 @@ class Design(NamedTuple):
     def cell_totals(self, values: Floats) -> Floats:
         """Sum one value per row of the data within cells."""
         return np.bincount(self.cell_of_row + 1, values)[1:].astype(np.float64, copy=False)
+
+    def without_cluster(self, pattern: int) -> "Design":
+        """With one cluster of this pattern fewer, in the same coordinates. It has no rows of the data."""
+        own = np.arange(len(self.copies)) == pattern
+        rest = self._replace(copies=self.copies - own, cell_of_row=self.cell_of_row[:0])
+        if rest.copies[pattern]:
+            return rest
+        kept, shape = np.delete(np.arange(self.n_rows), self.rows_of(pattern)), self.columns.shape
+        columns = reduction.gathered(self.columns.ravel(), None, self.columns.size)[: self.columns.size].reshape(shape)
+        columns[:, : len(kept)], columns[:, len(kept) :] = self.columns[:, kept], 0
+        return rest._replace(
+            columns=columns,
+            offset=None if self.offset is None else reduction.gathered(self.offset, kept, len(kept)),
+            trials=reduction.gathered(self.trials, kept, len(kept)),
+            start=np.r_[0, np.diff(self.start)[~own].cumsum()],
+            copies=self.copies[~own],
+        )
 
 
 class RedundantColumnError(ValueError):
@@ -128,15 +159,13 @@ def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indi
 
 def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Floats, intercept: bool) -> Floats:
     """Whiten by QR, which can tell a nearly redundant column from a redundant one."""
-    p, n = columns.shape
-    triangle = np.linalg.qr(columns.T, mode="r") / np.sqrt(n)
-    dependencies = find_dependencies(triangle)
-    if dependencies:
-        partners = {}
-        for j, coefficients in dependencies.items():
-            if intercept:  # Undo the centring, to see whether the intercept takes part.
-                coefficients[0] = coefficients @ standardizer[:, 0] - standardizer[j, 0]
-            partners[names[j]] = tuple(names[i] for i in np.flatnonzero(np.abs(coefficients) > 1e-7))
+    triangle, redundancy = factorize(columns, standardizer)
+    if redundancy.columns:
+        (p, n), first = columns.shape, int(intercept)
+        partners = {
+            names[j + first]: tuple(names[i] for i in np.flatnonzero(taking_part[1 - first : j + 1]))
+            for j, taking_part in zip(redundancy.columns, redundancy.parts, strict=True)
+        }
         reason = " The data have fewer distinct rows than the model has coefficients." if n < p else ""
         raise RedundantColumnError(
             f"The design has redundant columns: {describe_redundancy(partners)}.{reason} Drop or recode the columns "
@@ -147,14 +176,28 @@ def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Flo
     return np.ascontiguousarray(np.tril(np.linalg.inv(triangle).T))
 
 
-def find_dependencies(triangle: Floats) -> dict[int, Floats]:
-    """For each column that earlier ones explain, its coefficients on them.
+class Redundancy(NamedTuple):
+    """The columns of X that earlier ones explain.
 
-    ``triangle`` is the R factor of columns whose entries were at most 1 in size before any centring.
+    For each, a row of ``relations`` is a combination of ``[1, X]``, on the scale of 1, that is 0, and a row of
+    ``parts`` says which of ``[1, X]`` are in it.
     """
-    p = triangle.shape[1]
+
+    columns: list[int]
+    parts: NDArray[np.bool]
+    relations: Floats
+
+    @property
+    def involved(self) -> NDArray[np.bool]:
+        return np.asarray(self.parts.any(axis=0))
+
+
+def factorize(columns: Floats, standardizer: Floats) -> tuple[Floats, Redundancy]:
+    """The R factor of standardized columns, and their redundancy in terms of the uncentred ones."""
+    (p, n), skipped = columns.shape, len(standardizer) - len(columns)
+    triangle = np.linalg.qr(columns.T, mode="r") / np.sqrt(n)
     directions, inverse = np.zeros((p, len(triangle))), np.zeros((p, p))
-    found = {}
+    found, weights = [], np.zeros((p, len(standardizer)))
     for j, column in enumerate(triangle.T):
         along = directions[:j] @ column
         rest = column - along @ directions[:j]
@@ -162,11 +205,14 @@ def find_dependencies(triangle: Floats) -> dict[int, Floats]:
         coefficients = along @ inverse[:j]
         size = np.linalg.norm(rest)
         if size <= _REDUNDANT * (1 + np.abs(coefficients).sum()):
-            found[j] = coefficients
+            found.append(j)
+            weights[j, skipped:], weights[j, skipped + j] = coefficients, -1
         else:
             directions[j], inverse[j] = rest / size, -coefficients / size
             inverse[j, j] = 1 / size
-    return found
+    relations = weights[found] @ standardizer
+    parts = np.abs(relations / standardizer.diagonal()) > _NEGLIGIBLE_PART
+    return triangle, Redundancy([j + skipped - 1 for j in found], parts, relations)
 
 
 def describe_redundancy(partners: Mapping[str, tuple[str, ...]]) -> str:

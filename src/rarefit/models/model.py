@@ -6,16 +6,18 @@ import numpy as np
 
 from rarefit._kernels.core import likelihood
 from rarefit._kernels.core.workspace import Signal
+from rarefit._kernels.random.intercept import LARGEST_TAU
 from rarefit._kernels.solve.fitter import Fitter
 from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
 from rarefit._lazy import cached_property
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
 from rarefit.data.observations import Observations
 from rarefit.models.families.base import Family
-from rarefit.models.parameters import Layout, Restriction
+from rarefit.models.parameters import Layout, Parameter, Restriction
 from rarefit.models.penalties import PENALTIES
 from rarefit.models.random import random_structure
+from rarefit.models.separation import Cone
 
 # With more stored rows than this and 50 for each coefficient, cheap unpenalized steps get a penalized fit most of
 # the way, which is to this decrement.
@@ -32,6 +34,8 @@ class Kernels(NamedTuple):
 
 class Model:
     """Kernels are made afresh for each use, so threads can share a model."""
+
+    largest_sd = LARGEST_TAU  # Kernels take a random effect of this size as infinite.
 
     def __init__(self, family: Family, penalty: str | None = None) -> None:
         self.family, self.data, self.design = family, family.data, family.design
@@ -52,12 +56,36 @@ class Model:
     def applicable_penalty(self) -> str | None:
         return next((name for name, each in PENALTIES.items() if each and each.applies(self.family, self.random)), None)
 
+    @property
+    def effects(self) -> Indices:
+        """The positions in ``layout.names`` that are of interest: the slopes or, without any, all."""
+        return np.arange(len(self.layout.names))[self.layout.slopes if self.data.names else slice(None)]
+
+    @cached_property
+    def unit_rows(self) -> Floats:
+        """Each of ``layout.names`` as a function of theta, scaled to length 1."""
+        rows = self.layout.rows(np.eye(len(self.layout.names)))
+        return np.asarray(rows / np.hypot.reduce(rows, axis=1, keepdims=True, initial=0))
+
+    @property
+    def labelled_random(self) -> dict[str, Parameter]:
+        """The random structure's parameters under labels such as "tau (site)"."""
+        pairs = zip(self.random.parameters, self.layout.random, strict=True)
+        return {f"{own.names[0]} ({own.term})": parameter for own, parameter in pairs}
+
+    def is_separated(self, cone: Cone | None) -> bool:
+        """Whether more lies behind a cone than the thresholds of empty levels."""
+        return cone is not None and (cone.complete or not cone.only_thresholds(self.layout.kept_thresholds.stop))
+
+    def with_family(self, family: Family) -> "Model":
+        return Model(family, self.penalty.name)
+
     def with_data(self, data: Observations) -> "Model":
-        return Model(self.family.with_data(data), self.penalty.name)
+        return self.with_family(self.family.with_data(data))
 
     def with_counts(self, counts: Floats) -> "Model":
         """The same model for another outcome: each row's count in each of the kernel's categories."""
-        return Model(self.family.with_counts(counts), self.penalty.name)
+        return self.with_family(self.family.with_counts(counts))
 
     def kernels(self) -> Kernels:
         family = self.family.kernel()

@@ -12,7 +12,7 @@ from rarefit.common.report import one_line
 from rarefit.diagnostics.checks.counts import label_text
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
 
 MAX_ROWS = 100
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 1}

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rarefit.common.chi_square import critical_value, log_pvalue
-from rarefit.common.report import name_outcome, number
+from rarefit.common.report import number
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
 from rarefit.inference.interactions import place_of_test
@@ -17,14 +16,11 @@ from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import BootstrapTest, count_extreme
 from rarefit.plot import canvas
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _GRID = 600
 _FINE_PROFILE = 161
 
 
-def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | None = None) -> Axes:
+def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: canvas.Axes | None = None) -> canvas.Axes:
     """The profile log-likelihood of a coefficient or of ``"tau"``, against the parabola that Wald's test assumes.
 
     The profile interval is where the profile lies above the dotted line.
@@ -51,15 +47,14 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: Axes | N
     depth = max(critical_value(0.99) / 2, drop)
     ax.set_ylim(-1.1 * depth, 0.08 * depth)
     model = fit._estimate.model
-    likelihood = "Penalized log-likelihood" if model.penalty else "Log-likelihood"
-    place = place_of_test(model.data, np.array([[each == found.name for each in model.layout.names]], float))
-    of = "" if model.data.event is None else f", for {name_outcome(model.data.outcome_name, model.data.event)}"
-    canvas.label_axes(ax, found.name + place + of, f"{likelihood} - maximum")
+    place = place_of_test(model.data, np.array([[each == found.name for each in model.data.names]], float))
+    likelihood = f"{model.penalty.adjective}log-likelihood".capitalize()
+    canvas.label_axes(ax, found.name + place + model.family.mention_event(", for"), f"{likelihood} - maximum")
     canvas.legend(ax, list(curves.values()), list(curves), inside=True)
     return ax
 
 
-def bootstrap(test: BootstrapTest | TestComparison, *, ax: Axes | None = None) -> Axes:
+def bootstrap(test: BootstrapTest | TestComparison, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     """The bootstrap's null distribution against chi-square, as tail probabilities on a logarithmic axis.
 
     Where the observed statistic crosses the two curves are the single bootstrap's p-value and the usual one.

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.common.report import name_outcome
 from rarefit.data.observations import Factor
 from rarefit.diagnostics.checks.counts import CountTable, binned, subgroups, tabulate
 from rarefit.fit import Fit
 from rarefit.models.model import Model
 from rarefit.plot import canvas
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MAX_NAMED_CLUSTERS = 40
 
@@ -39,7 +35,7 @@ def _row_labels(table: CountTable, order: Indices, binary: bool) -> list[str]:
     return [canvas.text(table.labels[i], tail=tails[i]) for i in order]
 
 
-def events(fit: Fit, *, ax: Axes | None = None) -> Axes:
+def events(fit: Fit, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     """Each cluster's events, beside the number expected from its size and predictors; most events first.
 
     For an ordinal outcome, each cluster's share at each level. Up to 40 clusters are named.
@@ -77,7 +73,7 @@ def events(fit: Fit, *, ax: Axes | None = None) -> Axes:
         handles += ax.plot(expected[order], rows, "|", color="C1", markersize=size, markeredgewidth=1.5, clip_on=False)
         ax.set_xlim(0, 1.05 * np.nanmax([*expected, ends.max(), 1]))
         ax.locator_params(axis="x", integer=True)
-        canvas.label_axes(ax, f"Events of {name_outcome(model.data.outcome_name, model.data.event)}", rank)
+        canvas.label_axes(ax, f"Events of {model.family.outcome_label}", rank)
         canvas.legend(ax, handles, ["Observed", "Expected"])
     else:
         ax.set_xlim(0, 1)
@@ -96,7 +92,7 @@ def _subgroup(model: Model, by: object) -> Factor:
     return known[by]
 
 
-def proportions(fit: Fit, by: str | None = None, *, ax: Axes | None = None) -> Axes:
+def proportions(fit: Fit, by: str | None = None, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     """Observed proportions of events, or of each level, beside the mean prediction for the same rows.
 
     ``by`` names a factor, an interaction of factors, the groups, or a numeric predictor, which is cut at its
@@ -130,7 +126,7 @@ def proportions(fit: Fit, by: str | None = None, *, ax: Axes | None = None) -> A
         marks = ax.plot(predicted[:, k], rows + offset, "D", color="C1", markeredgecolor="white", clip_on=False)
     ax.set_xlim(0, min(1.08 * np.nanmax([observed, predicted]), 1) or 1)
     if scale is None:
-        canvas.label_axes(ax, f"Proportion with {name_outcome(model.data.outcome_name, model.data.event)}", factor.name)
+        canvas.label_axes(ax, f"Proportion with {model.family.outcome_label}", factor.name)
         canvas.legend(ax, bars + marks, ["Observed", "Predicted"])
     else:
         canvas.divide_rows(ax, n)

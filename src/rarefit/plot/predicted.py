@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,10 @@ from rarefit.data.labels import label_column
 from rarefit.plot import canvas
 from rarefit.prediction.results import LevelPrediction, Prediction
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _FEWEST_ON_A_CURVE = 3
 
 
-def probabilities(prediction: Prediction, x: Any = None, *, ax: Axes | None = None) -> Axes:
+def probabilities(prediction: Prediction, x: Any = None, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     """The probability of the event, or of each ordinal level, with its interval.
 
     ``x`` has a value for each predicted row. Three or more numbers give curves with bands; anything else labels the

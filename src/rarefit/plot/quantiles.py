@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rarefit.plot import canvas
 from rarefit.scanning.result import Scan
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _ALL_DRAWN = 1000  # The smallest p-values; as many again stand for the rest.
 
 
-def qq(scan: Scan, *, ax: Axes | None = None) -> Axes:
+def qq(scan: Scan, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     """The calibrated p-values against uniform quantiles, with a pointwise 95% band for independent variants.
 
     Rare variants have discrete p-values, which lie below the diagonal when there is no association.

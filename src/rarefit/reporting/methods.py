@@ -6,8 +6,8 @@ from typing import Any
 from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
-from rarefit.common.report import name_outcome, number
-from rarefit.diagnostics.checks.events import EventPattern, event_pattern
+from rarefit.common.report import number
+from rarefit.diagnostics.checks.events import event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.interactions import describe_places, places
@@ -25,7 +25,7 @@ def methods(estimate: Estimate, test: object, confidence_level: float, interval:
     sentences.append(_intervals(model, confidence_level, interval))
     sentences += [_test(model, one) for one in tests]
     if not tests:
-        sentences.append(f"P-values are from {_penalized(model)}likelihood-ratio tests, referred to chi-square.")
+        sentences.append(f"P-values are from {model.penalty.adjective}likelihood-ratio tests, referred to chi-square.")
     if any(one.pvalue > min(1 - confidence_level, 0.05) for one in tests):
         sentences.append("A large p-value does not show that the hypothesis is true.")
     return " ".join([*sentences, f"Computations used rarefit {__version__}."])
@@ -39,24 +39,16 @@ def _read_tests(test: object) -> list[Test]:
     return tests
 
 
-def _penalized(model: Model) -> str:
-    return model.penalty.adjective
-
-
 def _model(model: Model) -> str:
-    data = model.data
+    data, family = model.data, model.family
     terms = list(data.terms) if len(data.terms) <= 12 else [*list(data.terms)[:10], f"{len(data.terms) - 10} more"]
     parts = [f"terms for {_listed(terms)}" if terms else "no predictors"]
-    if not (data.intercept or model.family.n_thresholds):
-        parts.append("no intercept")
-    if data.offset is not None:
-        parts.append("an offset")
-    if data.groups is not None:
-        parts.append(f"a normal random intercept for {data.groups.name}")
+    parts += filter(None, ["no intercept" * (not family.leading), "an offset" * (data.offset is not None)])
+    if model.random:
+        parts.append(model.random.description)
     estimator = model.penalty.estimator + " with adaptive quadrature" * bool(model.random)
-    article = "An" if model.family.title[0] in "aeiou" else "A"
-    outcome = name_outcome(data.outcome_name, data.event)
-    text = f"{article} {model.family.title} of {outcome}, with {_listed(parts)}, was fitted by {estimator}."
+    article = "An" if family.title[0] in "aeiou" else "A"
+    text = f"{article} {family.title} of {family.outcome_label}, with {_listed(parts)}, was fitted by {estimator}."
     if data.omitted:
         text += f" It left out {show_some(data.omitted, 20)}, which the data cannot estimate."
     return f"{text} {describe_places(places(data))}".rstrip()
@@ -68,17 +60,7 @@ def _listed(items: list[str]) -> str:
 
 
 def _counts(model: Model) -> str:
-    data, pattern, total = model.data, event_pattern(model), counted(model.family.n_trials, "observation")
-    if isinstance(pattern, EventPattern):
-        text = f"The data had {counted(pattern.n_events, 'event')} in {total}"
-        n_clusters, what = pattern.n_clusters_with_events, "events"
-    else:
-        levels = ", ".join(f"{level} ({count:,})" for level, count in pattern.counts.items())
-        text = f"The data had {total} at the levels, lowest first, {levels}"
-        n_clusters, what = pattern.n_clusters_that_vary, "more than one level"
-    if pattern.n_clusters is not None:
-        text += f"; {n_clusters:,} of the {counted(pattern.n_clusters, 'cluster')} had {what}"
-    text += "."
+    data, text = model.data, event_pattern(model.data).sentence()
     if data.n_dropped:
         text += f" The analysis left out {counted(data.n_dropped, 'row')} with missing values."
     for label, parts in data.scale.merged.items() if data.scale else ():
@@ -89,19 +71,18 @@ def _counts(model: Model) -> str:
 def _caveats(estimate: Estimate) -> list[str]:
     caveats = [finding.evidence for finding in limit_findings(estimate)]
     if estimate.tau is not None and 0 < estimate.tau < math.inf:
-        caveats.insert(
-            0, f"The random intercept's standard deviation, tau, was estimated as {number(estimate.tau, 3)}."
-        )
+        tau = number(estimate.tau, 3)
+        caveats.insert(0, f"The random intercept's standard deviation, tau, was estimated as {tau}.")
     return caveats
 
 
 def _intervals(model: Model, confidence_level: float, interval: object) -> str:
     if isinstance(interval, BootstrapInterval):
         failures = f"{interval.n_failed:,} refits failed" + ", which can only widen them" * bool(interval.n_failed)
+        test = f"{_bootstrap(interval.double)} of the {model.penalty.adjective}likelihood-ratio test"
         return (
-            f"Confidence intervals ({100 * interval.confidence_level:g}%) hold the values that a "
-            f"{_bootstrap(interval.double)} of the {_penalized(model)}likelihood-ratio test does not reject, with "
-            f"{interval.n_resamples:,} replicates (seed {interval.seed}) at each value tried; {failures}."
+            f"Confidence intervals ({100 * interval.confidence_level:g}%) hold the values that a {test} does not "
+            f"reject, with {interval.n_resamples:,} replicates (seed {interval.seed}) at each value tried; {failures}."
         )
     if not (isinstance(interval, str) and interval in ("profile", "wald")):
         raise ValueError(
@@ -110,7 +91,7 @@ def _intervals(model: Model, confidence_level: float, interval: object) -> str:
         )
     lead = f"Confidence intervals ({100 * read_level(confidence_level):g}%)"
     if interval == "profile":
-        return f"{lead} are from the profile {_penalized(model)}likelihood, with a chi-square cut-off."
+        return f"{lead} are from the profile {model.penalty.adjective}likelihood, with a chi-square cut-off."
     return f"{lead} are Wald intervals, from the standard errors and a normal reference."
 
 
@@ -135,7 +116,7 @@ def _test(model: Model, test: Test) -> str:
         result = f"p = {run.pvalue:.3g}, or less, since no replicate was as extreme as the data"
     failures = " Failed refits were counted as extreme, so p errs upwards." if run.n_failed else ""
     return (
-        f"The hypothesis {run.hypothesis} was tested by the {_penalized(model)}likelihood-ratio statistic "
+        f"The hypothesis {run.hypothesis} was tested by the {model.penalty.adjective}likelihood-ratio statistic "
         f"({number(run.statistic, 3)}), calibrated by a {kind} from the null fit: {result}. "
         f"Replicates: {run.describe_replicates()}.{failures}"
     )

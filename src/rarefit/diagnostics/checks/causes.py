@@ -2,23 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rarefit._messages import counted, show_some
 from rarefit._types import Indices, frozen
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.limits import infinite_parameters
 from rarefit.models.estimation import Estimate, find_separation
-from rarefit.models.families import ORDINAL_FAMILIES
-from rarefit.models.families.binomial import Binomial
-from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
-from rarefit.models.separation import Cone
 
-_MAX_ELIMINATIONS = 30
+_MAX_ELIMINATIONS = 30  # Each is a fit. Stopping early only names more terms than are needed.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,48 +48,21 @@ class Separation:
         return f"{cause} {counted(len(self.rows), 'row')} with certainty, at {positions}."
 
 
-def plain_model(data: Observations, dropped: Iterable[str], family: str) -> Model:
-    """The model without some columns, and without groups, offset or penalty, none of which bears on separation."""
-    reduced = replace(data.without_columns(dropped), groups=None, offset=None)
-    return Model(Binomial(reduced) if data.scale is None else ORDINAL_FAMILIES[family](reduced))
+def plain_data(data: Observations, dropped: Iterable[str]) -> Observations:
+    """Without some columns, and without groups or offset, neither of which bears on separation."""
+    return replace(data.without_columns(dropped), groups=None, offset=None)
 
 
 def explain_separation(estimate: Estimate) -> Separation:
-    model, cone = estimate.model, estimate.separation
-    infinite = infinite_parameters(estimate)
-    if cone is None or (cone.only_thresholds(model.layout.kept_thresholds.stop) and not cone.complete):
+    model, cone, infinite = estimate.model, estimate.separation, infinite_parameters(estimate)
+    if cone is None or not model.is_separated(cone):
         return Separation("none", infinite, (), frozen(np.empty(0, np.intp)))
-    certain = _certain(model, cone)
-    rows = model.data.source_of(np.flatnonzero(certain))
-    return Separation(
-        "complete" if cone.complete else "quasi", infinite, _terms(model, infinite, certain), frozen(rows)
-    )
+    certain = model.family.settled_splits(cone)
+    rows = frozen(model.data.source_of(np.flatnonzero(certain)))
+    return Separation("complete" if cone.complete else "quasi", infinite, _terms(model, infinite, certain), rows)
 
 
-def _certain(model: Model, cone: Cone) -> NDArray[np.intp]:
-    """For each row of the data, at how many splits of the outcome the cone settles it."""
-    design = model.design
-    stored = design.row_of_cell()[design.cell_of_row]
-    used = design.cell_of_row >= 0
-    if cone.complete and (not isinstance(model.family, Ordinal) or model.family.describe_constant_outcome()):
-        return used.astype(np.intp)
-    if not isinstance(model.family, Ordinal):
-        return np.asarray(cone.separated[stored] & used, np.intp)
-    direction, m = cone.span @ cone.interior, len(model.family.kept_levels) - 1
-    eta = (direction[m:] @ design.columns)[stored]
-    tolerance = max(10 * cone.tolerance, 1e-10) * np.linalg.norm(direction)
-    certain = np.zeros(len(eta), np.intp)
-    for low, high in pairwise(np.flatnonzero(model.family.level_counts).tolist()):
-        k = model.family.kept_levels.index(low)
-        threshold = direction[k : k + (high - low if model.family.name == "adjacent" else 1)].mean()
-        bounded = used & (model.family.name == "adjacent" or model.data.y >= low)
-        if model.family.name == "cumulative":
-            bounded &= model.data.y <= high
-        certain += bounded & (np.abs(threshold - eta) > tolerance)
-    return certain
-
-
-def _terms(model: Model, infinite: Mapping[str, int], certain: NDArray[np.intp]) -> tuple[str, ...]:
+def _terms(model: Model, infinite: Mapping[str, int], certain: Indices) -> tuple[str, ...]:
     """A term with a forced sign is needed. Others are left out if the same rows stay separated without them."""
     data = model.data
     signs = {
@@ -103,15 +70,15 @@ def _terms(model: Model, infinite: Mapping[str, int], certain: NDArray[np.intp])
     }
     kept = [term for term in signs if signs[term]]
     optional = [term for term in kept if not any(signs[term])]
-    family = model.family.name if isinstance(model.family, Ordinal) else ""
 
     def suffice(terms: list[str]) -> bool:
         if not terms and not data.intercept:
             return False
         needed = {j for term in terms for j in data.terms[term]}
-        smaller = plain_model(data, [name for j, name in enumerate(data.names) if j not in needed], family)
-        cone = find_separation(smaller.family)
-        return cone is not None and np.array_equal(_certain(smaller, cone), certain)
+        dropped = [name for j, name in enumerate(data.names) if j not in needed]
+        smaller = model.family.with_data(plain_data(data, dropped))
+        cone = find_separation(smaller)
+        return cone is not None and np.array_equal(smaller.settled_splits(cone), certain)
 
     # Blocks are halved only where they hold a needed term, so a few refits clear many bystanders.
     blocks = [optional] if optional else []

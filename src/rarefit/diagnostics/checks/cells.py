@@ -12,6 +12,7 @@ from rarefit._messages import counted, show, show_some
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import CountTable, categorical_terms
+from rarefit.models.families.base import Family
 
 _MAX_LISTED = 4
 
@@ -31,19 +32,11 @@ class Cell:
     total: int
 
 
-def outcome_ends(data: Observations, overall: CountTable) -> tuple[int, int]:
-    """The lowest and highest level in play. A subgroup with nothing other than one of them is a zero cell."""
-    seen = np.flatnonzero(overall.counts[0])
-    return (0, 1) if data.scale is None else (int(seen[0]), int(seen[-1]))
-
-
 class Cells:
     """The tables of the terms that are made of categorical variables alone."""
 
-    def __init__(self, data: Observations, tables: Mapping[str, CountTable], overall: CountTable) -> None:
-        self.data, self.tables, self.terms = data, tables, categorical_terms(data)
-        self.outcomes = (0, 1) if data.scale is None else data.scale.levels
-        self.varies, self.ends = np.count_nonzero(overall.counts) > 1, outcome_ends(data, overall)
+    def __init__(self, family: Family, data: Observations, tables: Mapping[str, CountTable]) -> None:
+        self.family, self.data, self.tables, self.terms = family, data, tables, categorical_terms(data)
 
     def _level(self, term: str, i: int) -> Any:
         label = self.tables[term].labels[i]
@@ -56,7 +49,7 @@ class Cells:
             table = self.tables[term]
             totals, chosen = table.totals.tolist(), (low <= table.counts) & (table.counts < high) & (table.offered > 0)
             found += [
-                Cell(term, self._level(term, i), self.outcomes[k], table.counts.item(i, k), totals[i])
+                Cell(term, self._level(term, i), self.family.levels[k], table.counts.item(i, k), totals[i])
                 for i, k in np.argwhere(chosen).tolist()
             ]
         return tuple(found)
@@ -66,11 +59,9 @@ class Cells:
 
     def _thin(self, term: str, min_count: int) -> Iterator[tuple[int, int, str]]:
         """Subgroups with little outside one end of the scale. Only those threaten a slope common to all splits."""
-        table, (bottom, top) = self.tables[term], self.ends
+        table, (bottom, top) = self.tables[term], self.family.ends
         above, below = table.other_than(bottom), table.other_than(top)
-        kinds = "events", "non-events"
-        if self.data.scale is not None:
-            kinds = f"above {show(self.outcomes[bottom])}", f"below {show(self.outcomes[top])}"
+        kinds = self.family.name_others(bottom, "above"), self.family.name_others(top, "below")
         counts = np.minimum(above, below)
         for i in sorted(np.flatnonzero(counts < max(min_count, 1)).tolist(), key=counts.item):
             yield i, counts.item(i), kinds[int(above[i] > below[i])]
@@ -78,7 +69,7 @@ class Cells:
     def findings(self, min_count: int) -> list[Finding]:
         """At most one of each code for a term, without the cells that a simpler term's zero cell implies."""
         findings: list[Finding] = []
-        if not self.varies:
+        if self.family.describe_constant_outcome():
             return findings
         zeros: dict[tuple[str, ...], set[tuple[Hashable, ...]]] = {}
         for term, parts in sorted(self.terms.items(), key=lambda item: len(item[1])):
@@ -96,10 +87,8 @@ class Cells:
                 findings.append(Finding("zero_cell", evidence, self._remedy(term)))
             if low:
                 evidence = f"{term!r} has {counted(len(low), 'low cell')}: {_listed(low, len(low))}."
-                next_step = (
-                    f"Its estimate rests on those few; use fit.test({term!r}) and profile intervals, not Wald's."
-                )
-                findings.append(Finding("low_cell", evidence, next_step))
+                advice = f"Its estimate rests on those few; use fit.test({term!r}) and profile intervals, not Wald's."
+                findings.append(Finding("low_cell", evidence, advice))
         return findings
 
     def _remedy(self, term: str) -> str:

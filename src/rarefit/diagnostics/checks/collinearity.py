@@ -11,11 +11,12 @@ from rarefit._types import Floats
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import categorical_terms
+from rarefit.models.families.base import Family
 
-_HIGH_VIF = 10
+_HIGH_VIF = 10  # The usual rule of thumb.
 _NEARLY_CONSTANT = 1e4  # A standard deviation of 1% of the mean.
-_BLOCK = 2048
-_MAX_PRODUCT_SEARCH = 100
+_BLOCK = 2048  # Rows factored at once, so that X is never copied whole.
+_MAX_PRODUCT_SEARCH = 100  # The search is cubic in the columns; beyond this many, their names are read instead.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,10 +76,9 @@ def _log_volume(columns: Floats) -> float:
     return float(2 * np.log(np.abs(_r_factor(columns).diagonal())).sum())
 
 
-def measure_collinearity(
-    data: Observations, reduced: Observations, redundant: Mapping[str, tuple[str, ...]]
-) -> Collinearity:
-    """``reduced`` is ``data`` without the ``redundant`` columns."""
+def measure_collinearity(data: Observations, family: Family, redundant: Mapping[str, tuple[str, ...]]) -> Collinearity:
+    """The family's own data are ``data`` without the ``redundant`` columns."""
+    reduced = family.data
     triangle, centre, spread = _triangle(reduced)
     inverse = np.asarray(np.linalg.inv(triangle), np.float64)
     logs = {
@@ -104,7 +104,7 @@ def measure_collinearity(
         advised.update(terms if bases else ())
     by_intercept = 1 + np.square(centre / spread)
     findings += [
-        _intercept_finding(reduced, term, centre[j], spread[j])
+        _intercept_finding(family, term, centre[j], spread[j])
         for term, (j, *others) in reduced.terms.items()
         if by_intercept[j] > _NEARLY_CONSTANT and not (others or term in advised or _is_flag(reduced.X[:, j]))
     ]
@@ -143,9 +143,9 @@ def _is_flag(column: Floats) -> bool:
     return bool(np.isin(column, (0, 1)).all())
 
 
-def _intercept_finding(data: Observations, term: str, mean: float, sd: float) -> Finding:
+def _intercept_finding(family: Family, term: str, mean: float, sd: float) -> Finding:
     evidence = (
-        f"{term!r} is nearly collinear with the {'intercept' if data.scale is None else 'thresholds'}, which its VIF "
+        f"{term!r} is nearly collinear with the {family.wording.leading}, which its VIF "
         f"does not show: its mean is {mean:.6g} and its standard deviation {sd:.3g}."
     )
     return Finding("nearly_constant", evidence, f"Centre {term!r}, or drop it if it is meant to be constant.")

@@ -9,8 +9,7 @@ import numpy as np
 from rarefit._messages import counted
 from rarefit.common.report import name_outcome
 from rarefit.data.observations import Observations
-from rarefit.diagnostics.checks.counts import CountTable, tabulate, tabulate_all
-from rarefit.models.model import Model
+from rarefit.diagnostics.checks.counts import tabulate, tabulate_all
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +31,10 @@ class EventPattern:
             return overall
         return f"{overall}; {self.n_clusters_with_events:,} of {self.n_clusters:,} clusters have events"
 
+    def sentence(self) -> str:
+        counts = f"{counted(self.n_events, 'event')} in {counted(self.n_trials, 'observation')}"
+        return _sentence(counts, self.n_clusters_with_events, self.n_clusters, "events")
+
 
 @dataclass(frozen=True, slots=True)
 class LevelPattern:
@@ -49,17 +52,23 @@ class LevelPattern:
             return overall
         return f"{overall}; {self.n_clusters_that_vary:,} of {self.n_clusters:,} clusters have more than one level"
 
+    def sentence(self) -> str:
+        levels = ", ".join(f"{level} ({count:,})" for level, count in self.counts.items())
+        counts = f"{counted(sum(self.counts.values()), 'observation')} at the levels, lowest first, {levels}"
+        return _sentence(counts, self.n_clusters_that_vary, self.n_clusters, "more than one level")
 
-def pattern_of(data: Observations, overall: CountTable, clusters: CountTable | None) -> EventPattern | LevelPattern:
-    counts, n_clusters = overall.counts[0].tolist(), None if clusters is None else len(clusters.labels)
+
+def _sentence(counts: str, n_some: int | None, n_clusters: int | None, what: str) -> str:
+    clusters = "" if n_clusters is None else f"; {n_some:,} of the {counted(n_clusters, 'cluster')} had {what}"
+    return f"The data had {counts}{clusters}."
+
+
+def event_pattern(data: Observations) -> EventPattern | LevelPattern:
+    table = tabulate_all(data) if data.groups is None else tabulate(data, data.groups)
+    counts, n_clusters = table.counts.sum(axis=0).tolist(), None if data.groups is None else len(table.labels)
     if data.scale is None:
-        with_events = None if clusters is None else int(np.count_nonzero(clusters.counts[:, 1]))
         event = None if data.event is None else name_outcome(data.outcome_name, data.event)
+        with_events = n_clusters and int(np.count_nonzero(table.counts[:, 1]))
         return EventPattern(counts[1], sum(counts), n_clusters, with_events, event)
-    that_vary = None if clusters is None else int(np.count_nonzero(np.count_nonzero(clusters.counts, axis=1) > 1))
+    that_vary = n_clusters and int(np.count_nonzero(np.count_nonzero(table.counts, axis=1) > 1))
     return LevelPattern(dict(zip(data.scale.levels, counts, strict=True)), n_clusters, that_vary)
-
-
-def event_pattern(model: Model) -> EventPattern | LevelPattern:
-    data = model.data
-    return pattern_of(data, tabulate_all(data), None if data.groups is None else tabulate(data, data.groups))

@@ -12,12 +12,13 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
 from rarefit.common.findings import Finding
 from rarefit.models.estimation import Estimate
+from rarefit.models.parameters import Restriction
 
 _DROP = critical_value(0.95) / 2
 _Z = math.sqrt(2 * _DROP)
-_MAX_PROFILES = 20
+_MAX_PROFILES = 20  # Each can cost two fits; those likeliest to bend are chosen.
 _FAR_FROM_PARABOLA = 0.2  # About what a log rate shows with three events.
-_ILL_CONDITIONED = 1e8
+_ILL_CONDITIONED = 1e8  # Half of a float's digits.
 _NEGLIGIBLE = 1e-4  # In the log-likelihood.
 _FINE = 1e-12  # A thousandth of the error that a fit allows in each integral.
 
@@ -55,7 +56,7 @@ class Numerics:
 
 def check_numerics(estimate: Estimate) -> Numerics:
     model = estimate.model
-    if not estimate.converged or (estimate.cone is not None and estimate.cone.complete):
+    if not estimate.converged or estimate.certain:
         return Numerics(estimate.converged, math.nan, math.nan, math.nan, math.nan, (), {}, ())
     likelihood = model.kernels().objective
     value, gradient, _ = likelihood.derivatives(estimate.theta, _FINE)
@@ -84,7 +85,7 @@ def check_numerics(estimate: Estimate) -> Numerics:
         findings.append(Finding("start_sensitive", evidence, "This is not the maximum; simplify the model."))
     if len(rivals):
         evidence = (
-            f"The {'penalized ' * bool(model.penalty)}likelihood has another maximum only "
+            f"The {model.penalty.adjective}likelihood has another maximum only "
             f"{estimate.value - rivals[0, -1]:.3g} lower, with {_difference(estimate, rivals[0, :-1])}."
         )
         next_step = "The highest is reported; other software may stop at either. Profile intervals cover both."
@@ -126,28 +127,27 @@ def _restart(estimate: Estimate) -> tuple[float, Floats]:
 
 def _difference(estimate: Estimate, theta: Floats) -> str:
     """The parameter that most sets another maximum apart."""
-    model = estimate.model
-    if model.random and not math.isclose(theta[-1], estimate.theta[-1], rel_tol=0.1):
-        return f"tau {model.layout.random[0].at(theta):.3g} in place of {estimate.tau:.3g}"
-    there, here = (model.layout.basis @ point[: model.layout.basis.shape[1]] for point in (theta, estimate.theta))
-    j = int((np.abs(there - here) / np.hypot.reduce(model.layout.basis, axis=1, initial=0)).argmax())
-    return f"{model.layout.names[j]!r} at {there[j]:.3g} in place of {here[j]:.3g}"
+    layout, own = estimate.model.layout, estimate.theta
+    for each in layout.random:
+        if not math.isclose(each.row @ theta, each.row @ own, rel_tol=0.1):
+            return f"{each.name} {each.at(theta):.3g} in place of {each.at(own):.3g}"
+    moved = layout.fixed[np.abs(estimate.model.unit_rows @ (theta - own)).argmax()]
+    return f"{moved.name!r} at {moved.at(theta):.3g} in place of {moved.at(own):.3g}"
 
 
 def _conditioning(estimate: Estimate) -> tuple[float, list[str]]:
     """The condition number, and the parameters whose variance comes mostly from the weakest direction."""
-    model, p = estimate.model, estimate.model.layout.basis.shape[1]
-    covariance = estimate.covariance[:p, :p]
+    layout = estimate.model.layout
+    covariance = estimate.covariance[layout.coefficients, layout.coefficients]
     lost = 0 if estimate.cone is None else estimate.cone.span.shape[1]
-    if np.isnan(covariance).any() or lost == p:
+    if np.isnan(covariance).any() or lost == len(covariance):
         return math.nan, []
     variances, directions = (part[..., lost:] for part in np.linalg.eigh(covariance))
-    rows = model.layout.basis / np.hypot.reduce(model.layout.basis, axis=1, keepdims=True, initial=0)
+    rows = estimate.model.unit_rows[:, layout.coefficients]
     shares = np.square(rows @ directions) * variances
     weakest = np.flatnonzero((shares[:, -1] > shares.sum(axis=1) / 2) & estimate.estimable(rows))
-    return float(variances[-1] / variances[0]) if variances[0] > 0 else math.inf, [
-        model.layout.names[j] for j in weakest
-    ]
+    condition = float(variances[-1] / variances[0]) if variances[0] > 0 else math.inf
+    return condition, [layout.names[j] for j in weakest]
 
 
 def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[str, Floats]:
@@ -155,10 +155,8 @@ def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[st
     model, covariance = estimate.model, estimate.covariance
     if np.isnan(covariance).any():
         return {}
-    rows = np.array([each.row for each in model.layout.fixed])
-    rows /= np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
-    chosen = np.arange(len(rows))[-len(model.data.names) :]
-    chosen = chosen[estimate.estimable(rows[chosen])]
+    rows = model.unit_rows
+    chosen = model.effects[estimate.estimable(rows[model.effects])]
     paths = rows[chosen] @ covariance
     paths /= np.sqrt(np.vecdot(paths, rows[chosen]))[:, None]  # Each moves its parameter by one standard error.
     kept = np.sort(np.argsort(-_reach(estimate, paths))[:_MAX_PROFILES]) if len(chosen) > _MAX_PROFILES else slice(None)
@@ -171,8 +169,7 @@ def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[st
 
 def _reach(estimate: Estimate, paths: Floats) -> Floats:
     """The most that each path moves a row's linear predictor, which is what bends a profile."""
-    columns, p = estimate.model.design.columns, estimate.model.layout.basis.shape[1]
-    slopes = paths[:, p - len(columns) : p]
+    columns, slopes = estimate.model.design.columns, paths[:, estimate.model.layout.columns]
     blocks = (np.abs(slopes @ columns[:, i : i + 4096]).max(axis=1) for i in range(0, columns.shape[1], 4096))
     return np.asarray(np.max(list(blocks), axis=0))
 
@@ -180,12 +177,12 @@ def _reach(estimate: Estimate, paths: Floats) -> Floats:
 def _profile_at(estimate: Estimate, likelihood: Likelihood, row: Floats, path: Floats, z: float) -> float:
     """Where the parabola's own path is nearly the profile's, one evaluation and its Newton correction suffice."""
     model, point = estimate.model, estimate.theta + z * path
-    if not model.random or point[-1] >= 0:
+    if all(each.row @ point >= 0 for each in model.layout.random):
         value, gradient, _ = likelihood.derivatives(point, 1e-7)
-        if math.isfinite(value) and not (estimate.tau == 0 and gradient[-1] > 0):
+        leaves_boundary = any(each.at(estimate.theta) == 0 < each.row @ gradient for each in model.layout.random)
+        if math.isfinite(value) and not leaves_boundary:
             decrement = gradient @ estimate.covariance @ gradient - (gradient @ path) ** 2
             if decrement < 0.05:
                 return float(value + decrement / 2)
-    search = model.search(thorough=False)
-    search.solver.restrict(row[None].copy(), np.array([row @ point]))
-    return search.run(estimate.restart())[1]
+    restriction = Restriction(row[None].copy(), np.array([row @ point]))
+    return model.search(restriction, thorough=False).run(estimate.restart())[1]

@@ -6,31 +6,18 @@ from numpy.typing import NDArray
 from rarefit._messages import counted, show, show_some
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Scale
-from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
 
 
 def scale_findings(model: Model) -> list[Finding]:
-    if not isinstance(model.family, Ordinal):
+    if (scale := model.data.scale) is None:
         return []
-    scale = model.data.scale
-    assert scale is not None
     findings = [*_absence_findings(model, scale), *_empty_findings(model, scale)]
     if scale.skips_codes:
         evidence = f"The codes of {model.data.outcome_name!r} have gaps: the levels are {show_some(scale.levels, 12)}."
         next_step = "List the whole scale in levels=, and check that no code stands for a missing value."
         findings.append(Finding("skipped_codes", evidence, next_step))
     return findings
-
-
-def thresholds_of_empty_levels(model: Model) -> list[str]:
-    """The thresholds that empty levels alone leave without a finite maximum-likelihood estimate."""
-    if not isinstance(model.family, Ordinal):
-        return []
-    seen = model.family.level_counts > 0
-    below = np.logical_or.accumulate(seen)[:-1] if model.family.name == "cumulative" else seen[:-1]
-    above = seen[1:] if model.family.name == "adjacent" else np.logical_or.accumulate(seen[::-1])[::-1][1:]
-    return [model.layout.names[k] for k in np.flatnonzero(~(below & above))]
 
 
 def contradicting_rows(model: Model, position: int, absent: NDArray[np.bool]) -> NDArray[np.intp]:
@@ -64,9 +51,8 @@ def _absence_findings(model: Model, scale: Scale) -> list[Finding]:
 
 
 def _empty_findings(model: Model, scale: Scale) -> list[Finding]:
-    assert isinstance(model.family, Ordinal)
     counts = model.family.level_counts
-    empty = np.flatnonzero(counts == 0).tolist()
+    empty = [k for k, count in enumerate(counts) if not count]
     if not empty:
         return []
     n_offered = {k: int(model.family.row_sizes[~absent].sum()) for k, absent in scale.not_offered.items()}
@@ -76,14 +62,12 @@ def _empty_findings(model: Model, scale: Scale) -> list[Finding]:
         for k in empty
         if n_offered.get(k)
     ]
-    if unbounded := thresholds_of_empty_levels(model):
+    if unbounded := model.family.unbounded_thresholds():
         cause = "Only the penalty gives a finite estimate" if model.penalty else "So there is no finite estimate"
         sentences.append(f"{cause} for the threshold{'s' * (len(unbounded) > 1)} {show_some(unbounded)}.")
-    if inner := [scale.levels[k] for k in empty if counts[:k].any() and counts[k:].any()]:
-        if model.family.name == "cumulative":
-            sentences.append(f"The thresholds on either side of {show_some(inner)} coincide.")
-        elif model.family.name == "adjacent":
-            sentences.append(f"The slopes still count {show_some(inner)} as a step of the scale.")
+    (bottom, top), gap = model.family.ends, model.family.wording.gap
+    if gap and (inner := [scale.levels[k] for k in empty if bottom < k < top]):
+        sentences.append(gap.format(show_some(inner)))
     next_step = "The scale is kept as declared; check the coding, and whether every level was on offer (not_offered=)."
     if all(k in n_offered for k in empty):
         next_step = "The scale is kept as declared."

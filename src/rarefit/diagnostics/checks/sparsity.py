@@ -9,10 +9,10 @@ from rarefit._messages import counted, show
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import CountTable
+from rarefit.models.families.base import Family
 
-_FEW_EVENTS = 20
-_EVENTS_PER_SLOPE = 5
-_FEW_CLUSTERS = 10
+# Rules of thumb for where chi-square starts to mislead.
+_FEW_EVENTS, _EVENTS_PER_SLOPE, _FEW_CLUSTERS = 20, 5, 10
 _CALIBRATE = "Large-sample p-values may mislead: use fit.test(), and see their error rates with fit.calibration()."
 
 
@@ -39,36 +39,33 @@ class Concentration:
     largest_share: float
 
 
-def _rarer(data: Observations, table: CountTable) -> tuple[NDArray[np.int64], str]:
-    commonest = int(table.counts.sum(axis=0).argmax())
-    if data.scale is None:
-        name = ("events", "non-events")[commonest]
-    else:
-        name = f"outcomes other than {show(data.scale.levels[commonest])}"
-    return table.other_than(commonest), name
+def _commonest(family: Family) -> tuple[int, str]:
+    """Its position among the levels, and the name of all the others."""
+    level = int(np.argmax(family.level_counts))
+    return level, family.name_others(level, "outcomes other than")
 
 
 def _effective_number(counts: NDArray[np.int64]) -> float:
     return float(1 / np.square(counts / counts.sum()).sum())
 
 
-def concentration(data: Observations, clusters: CountTable) -> Concentration | None:
-    counts, name = _rarer(data, clusters)
-    if not counts.any():
+def concentration(family: Family, clusters: CountTable) -> Concentration | None:
+    level, name = _commonest(family)
+    if not (counts := clusters.other_than(level)).any():
         return None
     top = int(counts.argmax())
     share = float(counts[top] / counts.sum())
     return Concentration(name, int(np.count_nonzero(counts)), _effective_number(counts), clusters.labels[top], share)
 
 
-def count_findings(data: Observations, overall: CountTable, min_count: int) -> list[Finding]:
-    findings, ((count,), name) = [], _rarer(data, overall)
+def count_findings(family: Family, data: Observations, min_count: int) -> list[Finding]:
+    findings, name, count = [], _commonest(family)[1], family.n_trials - max(family.level_counts)
     if 0 < count < max(_FEW_EVENTS, _EVENTS_PER_SLOPE * len(data.names)):
         slopes = f", for {counted(len(data.names), 'slope')}" if data.names else ""
-        evidence = f"The {name} in {data.outcome_name!r} number only {count:,} of {overall.totals[0]:,}{slopes}."
+        evidence = f"The {name} in {data.outcome_name!r} number only {count:,} of {family.n_trials:,}{slopes}."
         findings.append(Finding("few_events", evidence, _CALIBRATE))
     if data.scale is not None and count:
-        pairs = zip(data.scale.levels, overall.counts[0].tolist(), strict=True)
+        pairs = zip(family.levels, family.level_counts, strict=True)
         if rare := [f"{show(level)} ({n})" for level, n in pairs if 0 < n < min_count]:
             evidence = f"Few observations of {data.outcome_name!r} have the level {', '.join(rare)}."
             next_step = "The thresholds beside it are imprecise. Keep it, unless the subject itself justifies a merge."

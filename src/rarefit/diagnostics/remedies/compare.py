@@ -11,7 +11,6 @@ import numpy as np
 from rarefit._messages import counted, show, show_some
 from rarefit._types import frozen
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
-from rarefit.common.report import name_outcome
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.remedies.inputs import Variable, read_cells, read_merges, read_scores, read_term
 from rarefit.diagnostics.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, score_levels
@@ -40,7 +39,7 @@ def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
 def _submodel(own: Estimate, recoded: Recoded, note: str, change: str, claim: str) -> _Option:
     """A model within the original one, and the test of what it assumes."""
     rows = np.linalg.qr(recoded.matrix[1:], mode="complete")[0][:, len(recoded.data.names) :].T
-    R = np.c_[np.zeros((len(rows), len(own.model.layout.names) - rows.shape[1])), rows]
+    R = rows @ np.eye(len(own.model.layout.names))[own.model.layout.slopes]
     check = lr_test(own, Hypothesis(R, np.zeros(len(R)), claim))
     verdict = "the data speak against it" if check.pvalue <= 0.05 else "few data may be unable to show otherwise"
     change += f" It assumes {claim} (LR p-value {format_pvalue(check.logpvalue)}; {verdict})."
@@ -107,14 +106,11 @@ def _penalize(own: Estimate) -> _Option:
     if model.penalty:
         raise NotApplicableError(f"The fit already has penalty={model.penalty.name!r}, which the other remedies keep.")
     if model.applicable_penalty is None:
-        raise NotApplicableError("No penalty is available for ordinal models with groups.")
+        raise NotApplicableError(f"No penalty is available for {model.family.wording.outcome} models with groups.")
     fit = estimate(Model(model.family, model.applicable_penalty))
-    return _Option(
-        fit,
-        f"Keeps every row and level, but estimates by {fit.model.penalty.estimator} "
-        f"(penalty={fit.model.penalty.name!r}). All "
-        "estimates shrink, and the size of one that was infinite reflects the penalty.",
-    )
+    how = f"{fit.model.penalty.estimator} (penalty={fit.model.penalty.name!r})"
+    effect = "All estimates shrink, and the size of one that was infinite reflects the penalty."
+    return _Option(fit, f"Keeps every row and level, but estimates by {how}. {effect}")
 
 
 def _describe(
@@ -140,10 +136,12 @@ def _describe(
     whole = sorted(named.union(*(js for term, js in related if holds_all(term, variables))))
     names = tuple(model.layout.names[j] for j in shown)
     low, high = frozen(profile_intervals(fit, model.layout.select(names), level).T)
-    slopes = range(len(params) - len(model.data.names), len(params))
+    slopes = range(len(params))[model.layout.slopes]
     if lacking := [model.layout.names[j] for j in slopes if not math.isfinite(params[j])]:
         change += f" There is {'still ' * (name != 'original')}no finite estimate for {show_some(lacking)}."
     others = {model.layout.names[j]: float(params[j]) for j in slopes if j not in shown}
+    for own, parameter in zip(model.random.parameters, model.layout.random, strict=True):
+        others[own.names[-1]] = fit.value_of(parameter)
     return Remedy(
         name=name,
         fit=wrap(fit),
@@ -156,9 +154,9 @@ def _describe(
         pvalues=frozen(np.array([test([j], model.layout.names[j]).pvalue for j in shown])),
         test=test(whole, ", ".join(model.layout.names[j] for j in whole)) if whole else None,
         check=check,
-        _outcome=name_outcome(model.data.outcome_name, model.data.event),
+        _outcome=model.family.outcome_label,
         _places=describe_places({term: place for term, place in places(model.data).items() if term in dict(related)}),
-        _others=others if fit.tau is None else others | {"sd(groups)": fit.tau},
+        _others=others,
     )
 
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show
 from rarefit.data.observations import Factor
-from rarefit.diagnostics.checks.cells import outcome_ends
-from rarefit.diagnostics.checks.counts import categorical_terms, tabulate, tabulate_all
+from rarefit.diagnostics.checks.counts import categorical_terms, tabulate
 from rarefit.diagnostics.remedies.inputs import Variable, find_variable
 from rarefit.inference.interactions import holds
 from rarefit.models.model import Model
@@ -32,10 +31,7 @@ class Subgroup(NamedTuple):
 
 def find_zero_cells(model: Model, variables: list[Variable]) -> Iterator[tuple[Subgroup, str]]:
     """The cells whose outcomes all lie at one end, in these variables and the interactions that hold them all."""
-    data, sizes = model.data, model.family.row_sizes
-    ends, texts = outcome_ends(data, tabulate_all(data)), ["has no events", "has only events"]
-    if data.scale is not None:
-        texts = [f"is always {show(data.scale.levels[end])}" for end in ends]
+    data, family, sizes = model.data, model.family, model.family.row_sizes
     crossings, covered = [variables], np.zeros(len(sizes), bool)
     for term, parts in categorical_terms(data).items():
         if len(parts) > len(variables) and holds_all(term, variables):
@@ -46,11 +42,14 @@ def find_zero_cells(model: Model, variables: list[Variable]) -> Iterator[tuple[S
         table = tabulate(data, Factor("", codes, np.arange(len(keys))))
         observed = np.array(table.labels)
         fresh = np.bincount(codes, sizes * ~covered)[observed] > 0
-        for end, text in zip(ends, texts, strict=True):
+        for end in family.ends:
             zero = observed[fresh & (table.other_than(end) == 0)]
             covered |= np.isin(codes, zero)
             for key in keys[zero]:
-                yield Subgroup(crossing, tuple(map(int, np.unravel_index(key, shape)))), text
+                yield (
+                    Subgroup(crossing, tuple(map(int, np.unravel_index(key, shape)))),
+                    family.describe_constant(end),
+                )
 
 
 def holds_all(term: str, variables: list[Variable]) -> bool:

@@ -26,6 +26,7 @@ from rarefit.runtime.parallel import Progress, Workers, run_each
 if TYPE_CHECKING:
     import pandas as pd
 
+# A thread's task is small, to keep progress smooth. An executor's holds many batches, to repay its pickling.
 _LOCAL_BATCH, _REMOTE_BATCHES = 256, 32
 
 
@@ -130,7 +131,7 @@ def refit_outcomes(
     workers: Workers,
     progress: Progress,
 ) -> Refits:
-    model = Model(estimate.model.family.for_any_outcome(), estimate.model.penalty.name)
+    model = estimate.model.with_family(estimate.model.family.for_any_outcome())
     if totals is None and model.data.weights is not None and model.data.scale is None:
         raise ValueError(
             "This fit has weights, so say what outcomes count: totals=True for events out of trials times weight, as "

@@ -12,6 +12,8 @@ from rarefit.models.families.ordinal import Ordinal
 
 class Adjacent(Ordinal):
     name, long_name = "adjacent", "adjacent-category"
+    odds_of = "each level against the one below it"
+    wording = Ordinal.wording._replace(gap="The slopes still count {} as a step of the scale.")
     links = ("logit",)
 
     def kernel(self) -> adjacent.Adjacent:
@@ -19,6 +21,9 @@ class Adjacent(Ordinal):
 
     def compared(self, k: int) -> tuple[slice, slice]:
         return slice(k, k + 1), slice(k + 1, k + 2)
+
+    def split(self, low: int, high: int) -> tuple[list[int], NDArray[np.bool]]:
+        return list(range(low, high)), np.ones(len(self.data.y), bool)
 
     def information_of_shares(self) -> float:
         mean = sum(k * share for k, share in enumerate(self.shares))

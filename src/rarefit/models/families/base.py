@@ -1,17 +1,21 @@
 """The interface of an outcome family."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.core import likelihood
 from rarefit._lazy import cached_property
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
+from rarefit.common.report import name_outcome
 from rarefit.data.observations import Observations
 from rarefit.models.design import Design
 from rarefit.models.links import LINKS
+from rarefit.models.separation import Cone
 
 _BLOCK = 8  # Kernels take whole blocks of this many values.
 _INFINITE_CUT = 1e29  # Inside the kernels' own open end.
@@ -28,6 +32,16 @@ class Contrasts(NamedTuple):
     lowers: NDArray[np.bool]
 
 
+class Wording(NamedTuple):
+    """A family's phrases in reports."""
+
+    outcome: str  # "... models"
+    leading: str  # "collinear with the ..."
+    sparse: str  # "with ..., fit.test() gives a calibrated p-value"
+    uniform: str  # "each cluster has ..."
+    gap: str = ""  # A sentence on what becomes of {}, the empty levels inside the scale.
+
+
 class Family(ABC):
     """An outcome on a design. A cut is a threshold less the linear predictor; a binary outcome's threshold is 0.
 
@@ -39,6 +53,8 @@ class Family(ABC):
         The names of the coefficients that come before the slopes.
     basis : ndarray
         The user's coefficients are ``basis @ theta``, for the kernel's theta.
+    ends : tuple of int
+        The lowest and highest of ``levels`` in play. A subgroup that lies all at one of them is a zero cell.
     kept_levels : list of int
         The positions of the levels that kernels see.
     outcome : ndarray
@@ -49,12 +65,16 @@ class Family(ABC):
 
     name: str
     title: str
+    wording: Wording
     data: Observations
     sizes: Floats | None
     n_trials: int
     design: Design
     leading: tuple[str, ...]
     basis: Floats
+    levels: tuple[Hashable, ...]
+    level_counts: list[int]
+    ends: tuple[int, int]
     kept_levels: list[int]
     outcome: Floats
     unit_information: float
@@ -106,8 +126,51 @@ class Family(ABC):
         """From simulated counts, with the kernel's categories on the last axis, to outcomes as the user codes them."""
 
     @abstractmethod
+    def settled_splits(self, cone: Cone) -> Indices:
+        """For each row of the data, at how many splits of the outcome a separation makes it certain."""
+
+    @abstractmethod
+    def describe_slopes(self, clustered: bool) -> str:
+        """Sentences on what the slopes mean, and on the scale of a summary's intervals."""
+
+    @abstractmethod
+    def describe_constant(self, level: int) -> str:
+        """Of an outcome that is always at this level, such as "has no events"."""
+
+    @abstractmethod
+    def name_others(self, level: int, relation: str) -> str:
+        """The outcomes that lack this level, such as "events". On a scale, ``relation`` may be such as "above"."""
+
     def describe_constant_outcome(self) -> str | None:
-        """Such as "has no events"; None if the outcome varies."""
+        """None if the outcome varies."""
+        seen = np.flatnonzero(self.level_counts)
+        return self.describe_constant(seen[0]) if len(seen) == 1 else None
+
+    def unbounded_thresholds(self) -> list[str]:
+        """Those that empty levels alone leave without a finite maximum-likelihood estimate."""
+        return []
+
+    def without_cluster(self, pattern: int, part: slice) -> Self:
+        """The likelihood of the other clusters, given this one's pattern in the design and its part of ``outcome``.
+
+        Theta keeps its meaning, so that a refit can start from the whole fit. ``data`` and its counts stay whole.
+        """
+        rest = copy.copy(self)
+        rest.design, rest.outcome = self.design.without_cluster(pattern), np.delete(self.outcome, part)
+        rest.n_trials -= int(self.design.trials[self.design.rows_of(pattern)].sum())
+        return rest
+
+    @property
+    def has_odds_ratios(self) -> bool:
+        return self.link.name == "logit"
+
+    @property
+    def outcome_label(self) -> str:
+        return name_outcome(self.data.outcome_name, self.data.event)
+
+    def mention_event(self, lead: str) -> str:
+        """The outcome's label after ``lead``, if a reader could not guess which value is the event."""
+        return "" if self.data.event is None else f"{lead} {self.outcome_label}"
 
     @property
     def n_categories(self) -> int:
@@ -143,6 +206,6 @@ class Family(ABC):
         for padded, values in zip(given, (cuts, passed), strict=False):
             np.clip(np.reshape(np.asarray(values), (m, n)), -_INFINITE_CUT, _INFINITE_CUT, out=padded[:, :n])
         logs, scores = self.kernel().levels(given[0], given[-1], with_scores)
-        return np.exp(logs[:, :n]).reshape(m + 1, *shape), scores[..., :n].reshape(
-            m + 1, m, *shape
-        ) if with_scores else scores
+        if with_scores:
+            scores = scores[..., :n].reshape(m + 1, m, *shape)
+        return np.exp(logs[:, :n]).reshape(m + 1, *shape), scores

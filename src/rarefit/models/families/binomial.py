@@ -10,15 +10,18 @@ from numpy.typing import NDArray
 from rarefit._kernels.core import likelihood
 from rarefit._kernels.families.binary import Binary, log_coefficients
 from rarefit._kernels.penalties.jeffreys import Jeffreys
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
 from rarefit.data.observations import Observations
 from rarefit.data.outcomes import read_events, read_indicator
 from rarefit.models.design import build_design
-from rarefit.models.families.base import Family
+from rarefit.models.families.base import Family, Wording
+from rarefit.models.separation import Cone
 
 
 class Binomial(Family):
     name, title = "binomial", "logistic model"
+    wording = Wording("binary", "intercept", "few events", "only events or none")
+    levels = ends = (0, 1)
 
     def __init__(self, data: Observations) -> None:
         self.data, self.sizes, self.kept_levels = data, data.sizes, [0, 1]
@@ -26,7 +29,8 @@ class Binomial(Family):
         self.basis, self.leading = self.design.basis, ("Intercept",) * data.intercept
         self.outcome = self.design.cell_totals(data.y if data.weights is None else data.y * data.weights)
         self.n_trials = len(data.y) if self.sizes is None else round(self.sizes.sum())
-        self.rate = (float(self.outcome.sum()) + 0.5) / (self.n_trials + 1)
+        n_events = int(self.outcome.sum())
+        self.level_counts, self.rate = [self.n_trials - n_events, n_events], (n_events + 0.5) / (self.n_trials + 1)
         self.unit_information = self.rate * (1 - self.rate)
 
     @property
@@ -77,5 +81,14 @@ class Binomial(Family):
     def report_outcomes(self, counts: Floats) -> NDArray[Any]:
         return counts[..., 0].astype(np.int64)
 
-    def describe_constant_outcome(self) -> str | None:
-        return {0: "has no events", self.n_trials: "has only events"}.get(int(self.outcome.sum()))
+    def settled_splits(self, cone: Cone) -> Indices:
+        return np.asarray(cone.separated[self.design.row_of_data()] & (self.row_sizes > 0), np.intp)
+
+    def describe_slopes(self, clustered: bool) -> str:
+        return f"Intervals are for the odds ratio{self.mention_event(' of')} (for the intercept, the odds)."
+
+    def describe_constant(self, level: int) -> str:
+        return ("has no events", "has only events")[level]
+
+    def name_others(self, level: int, relation: str) -> str:
+        return ("events", "non-events")[level]

@@ -10,6 +10,7 @@ from rarefit.models.families.ordinal import Ordinal
 
 class Continuation(Ordinal):
     name, long_name = "continuation", "continuation-ratio"
+    odds_of = "going beyond a level once it is reached"
 
     def kernel(self) -> Intervals:
         return Intervals(self.design, len(self.kept_levels), self.link.code, True)

@@ -6,6 +6,8 @@ from rarefit.models.families.ordinal import Ordinal
 
 class Cumulative(Ordinal):
     name = long_name = "cumulative"
+    odds_of = "lying above any split of the scale"
+    wording = Ordinal.wording._replace(gap="The thresholds on either side of {} coincide.")
     closes_gaps = True
 
     def kernel(self) -> Intervals:

@@ -19,15 +19,17 @@ from rarefit.data.columns import is_number, read_counts
 from rarefit.data.observations import Observations
 from rarefit.data.scales import read_scale
 from rarefit.models.design import build_design
-from rarefit.models.families.base import Family
+from rarefit.models.families.base import Family, Wording
 from rarefit.models.links import LINKS
-from rarefit.models.separation import SUSPECT_MARGIN
+from rarefit.models.separation import SUSPECT_MARGIN, Cone
 
 
 class Ordinal(Family):
     """``outcome`` counts the kept levels in each cell."""
 
     long_name: str
+    odds_of: str  # What exp(slope) multiplies the odds of.
+    wording = Wording("ordinal", "thresholds", "rare levels", "a single level")
     links = tuple(LINKS)
     closes_gaps = False  # Whether the thresholds around an empty interior level coincide.
 
@@ -41,8 +43,9 @@ class Ordinal(Family):
         m = self.n_thresholds = len(self.levels) - 1
         self.leading = tuple([f"{low}|{high}" for low, high in pairwise(self.levels)])
 
-        self.level_counts = np.bincount(data.y.astype(np.intp), data.weights, m + 1).astype(np.int64)
-        counts = self.level_counts.tolist()
+        counts = self.level_counts = np.bincount(data.y.astype(np.intp), data.weights, m + 1).astype(np.int64).tolist()
+        self.seen = [k for k in range(m + 1) if counts[k]]
+        self.ends = self.seen[0], self.seen[-1]
         self.kept_levels = [k for k in range(m + 1) if counts[k] or k in (0, m) or keep_all or not self.closes_gaps]
         width, self.n_trials = len(self.kept_levels), sum(counts)
         rank = [bisect(self.kept_levels, k) - 1 for k in range(m + 1)]
@@ -64,7 +67,12 @@ class Ordinal(Family):
 
     @abstractmethod
     def compared(self, k: int) -> tuple[slice, slice]:
-        """The kept levels whose odds threshold k sets."""
+        """The levels whose odds threshold k sets."""
+
+    def split(self, low: int, high: int) -> tuple[list[int], NDArray[np.bool]]:
+        """For neighbours among the levels seen: the kept thresholds that divide them, and the rows that those bound."""
+        k, (_, raises, lowers) = self.kept_levels.index(low), self.contrasts
+        return [k], np.isin(self.data.y, np.compress((raises | lowers)[:, k], self.kept_levels))
 
     def jeffreys(self, kernel: likelihood.Family) -> OrdinalJeffreys:
         return OrdinalJeffreys(kernel, self.closes_gaps)
@@ -135,9 +143,37 @@ class Ordinal(Family):
         declared[..., self.kept_levels] = counts
         return declared
 
-    def describe_constant_outcome(self) -> str | None:
-        seen = np.flatnonzero(self.level_counts)
-        return f"is always {show(self.levels[seen[0]])}" if len(seen) == 1 else None
+    def unbounded_thresholds(self) -> list[str]:
+        counts = self.level_counts
+        return [name for k, name in enumerate(self.leading) if not all(any(counts[side]) for side in self.compared(k))]
+
+    def settled_splits(self, cone: Cone) -> Indices:
+        if cone.complete and len(self.seen) == 1:
+            return np.asarray(self.row_sizes > 0, np.intp)
+        direction, m = cone.span @ cone.interior, len(self.kept_levels) - 1
+        eta = (direction[m:] @ self.design.columns)[self.design.row_of_data()]
+        tolerance = max(10 * cone.tolerance, 1e-10) * np.linalg.norm(direction)  # As in `Cone.estimable`.
+        certain = np.zeros(len(eta), np.intp)
+        for low, high in pairwise(self.seen):
+            cuts, rows = self.split(low, high)
+            certain += rows & (self.row_sizes > 0) & (np.abs(direction[cuts].mean() - eta) > tolerance)
+        return certain
+
+    def describe_slopes(self, clustered: bool) -> str:
+        meaning = {
+            "logit": f"the odds ratio exp(slope) multiplies the odds of {self.odds_of}",
+            "probit": f"it adds to the probit of {self.odds_of}, and exp(slope) has no meaning",
+            "cloglog": "exp(-slope) is the hazard ratio for stopping at a level once it is reached",
+        }[self.link.name]
+        scale = "odds ratio, and for thresholds on their own scale" if self.has_odds_ratios else "estimates"
+        lead = f"A positive slope means higher levels{' within a cluster' * clustered}"
+        return f"{lead}: {meaning}. Intervals are for the {scale}."
+
+    def describe_constant(self, level: int) -> str:
+        return f"is always {show(self.levels[level])}"
+
+    def name_others(self, level: int, relation: str) -> str:
+        return f"{relation} {show(self.levels[level])}"
 
 
 def _threshold(link: str, odds: float) -> float:
