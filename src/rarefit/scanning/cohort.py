@@ -17,7 +17,7 @@ _CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfe
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Cohort:
-    """What ``_kernels/expansion.pyx`` describes. Without ``moments``, every variant gets the full fit.
+    """What ``_kernels/scan/expansion.pyx`` describes. Without ``moments``, every variant gets the full fit.
 
     Attributes
     ----------
@@ -27,7 +27,7 @@ class Cohort:
         The shift that makes every risk a half.
     extent : ndarray
         Each column's largest size, the variant's last.
-    loosest : float
+    max_leverage : float
         The largest z'z.
     """
 
@@ -36,7 +36,7 @@ class Cohort:
     hat_gram: Floats
     origin: Floats
     extent: Floats
-    loosest: float
+    max_leverage: float
     moments: Floats | None = None
 
     def expansion(self) -> Expansion:

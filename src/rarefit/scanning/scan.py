@@ -138,7 +138,7 @@ class _Job:
     drop: float
 
     def start(self, signal: Signal) -> Callable[[Piece | Calls], Rows]:
-        certain = self.plain.loosest == 0  # The covariates predict every outcome.
+        certain = self.plain.max_leverage == 0  # The covariates predict every outcome.
         scanner = Scanner(self.firth.expansion(), self.plain.expansion(), 0 if certain else self.drop, signal)
 
         def run(task: Piece | Calls) -> Rows:

@@ -5,18 +5,18 @@ It is only ever built under the odds ratio that puts the sums of interest in its
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from rarefit._kernels.tables.random_tables import Margins
-from rarefit._types import Counts, Floats
+from rarefit._kernels.tables import odds
+from rarefit._types import Counts, Floats, Indices
 
 MAX_TERMS = 10_000_000
-_MAX_EXACT_BITS = 2_000_000
-_LONGEST_DIRECT = 600
-_ROUNDING = 8 * 2.0**-52
+_MAX_EXACT_BITS = 2_000_000  # Longer whole numbers are too slow to multiply.
+_LONGEST_DIRECT = 600  # Terms; beyond them, a convolution goes by Fourier transform.
+_ROUNDING = 8 * 2.0**-52  # Of a log probability, for each step that led to it.
 
 # (n, e, f): the first cell is x = 0..n above its least value, with weight 1 / (x! (x + e)! (n - x)! (n - x + f)!).
 Shape = tuple[int, int, int]
@@ -68,11 +68,6 @@ def _repeat(window: _Window, times: int) -> _Window:
     return _add(_add(half, half), window) if times % 2 else _add(half, half)
 
 
-def _reach(n: int) -> int:
-    """Twelve standard deviations under any odds ratio, and room for a skewed tail."""
-    return min(n, 6 * math.isqrt(n) + 40)
-
-
 def _root(miss_and_slope: Callable[[float], tuple[float, float]], start: float, tolerance: float) -> float:
     """Newton's method for an increasing function, kept inside a bracket."""
     low, high, x = -math.inf, math.inf, start
@@ -86,66 +81,68 @@ def _root(miss_and_slope: Callable[[float], tuple[float, float]], start: float, 
     return x
 
 
+class _Layout:
+    """The distinct shapes, and where their probabilities lie when put end to end."""
+
+    def __init__(self, shapes: dict[Shape, int]) -> None:
+        self.n, self.e, self.f = np.array([*shapes], np.float64).reshape(-1, 3).T
+        self.times = np.array([*shapes.values()], np.float64)
+        # Twelve standard deviations under any odds ratio, and room for a skewed tail.
+        self.reach: Indices = np.minimum(self.n, 6 * np.floor(np.sqrt(self.n)) + 40).astype(np.intp)
+        if (terms := int(2 * self.reach @ np.floor(np.sqrt(self.times)))) > MAX_TERMS:
+            raise ValueError(
+                f"tables is too large to test exactly: its strata need {terms:,} terms and the limit is "
+                f"{MAX_TERMS:,}. With this much data, use the large-sample Cochran-Mantel-Haenszel test."
+            )
+        self.widths = 2 * self.reach + 1
+        self.starts = self.widths.cumsum() - self.widths
+        self.centres = self.starts + self.reach
+        self.offsets = np.arange(float(self.widths.sum())) - self.centres.repeat(self.widths)
+
+
 class _Tilted:
-    """Each stratum's distribution under one log odds ratio."""
+    """Each stratum's distribution under one log odds ratio, about its mode."""
 
     @np.errstate(under="ignore")
-    def __init__(self, blocks: list[Floats], theta: float) -> None:
-        self.theta, self.variance = theta, 0.0
-        self._parts = []
-        ratio = math.exp(theta)
-        for block in blocks:
-            n, e, f, times = block
-            b, c = n + 1, n + f + 1
-            root = np.sqrt((ratio * f) ** 2 + e * e + ratio * (2 * e * (b + c) + 4 * b * c))
-            mode = np.minimum(np.floor(2 * ratio * b * c / (ratio * (b + c) + e + root)), n)
-            reach = _reach(int(n.max()))
-            offsets = np.arange(-reach, reach + 1.0)
-            x = mode[:, None] + offsets
-            rising = ratio * np.maximum(b[:, None] - x, 0) * (c[:, None] - x)
-            falling = np.maximum(x, 0) * (x + e[:, None])
-            mass = np.ones_like(x)
-            np.cumprod(rising[:, reach + 1 :] / falling[:, reach + 1 :], axis=1, out=mass[:, reach + 1 :])
-            np.cumprod(falling[:, reach:0:-1] / rising[:, reach:0:-1], axis=1, out=mass[:, reach - 1 :: -1])
-            mass /= mass.sum(axis=1, keepdims=True)
-            shift = mass @ offsets
-            self.variance += float(times @ (mass @ offsets**2 - shift**2))
-            self._parts.append((block, mode, reach, mass, float(times @ shift)))
-        self._modes = sum(int(block[3] @ mode) for block, mode, *_ in self._parts)
-        self._shift = sum(part[-1] for part in self._parts)
+    def __init__(self, layout: _Layout, theta: float) -> None:
+        self.layout, self.theta = layout, theta
+        n, e, f, ratio = layout.n, layout.e, layout.f, math.exp(theta)
+        b, c = n + 1, n + f + 1
+        root = np.sqrt((ratio * f) ** 2 + e * e + ratio * (2 * e * (b + c) + 4 * b * c))
+        self.mode = mode = np.minimum(np.floor(2 * ratio * b * c / (ratio * (b + c) + e + root)), n)
+        tables = np.column_stack([mode, n - mode, n + f - mode, mode + e])
+        self.mass, self._log_null = odds.weights(tables, layout.reach, ratio)
+        self.mass /= np.add.reduceat(self.mass, layout.starts).repeat(layout.widths)
+        moments = self.mass * layout.offsets
+        shift = np.add.reduceat(moments, layout.starts)
+        self.variance = float(layout.times @ (np.add.reduceat(moments * layout.offsets, layout.starts) - shift**2))
+        self._modes, self._shift = int(layout.times @ mode), float(layout.times @ shift)
 
     def excess(self, total: float) -> float:
         """The mean sum less ``total``."""
         return (self._modes - total) + self._shift
 
+    def _at(self, counts: Floats) -> Floats:
+        return self.mass[self.layout.centres + (counts - self.mode).astype(np.intp)]
+
     def cumulant(self, total: int) -> float:
         """log E exp(theta * (sum - total)) under the null: log(null / tilted probability) at ``total``."""
-        terms = [self.theta * (self._modes - total)]
-        for (n, e, f, times), mode, reach, mass, _ in self._parts:
-            tables = np.stack([mode, n - mode, n + f - mode, mode + e], axis=1).reshape(-1, 2, 2)
-            null = np.array([Margins(table).log_observed for table in tables])
-            terms += (times * (null - np.log(mass[:, reach]))).tolist()
-        return math.fsum(terms)
+        terms = self.layout.times * (self._log_null - np.log(self._at(self.mode)))
+        return math.fsum([self.theta * (self._modes - total), *terms.tolist()])
 
     def cumulant_from(self, other: "_Tilted", total: int) -> float:
         """This cumulant less a nearby one, without the cancellation of two large numbers."""
-        result, excess = 0.0, -total
-        for (block, mode, reach, mass, _), (_, its_mode, _, its_mass, _) in zip(self._parts, other._parts, strict=True):
-            between, rows = (mode + its_mode) // 2, np.arange(len(mode))
-            own, its = ((between - centre).astype(np.intp) + reach for centre in (mode, its_mode))
-            result += float(block[3] @ np.log(its_mass[rows, its] / mass[rows, own]))
-            excess += int(block[3] @ between)
-        return result + (self.theta - other.theta) * excess
-
-    def _strata(self) -> Iterator[_Window]:
-        for block, modes, reach, masses, _ in self._parts:
-            for (n, _, _, times), mode, mass in zip(block.T.tolist(), modes.tolist(), masses, strict=True):
-                start = int(mode) - reach
-                yield _repeat(_trimmed(max(start, 0), mass[max(-start, 0) : int(n) - start + 1]), int(times))
+        times, between = self.layout.times, (self.mode + other.mode) // 2
+        change = float(times @ np.log(other._at(between) / self._at(between)))
+        return change + (self.theta - other.theta) * (int(times @ between) - total)
 
     @np.errstate(under="ignore")
     def window(self) -> _Window:
-        windows = list(self._strata())
+        layout, windows = self.layout, []
+        columns = np.array([layout.centres, layout.reach, self.mode, layout.n, layout.times], np.intp)
+        for centre, reach, mode, n, times in columns.T.tolist():
+            below, above = min(reach, mode), min(reach, n - mode)
+            windows.append(_repeat(_trimmed(mode - below, self.mass[centre - below : centre + above + 1]), times))
         while len(windows) > 1:
             windows = [*map(_add, windows[::2], windows[1::2]), *windows[len(windows) // 2 * 2 :]]
         return windows[0]._replace(mass=windows[0].mass / windows[0].mass.sum())
@@ -161,18 +158,7 @@ class Strata:
         self.informative = shapes[0] > 0
         self.observed, self.largest = int(above.sum()), int(shapes[0].sum())
         self._shapes: Counter[Shape] = Counter(zip(*shapes[:, self.informative].tolist(), strict=True))
-        by_width: dict[int, list[tuple[int, ...]]] = {}
-        terms = 0
-        for shape, times in sorted(self._shapes.items()):
-            reach = _reach(shape[0])
-            terms += 2 * reach * math.isqrt(times)
-            by_width.setdefault(max(reach.bit_length(), 5), []).append((*shape, times))
-        if terms > MAX_TERMS:
-            raise ValueError(
-                f"tables is too large to test exactly: its strata need {terms:,} terms and the limit is "
-                f"{MAX_TERMS:,}. With this much data, use the large-sample Cochran-Mantel-Haenszel test."
-            )
-        self._blocks = [np.array(rows, np.float64).T for rows in by_width.values()]
+        self._layout = _Layout(dict(sorted(self._shapes.items())))
         diagonal, other = (a + 0.5) * (d + 0.5), (b + 0.5) * (c + 0.5)
         weights = self.informative / (a + b + c + d + 2)
         self._start = math.log((weights @ diagonal) / (weights @ other)) if self.largest else 0.0
@@ -181,13 +167,13 @@ class Strata:
         """The log odds ratio under which the mean sum is ``total``."""
 
         def miss_and_slope(theta: float) -> tuple[float, float]:
-            tilted = _Tilted(self._blocks, theta)
+            tilted = _Tilted(self._layout, theta)
             return tilted.excess(total), tilted.variance
 
         return _root(miss_and_slope, self._start, tolerance)
 
     def _around(self, total: float) -> tuple[_Tilted, _Window]:
-        tilted = _Tilted(self._blocks, self._centred(total))
+        tilted = _Tilted(self._layout, self._centred(total))
         return tilted, tilted.window()
 
     def estimate(self) -> float:
@@ -206,7 +192,7 @@ class Strata:
         centre, window = self._around(total - side / 2)
 
         def miss_and_slope(theta: float) -> tuple[float, float]:
-            tilted = _Tilted(self._blocks, theta)
+            tilted = _Tilted(self._layout, theta)
             log_mass, mean = window.tail(total, side, theta - centre.theta)
             miss = log_mass - tilted.cumulant_from(centre, total) - math.log(tail)
             return side * miss, side * (mean - tilted.excess(total))
@@ -217,7 +203,7 @@ class Strata:
     def logpvalue(self, alternative: str) -> float:
         if not self.largest:
             return 0.0
-        total, null = self.observed, _Tilted(self._blocks, 0.0)
+        total, null = self.observed, _Tilted(self._layout, 0.0)
         outward = 1 if null.excess(total) < 0 else -1
         side = {"less": -1, "greater": 1}.get(alternative, outward)
         if total == (0 if side > 0 else self.largest):

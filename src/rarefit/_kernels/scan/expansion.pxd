@@ -14,21 +14,21 @@ cdef class Expansion(Wrapper):
     cdef Binary family
     cdef object owner
     cdef const double* people
-    cdef const double* whole
+    cdef const double* cohort_moments
     cdef const double* leverage_gram
     cdef const double* hat_gram
     cdef const double* origin
     cdef Py_ssize_t n_people, p
-    cdef double loosest
-    cdef bint expanded, curved
+    cdef double max_leverage
+    cdef bint expanded
     cdef double* moments
-    cdef double* turned
+    cdef double* shifted_information
     cdef double* weights
     cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil
-    cdef void close(self, Py_ssize_t n_rows) noexcept nogil
-    cdef void add_moments(self, double sign) noexcept nogil
-    cdef void hold_all(self, Variant variant) noexcept nogil
-    cdef void hold_carriers(self, Variant variant, bint curved) noexcept nogil
+    cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil
+    cdef void add_moments(self, double sign, bint third_order) noexcept nogil
+    cdef void load_everyone(self, Variant variant) noexcept nogil
+    cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil
     cdef double error(self, const double* theta, double rest) noexcept nogil
 
 

@@ -17,14 +17,16 @@ from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, ve
 cnp.import_array()
 
 cdef enum:
-    PANEL = 128
+    PANEL = 128  # Rows at a time, so that their weights stay in the first cache.
     LOG_ODDS = 0
     OUTCOME = 1
     LEVERAGE = 2
     EXTRA = 3
 
+cdef double LARGEST_SHIFT = 1.5  # In anyone's log odds. The series of log(1 + exp(x)) can diverge from pi on.
 
-cdef inline double form(const double* matrix, const double* vector, Py_ssize_t p) noexcept nogil:
+
+cdef inline double quadratic_form(const double* matrix, const double* vector, Py_ssize_t p) noexcept nogil:
     cdef Py_ssize_t i
     cdef double result = 0
     for i in range(p):
@@ -40,20 +42,20 @@ cdef class Expansion(Wrapper):
         cdef Py_ssize_t p = family.size - 1
         self.wrap(family, 0)
         self.family, self.owner, self.p, self.n_people = family, cohort, p, family.n_rows
-        self.people, self.whole, self.loosest = doubles(cohort.people), doubles(cohort.moments), cohort.loosest
+        self.people, self.cohort_moments = doubles(cohort.people), doubles(cohort.moments)
         self.leverage_gram, self.hat_gram = doubles(cohort.leverage_gram), doubles(cohort.hat_gram)
-        self.origin = doubles(cohort.origin)
-        self.turned, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
-        if self.whole:
+        self.origin, self.max_leverage = doubles(cohort.origin), cohort.max_leverage
+        self.shifted_information, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
+        if self.cohort_moments:
             self.moments = self.zeros(p * (1 + p * (2 + p)))
 
     def total_moments(self):
         """Those of the whole cohort."""
         cdef Py_ssize_t size = self.p * (1 + self.p * (2 + self.p))
-        self.moments, self.curved = self.zeros(size), True
+        self.moments = self.zeros(size)
         with nogil:
-            self.hold_all(Variant(NULL, NULL, 0))
-            self.add_moments(1)
+            self.load_everyone(Variant(NULL, NULL, 0))
+            self.add_moments(1, True)
         return copy_of(self.moments, size)
 
     cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil:
@@ -67,7 +69,7 @@ cdef class Expansion(Wrapper):
         self.family.events[row], self.family.totals[row] = source[p + OUTCOME], 1
         self.family.eta[row] = source[p + LEVERAGE]  # Until the first evaluation.
 
-    cdef void close(self, Py_ssize_t n_rows) noexcept nogil:
+    cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil:
         """End the rows here, and blank the rest of their last block."""
         cdef Py_ssize_t c, spare = padded(n_rows) - n_rows
         self.family.n_rows = n_rows
@@ -76,7 +78,7 @@ cdef class Expansion(Wrapper):
         fill(self.family.events + n_rows, spare, 0)
         fill(self.family.totals + n_rows, spare, 0)
 
-    cdef void add_moments(self, double sign) noexcept nogil:
+    cdef void add_moments(self, double sign, bint third_order) noexcept nogil:
         """Add or subtract those of the rows just put. T is kept for a >= b >= c only."""
         cdef Py_ssize_t i, k, c, n, start = 0, end = padded(self.family.n_rows), p = self.p, stride = self.family.stride
         cdef double* weights = self.weights
@@ -95,7 +97,7 @@ cdef class Expansion(Wrapper):
                 store(weights + 3 * PANEL + i, sign * variance * (1.0 - 2.0 * risk))
             add_products(x, stride, p, n, weights, self.moments)
             add_gram(x, stride, p, n, weights + PANEL, self.moments + p, p)
-            if self.curved:
+            if third_order:
                 add_gram(x, stride, p, n, weights + 2 * PANEL, self.moments + p + p * p, p)
                 for c in range(p):
                     for k in range(n // LANES):
@@ -104,7 +106,7 @@ cdef class Expansion(Wrapper):
                     add_gram(x, stride, c + 1, n, weights, self.moments + p + (2 + c) * p * p, p)
             start += n
 
-    cdef void hold_all(self, Variant variant) noexcept nogil:
+    cdef void load_everyone(self, Variant variant) noexcept nogil:
         """Be exact for everyone with a call."""
         cdef Py_ssize_t person, j = 0, n = 0
         cdef double dose
@@ -115,45 +117,45 @@ cdef class Expansion(Wrapper):
             if not isnan(dose):
                 self.put(n, person, dose)
                 n += 1
-        self.close(n)
+        self.end_rows(n)
         self.expanded = False
 
-    cdef void hold_carriers(self, Variant variant, bint curved) noexcept nogil:
-        """Take the variant's people out of the moments. Unless ``curved``, only d = 0 may be evaluated."""
+    cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil:
+        """Take the variant's people out of the moments. Unless ``third_order``, only d = 0 may be evaluated."""
         cdef Py_ssize_t j, n = 0, p = self.p
-        self.expanded, self.curved = True, curved
-        copy(self.whole, p * (1 + p * (2 + p * curved)), self.moments)
+        self.expanded = True
+        copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
         for j in range(variant.n):
             prefetch(self.people + variant.people[min(j + 8, variant.n - 1)] * (p + EXTRA))
             self.put(j, variant.people[j], 0)
-        self.close(variant.n)
-        self.add_moments(-1)
+        self.end_rows(variant.n)
+        self.add_moments(-1, third_order)
         for j in range(variant.n):
             if n < j and not isnan(variant.doses[j]):
                 self.put(n, variant.people[j], 0)
             (<double*>self.family.x)[p * self.family.stride + n] = variant.doses[j]
             n += not isnan(variant.doses[j])
-        self.close(n)
+        self.end_rows(n)
         mirror(self.moments + p, p)
         mirror(self.moments + p + p * p, p)
-        if curved:
+        if third_order:
             mirror_tensor(self.moments + p + 2 * p * p, p)
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
-        """Also leaves everyone's information in the family, where a penalty reads it, and A + T d in ``turned``."""
+        """Also leaves everyone's information in the family, for a penalty, and A + T d in ``shifted_information``."""
         cdef Py_ssize_t c, p = self.p, size = self.size
         cdef double value = self.family.evaluate(theta, tolerance, exact), before, after
         copy(self.family.gradient, size, self.gradient)
         if self.expanded:
-            copy(self.moments + p, p * p, self.turned)
+            copy(self.moments + p, p * p, self.shifted_information)
             for c in range(p):
                 if theta[c] != 0:
-                    add_scaled(theta[c], self.moments + p + (2 + c) * p * p, p * p, self.turned)
+                    add_scaled(theta[c], self.moments + p + (2 + c) * p * p, p * p, self.shifted_information)
             for c in range(p):
-                before, after = dot(self.moments + p + c * p, theta, p), dot(self.turned + c * p, theta, p)
+                before, after = dot(self.moments + p + c * p, theta, p), dot(self.shifted_information + c * p, theta, p)
                 value += theta[c] * (self.moments[c] - before / 3 - after / 6)
                 self.gradient[c] += self.moments[c] - 0.5 * (before + after)
-                add_scaled(1, self.turned + c * p, c + 1, self.family.information + c * size)
+                add_scaled(1, self.shifted_information + c * p, c + 1, self.family.information + c * size)
         copy(self.family.information, size * size, self.information)
         return value
 
@@ -165,12 +167,12 @@ cdef class Expansion(Wrapper):
 
         With s = z'd the term is at most the sum of w s^4 / 12, and s^2 is at most z'z d'd.
         """
-        cdef double square = dot(theta, theta, self.p), shift = sqrt(self.loosest * square)
+        cdef double square = dot(theta, theta, self.p), shift = sqrt(self.max_leverage * square)
         if not self.expanded:
             return 0
-        if not shift < 1.5:
+        if not shift < LARGEST_SHIFT:
             return INFINITY
-        return exp(shift) * form(self.leverage_gram, theta, self.p) * (square / 12 + rest)
+        return exp(shift) * quadratic_form(self.leverage_gram, theta, self.p) * (square / 12 + rest)
 
 
 @cython.final
@@ -229,13 +231,13 @@ cdef class ExpandedJeffreys(Jeffreys):
             store(self.scratch + k * LANES, -(variance * variance * leverage))
         add_gram(self.family.x, stride, p, n, self.scratch, self.information, self.size)
         for a in range(p):
-            add_scaled(1, self.expansion.turned + a * p, a + 1, self.information + a * self.size)
+            add_scaled(1, self.expansion.shifted_information + a * p, a + 1, self.information + a * self.size)
             add_scaled(1, self.expansion.hat_gram + a * p, a + 1, self.information + a * self.size)
 
     cdef double error(self, const double* theta) noexcept nogil:
         """Of twice the value near the last evaluation. The penalty's curvature ignores how leverages have moved."""
         cdef Py_ssize_t a, p = self.expansion.p
-        cdef double moved = sqrt(self.expansion.loosest * dot(theta, theta, p)) / 3, gap, square = 0
+        cdef double moved = sqrt(self.expansion.max_leverage * dot(theta, theta, p)) / 3, gap, square = 0
         for a in range(p * p):
             gap = self.covariance[a] - (a % (p + 1) == 0)
             square += gap * gap

@@ -6,13 +6,14 @@ from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, total, vec, vexp, vlog1p, vmax, vmin, where_less
 
 cdef double COUNT_STEPS = 60000  # People times bins, past which the saddlepoint is as good for counts, and quicker.
-cdef double CHEAP_STEPS = 2 ** 18  # The same for other doses, if their sum is smooth.
+cdef double DOSAGE_STEPS = 2 ** 18  # The same for other doses, if their sum is smooth.
 cdef double USUAL_BINS = 4096  # Enough for doses with three decimals and a few cases.
-cdef double DEAR_STEPS = 2 ** 24  # Milliseconds, which is all that more bins than usual may take.
+cdef double MOST_STEPS = 2 ** 24  # Milliseconds, which is all that more bins than usual may take.
 cdef double SMOOTH = 4  # A sum whose variance is this many squares of the largest dose has no lumps.
 cdef double BINS_PER_CASE = 256  # The cases' mean dose spans at least this many bins, while there is room.
 cdef double LEAST_ROUNDED = 8  # Bins. Rounding would distort a smaller dose, so it is shared between two bins.
 cdef double FEW_SMALL = 16  # So few small doses are rounded too, since sharing would blur their sum's steps.
+cdef double CERTAIN = 200  # A tilt of this much in log odds makes an outcome certain, so the search is at the edge.
 cdef double SINGLE = 3e-7  # The relative error of a ratio of doses that were stored in single precision.
 
 
@@ -23,12 +24,12 @@ cdef inline bint is_whole(double x) noexcept nogil:
 cdef double lattice(const double* doses, Py_ssize_t n, double least, double finest) noexcept nogil:
     """The smallest scale that makes every dose whole; 0 if there is none up to ``finest``."""
     cdef Py_ssize_t i, parts = 1
-    cdef double misfit = 0
+    cdef double multiple = 0
     while parts <= finest * least:
-        if is_whole(misfit * parts):
+        if is_whole(multiple * parts):
             for i in range(n):
-                misfit = doses[i] / least
-                if not is_whole(misfit * parts):
+                multiple = doses[i] / least
+                if not is_whole(multiple * parts):
                     break
             else:
                 return parts / least
@@ -51,14 +52,14 @@ cdef double convolved_tail(const double* log_odds, const double* outcomes, const
             least, most = min(least, doses[i]), max(most, doses[i])
     if cases == 0:
         return convolve(log_odds, outcomes, doses, n, 1 / least, 0, work)
-    bins = max(min(CHEAP_STEPS / dosed, USUAL_BINS), BINS_PER_CASE * cases)
-    bins = min(bins, max(DEAR_STEPS / dosed, USUAL_BINS), 0.9 * MOST_BINS)  # Rounding up needs the rest.
+    bins = max(min(DOSAGE_STEPS / dosed, USUAL_BINS), BINS_PER_CASE * cases)
+    bins = min(bins, max(MOST_STEPS / dosed, USUAL_BINS), 0.9 * MOST_BINS)  # Rounding up needs the rest.
     scale = lattice(doses, n, least, max(bins, USUAL_BINS) / observed)
     if scale:
         bins = scale * observed
-    if 0 < scale * most < 2.5 and bins * dosed > COUNT_STEPS:
+    if 0 < scale * most < 2.5 and bins * dosed > COUNT_STEPS:  # Doses of one or two steps are counts.
         return -1
-    if bins > CHEAP_STEPS / dosed:
+    if bins > DOSAGE_STEPS / dosed:
         for i in range(n):
             variance += doses[i] * doses[i] / (2 + 2 * cosh(log_odds[i]))
         if variance > SMOOTH * most * most:
@@ -117,7 +118,7 @@ cdef double convolve(const double* log_odds, const double* outcomes, const doubl
 
 
 cdef struct Cumulants:
-    double value, first, second, third, widest
+    double value, first, second, third, largest_weight
 
 
 cdef inline vec softplus(vec x) noexcept nogil:
@@ -127,7 +128,7 @@ cdef inline vec softplus(vec x) noexcept nogil:
 cdef inline Cumulants cumulants(Score score, double t, bint with_value) noexcept nogil:
     """Of the sum before it is centred, when tilted by t. Weights past the last person are 0."""
     cdef Py_ssize_t k
-    cdef vec zero = splat(0), value = zero, first = zero, second = zero, third = zero, widest = zero
+    cdef vec zero = splat(0), value = zero, first = zero, second = zero, third = zero, largest_weight = zero
     cdef vec weight, eta, small, likely, risk, variance
     for k in range(padded(score.n) // LANES):
         weight = load(score.weights + k * LANES)
@@ -136,11 +137,11 @@ cdef inline Cumulants cumulants(Score score, double t, bint with_value) noexcept
         likely = splat(1) / (1.0 + small)
         risk, variance = where_less(eta, zero, small * likely, likely), weight * weight * small * likely * likely
         first, second = first + weight * risk, second + variance
-        third, widest = third + variance * weight * (1.0 - 2.0 * risk), vmax(widest, weight * weight)
+        third, largest_weight = third + variance * weight * (1.0 - 2.0 * risk), vmax(largest_weight, weight * weight)
         if with_value:
             value = value + (softplus(eta) - softplus(load(score.log_odds + k * LANES)))
     return Cumulants(total(value) + 0.5 * score.rest * t * t, total(first) + score.rest * t,
-                     total(second) + score.rest, total(third), sqrt(largest(widest)))
+                     total(second) + score.rest, total(third), sqrt(largest(largest_weight)))
 
 
 cdef double log_normal_tail(double z) noexcept nogil:
@@ -156,13 +157,13 @@ cdef double saddlepoint_tail(Score score, double observed, int side, double span
     """
     cdef Cumulants at = cumulants(score, 0, False)
     cdef double gap = observed - side * span / 2, target = at.first + gap, z = gap / sqrt(at.second)
-    cdef double t = 0, low = -INFINITY, high = INFINITY, stride = 2 / at.widest, step, root, slope
+    cdef double t = 0, low = -INFINITY, high = INFINITY, stride = 2 / at.largest_weight, step, root, slope
     reach[0] = 0
     if fabs(z) < 0.01:  # The formula is 0 / 0 at the mean.
         return log_normal_tail(side * (z + at.third / (6 * at.second * sqrt(at.second))))
     for _ in range(100):
         step = (target - at.first) / at.second
-        if fabs(step) * sqrt(at.second) < 1e-7 or fabs(t) * at.widest > 200:
+        if fabs(step) * sqrt(at.second) < 1e-7 or fabs(t) * at.largest_weight > CERTAIN:
             break
         low, high = (t, high) if step > 0 else (low, t)
         if step * at.third > 1e-6 * at.second:  # Exact for a Poisson sum.

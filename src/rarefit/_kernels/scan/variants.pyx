@@ -25,21 +25,28 @@ cdef enum Status:
     ONE_OUTCOME
     COLLINEAR
     NOT_CONVERGED
-    THINNED  # The missing calls leave a covariate redundant.
+    REDUNDANT_COVARIATE  # Among the people who have a call.
 
 cdef struct Row:
     double status, beta, se, statistic, low, high, logpvalue, saddlepoint, score
     double case_carriers, control_carriers, expected_case_carriers, missing_cases, missing_controls
 
-STATUSES = ("expansion", "full_fit", "monomorphic", "one_outcome", "collinear", "not_converged", "thinned")
+STATUSES = ("expansion", "full_fit", "monomorphic", "one_outcome", "collinear", "not_converged", "redundant")
 COLUMNS = (
     "status", "beta", "se", "statistic", "low", "high", "logpvalue", "saddlepoint", "score",
     "case_carriers", "control_carriers", "expected_case_carriers", "missing_cases", "missing_controls",
 )
 
-cdef double ALLOWED = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
+cdef double TOLERANCE = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
 cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
+cdef double UNIMODAL_RANGE = 3.5  # Of the carriers' log odds. Two maxima need 4; the rest allows for the refit.
+cdef double LEAST_PIVOT = 1e-6  # A whitened covariate's is 1 in the whole cohort, so less is rounding error.
+cdef double LEAST_UNEXPLAINED = 1e-11  # A smaller share of the variant's information is rounding error too.
+cdef double MOSTLY_UNEXPLAINED = 0.97  # Convolution ignores that covariates were fitted, and errs up by the rest.
+cdef double FEW_COPIES = 20  # With no more, the score is too discrete for the saddlepoint.
+cdef double LEAST_TAIL = 1e-280  # Below it, a convolution's terms underflow.
+cdef double LARGEST_SKEW_TERM = 0.03  # About the relative error in a tail from taking non-carriers as normal.
 LEAST_CARRIED = CARRIER
 
 
@@ -49,8 +56,8 @@ cdef struct Doses:
     bint whole
 
 
-cdef inline double maximize(Multistart search, bint simple, double* theta) noexcept nogil:
-    return (search.inner.maximize(theta, NULL, NULL) if simple else search.maximize(theta, NULL, NULL)).value
+cdef inline double maximize(Multistart search, bint unimodal, double* theta) noexcept nogil:
+    return (search.inner.maximize(theta, NULL, NULL) if unimodal else search.maximize(theta, NULL, NULL)).value
 
 
 @cython.final
@@ -63,7 +70,7 @@ cdef class Scanner(Workspace):
     cdef ExpandedJeffreys penalized
     cdef Multistart full, null
     cdef Search plain_null
-    cdef Profiler profiler, simple_profiler
+    cdef Profiler profiler, local_profiler
     cdef Signal signal
     cdef Doses doses
     cdef double drop, n_cases
@@ -88,7 +95,7 @@ cdef class Scanner(Workspace):
         axis, plain_axis = new_doubles(n), new_doubles(plain.size)
         axis[n - 1] = plain_axis[plain.size - 1] = 1
         self.profiler = Profiler(self.null, axis, new_doubles(n))
-        self.simple_profiler = Profiler(self.null.inner, axis, new_doubles(n))
+        self.local_profiler = Profiler(self.null.inner, axis, new_doubles(n))
         self.plain_null.solver.restrict(plain_axis.reshape(1, -1), new_doubles(1))
         self.theta, self.null_theta, self.path = self.zeros(n), self.zeros(n), self.zeros(n)
         self.factor, self.bins = self.zeros(n * n), self.zeros(2 * MOST_BINS)
@@ -112,29 +119,29 @@ cdef class Scanner(Workspace):
 
     cdef Status fill_row(self, Variant variant, Row* row) noexcept nogil:
         cdef Status status = FULL_FIT
-        cdef bint rare = self.firth.whole != NULL and 2 * variant.n < self.firth.n_people
+        cdef bint rare = self.firth.cohort_moments != NULL and 2 * variant.n < self.firth.n_people
         row[0] = Row(0, NAN, NAN, NAN, NAN, NAN, NAN, 0, NAN, 0, 0, 0, 0, 0)
-        self.count(variant, row)
+        self.doses = self.count(variant, row)
         if self.doses.n_dosed == 0 or (variant.n == self.firth.n_people and self.doses.least == self.doses.most):
             return MONOMORPHIC
         if row.missing_cases == self.n_cases or row.missing_controls == self.firth.n_people - self.n_cases:
             return ONE_OUTCOME
         if rare:
-            self.firth.hold_carriers(variant, True)
+            self.firth.load_carriers(variant, True)
             status = self.fit(row)
         if status != EXPANSION:
-            self.firth.hold_all(variant)
+            self.firth.load_everyone(variant)
             status = self.fit(row)
         if status == EXPANSION or status == FULL_FIT:
             if rare:
-                self.plain.hold_carriers(variant, self.doses.n_missing > 0)
+                self.plain.load_carriers(variant, self.doses.n_missing > 0)
             if not (rare and self.calibrate(self.plain, self.plain.family, row)):
-                self.plain.hold_all(variant)
+                self.plain.load_everyone(variant)
                 if not self.calibrate(self.plain, self.plain.family, row):
                     return NOT_CONVERGED
         return status
 
-    cdef void count(self, Variant variant, Row* row) noexcept nogil:
+    cdef Doses count(self, Variant variant, Row* row) noexcept nogil:
         cdef Py_ssize_t j, p = self.plain.p
         cdef Doses d = Doses(0, 0, 0, INFINITY, 0, True)
         cdef const double* fitted
@@ -151,7 +158,8 @@ cdef class Scanner(Workspace):
                 row.case_carriers += fitted[1]
                 row.control_carriers += 1 - fitted[1]
                 row.expected_case_carriers += 1 / (1 + exp(-fitted[0]))
-        row.missing_controls, self.doses = d.n_missing - row.missing_cases, d
+        row.missing_controls = d.n_missing - row.missing_cases
+        return d
 
     cdef double factorize(self, Expansion expansion) noexcept nogil:
         """Factor the last information, and return the share of the variant's that the covariates leave."""
@@ -166,47 +174,48 @@ cdef class Scanner(Workspace):
         cdef double lowest = INFINITY, highest = -INFINITY
         for i in range(self.firth.family.n_rows):
             lowest, highest = min(lowest, self.firth.family.offset[i]), max(highest, self.firth.family.offset[i])
-        return self.firth.expanded and highest - lowest < 3.5 and self.doses.least >= self.doses.most / 2
+        return self.firth.expanded and highest - lowest < UNIMODAL_RANGE and self.doses.least >= self.doses.most / 2
 
     cdef Status fit(self, Row* row) noexcept nogil:
-        """Firth's fit to the rows held. Anything but EXPANSION from an expansion asks for the full fit."""
+        """Firth's fit to the rows loaded. Anything but EXPANSION from an expansion asks for the full fit."""
         cdef Py_ssize_t c, p = self.firth.p, n = p + 1
         cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error, coupling, apart
+        cdef void* profiler  # A reference cannot be assigned without the GIL.
         fill(self.null_theta, n, 0)
         self.firth.evaluate(self.null_theta, 0, True)
-        cdef double left = self.factorize(self.firth)
+        cdef double unexplained = self.factorize(self.firth)
         for c in range(p):
-            if self.factor[c * n + c] < 1e-6:
-                return THINNED
-        if not left > 1e-11:
+            if self.factor[c * n + c] < LEAST_PIVOT:
+                return REDUNDANT_COVARIATE
+        if not unexplained > LEAST_UNEXPLAINED:
             return COLLINEAR
         if self.firth.expanded and self.factor[n * n - 1] < 1e-5:  # Only everyone's rows can resolve so little.
             return NOT_CONVERGED
-        cdef bint simple = self.has_one_maximum()
+        cdef bint unimodal = self.has_one_maximum()
         # Under separation the covariates' fit is too far out to be a safe start.
-        cdef bint afresh = self.firth.loosest > SEPARATED and not self.firth.expanded
-        if afresh:
+        cdef bint separated = self.firth.max_leverage > SEPARATED and not self.firth.expanded
+        if separated:
             copy(self.firth.origin, p, self.null_theta)
         self.null.solver.hold(self.profiler.direction, 0)
-        restricted = maximize(self.null, simple, self.null_theta)
+        restricted = maximize(self.null, unimodal, self.null_theta)
         self.null.solver.let_go()
         error = self.penalized.error(self.null_theta)
         copy(self.null_theta, n, self.theta)
-        if afresh:
+        if separated:
             copy(self.firth.origin, p, self.theta)
         if self.firth.expanded and self.doses.least >= CARRIER:
             self.theta[p] = log((row.case_carriers + 0.5) * (carriers - row.expected_case_carriers + 0.01)
                                 / ((row.control_carriers + 0.5) * (row.expected_case_carriers + 1e-4)))
             self.theta[p] *= carriers / self.doses.total
-        if self.firth.expanded and not simple:
+        if self.firth.expanded and not unimodal:
             # Far from its centre the expansion has maxima of its own, and a search of them can take minutes.
             self.full.solver.climb(self.theta, goal_of(self.full.solver.accuracy))
             if not self.firth.reliable(self.theta):
                 return NOT_CONVERGED
-        value = maximize(self.full, simple, self.theta)
+        value = maximize(self.full, unimodal, self.theta)
         if not value > restricted - 1e-6:
             copy(self.null_theta, n, self.theta)
-            value = maximize(self.full, simple, self.theta)
+            value = maximize(self.full, unimodal, self.theta)
         if isnan(value - restricted):
             return NOT_CONVERGED
         self.penalized.inform(self.theta)
@@ -223,44 +232,39 @@ cdef class Scanner(Workspace):
         for c in range(p):
             apart += (self.theta[c] - self.null_theta[c]) * (self.theta[c] - self.null_theta[c])
         apart = min(1.0, 0.1 + 4 * sqrt(apart / max(dot(self.theta, self.theta, p), 1e-300)))
-        if not ((error + self.penalized.error(self.theta)) * apart <= ALLOWED * max(row.statistic, 1.0)
-                and self.penalized.error(self.theta) * coupling <= ALLOWED):
+        if not ((error + self.penalized.error(self.theta)) * apart <= TOLERANCE * max(row.statistic, 1.0)
+                and self.penalized.error(self.theta) * coupling <= TOLERANCE):
             return NOT_CONVERGED
         # The information lacks half the mean squared shift, which reaches the standard error through path too.
         coupling = dot(self.path, self.path, p) / (4 * p * self.path[p])
-        if not self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= ALLOWED:
+        if not self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= TOLERANCE:
             return NOT_CONVERGED
         if self.drop > 0:
-            row.low, row.high = self.limit(simple, value, row.se, -1), self.limit(simple, value, row.se, 1)
+            profiler = <void*>self.local_profiler if unimodal else <void*>self.profiler
+            row.low = self.limit(<Profiler>profiler, value, row.se, -1)
+            row.high = self.limit(<Profiler>profiler, value, row.se, 1)
             if isnan(row.low + row.high):
                 return NOT_CONVERGED
         return EXPANSION if self.firth.expanded else FULL_FIT
 
-    cdef double limit(self, bint simple, double top, double se, int side) noexcept nogil:
+    cdef double limit(self, Profiler profiler, double top, double se, int side) noexcept nogil:
         """A profile limit, sought from the outermost maximum above the cutoff; NaN if the expansion is too rough."""
         cdef Py_ssize_t i, n = self.firth.size
         cdef const double* start = self.theta
         cdef const double* mode
+        cdef double slope
         for i in range(self.full.maxima.count):
             mode = self.full.maxima.rows + i * (n + 1)
             if mode[n] >= top - self.drop and side * (mode[n - 1] - start[n - 1]) > 0:
                 start = mode
-        if simple:
-            return self.checked_limit(self.simple_profiler, start, top, se, side)
-        return self.checked_limit(self.profiler, start, top, se, side)
-
-    cdef double checked_limit(self, Profiler profiler, const double* start, double top, double se,
-                              int side) noexcept nogil:
-        cdef Py_ssize_t n = self.firth.size
-        cdef double slope
         copy(start, n, profiler.inside)
         fill(profiler.inside_path, n, 0)
         add_scaled(1 / (se * se), self.path, n, profiler.inside_path)
         cdef double result = profiler.find_limit(top, self.drop, side, se, False, &slope)
-        return result if self.penalized.error(profiler.theta) <= 2 * ALLOWED * fabs(slope) else NAN
+        return result if self.penalized.error(profiler.theta) <= 2 * TOLERANCE * fabs(slope) else NAN
 
     cdef bint calibrate(self, Expansion plain, Binary family, Row* row) noexcept nogil:
-        """Twice the smaller tail of the variant's score, under the fit without it; False if the rows held won't do."""
+        """Twice the smaller tail of the variant's score, under the fit without it; False if the rows loaded won't do."""
         cdef Py_ssize_t i, p = plain.p, n = p + 1
         cdef const double* doses = family.x + p * family.stride
         cdef double tail = -1
@@ -272,10 +276,11 @@ cdef class Scanner(Workspace):
             row.expected_case_carriers = 0
             for i in range(family.n_rows):
                 row.expected_case_carriers += 1 / (1 + exp(-family.eta[i])) if doses[i] >= CARRIER else 0
-        cdef double left = self.factorize(plain), variance = self.factor[n * n - 1] * self.factor[n * n - 1]
+        cdef double unexplained = self.factorize(plain)
+        cdef double variance = self.factor[n * n - 1] * self.factor[n * n - 1]
         # An error in d reaches the score only through the carriers' leverage.
-        cdef double exposure = sqrt(min(max(plain.loosest, 1 - left), 1.0))
-        if not plain.error(self.theta, 0) * exposure <= ALLOWED * sqrt(dot(self.theta, self.theta, p)):
+        cdef double exposure = sqrt(min(max(plain.max_leverage, 1 - unexplained), 1.0))
+        if not plain.error(self.theta, 0) * exposure <= TOLERANCE * sqrt(dot(self.theta, self.theta, p)):
             return False
         # These coefficients turn a row into its dose less what the covariates predict of that.
         fill(self.path, p, 0)
@@ -283,38 +288,37 @@ cdef class Scanner(Workspace):
         solve(self.factor, n, p, self.path)
         self.path[p] = 1
         row.score = dot(self.path, plain.gradient, n)
-        if not (left > 1e-9 and variance > 1e-30):  # The covariates alone predict the carriers' outcomes.
+        if not (unexplained > 1e-9 and variance > 1e-30):  # The covariates alone predict the carriers' outcomes.
             row.score = row.logpvalue = 0
             return True
-        # Convolution ignores that the covariates were fitted, which errs upwards by about 1 - left.
-        if left > 0.97 or self.doses.total <= 20 * self.doses.most:
+        if unexplained > MOSTLY_UNEXPLAINED or self.doses.total <= FEW_COPIES * self.doses.most:
             tail = convolved_tail(family.eta, family.events, doses, family.n_rows, self.bins)
-        row.saddlepoint = not tail > 1e-280
+        row.saddlepoint = not tail > LEAST_TAIL
         tail = self.approximate(family, row.score, variance) if row.saddlepoint else log(tail)
         row.logpvalue = 0 if tail > -log(2) else log(2) + tail
         return not isnan(row.logpvalue)
 
     cdef double approximate(self, Binary family, double observed, double variance) noexcept nogil:
-        """The log of the smaller tail; NaN if the people not held are too far from normal."""
+        """The log of the smaller tail; NaN if the people not loaded are too far from normal."""
         cdef Py_ssize_t i, p = self.plain.p
         cdef const double* doses = family.x + p * family.stride
-        cdef double rest = variance, blur = 0, carried = 0, summed = 0, span, reach, tail
+        cdef double rest = variance, damping = 0, carried = 0, summed = 0, span, reach, tail
         cdef int side = 1 if observed > 0 else -1
         combine(family.x, family.stride, p + 1, padded(family.n_rows), self.path, NULL, family.odds)
         for i in range(family.n_rows):
             rest -= family.variance[i] * family.odds[i] * family.odds[i]
             if not self.doses.whole and doses[i] != 0:
-                blur += family.variance[i] * (1 - cos(2 * M_PI * doses[i]))
+                damping += family.variance[i] * (1 - cos(2 * M_PI * doses[i]))
                 summed += (family.events[i] + family.variance[i]) * doses[i]
                 carried += (family.events[i] + family.variance[i]) * doses[i] * (doses[i] >= CARRIER)
         # Dosages near whole numbers keep part of the lattice: the characteristic function at 2 pi says how much.
         # Doses near 0 make no steps, so it counts only for the carriers' share of the observed and expected sums.
-        span = exp(-blur) * (carried / summed if summed > 0 else 1)
+        span = exp(-damping) * (carried / summed if summed > 0 else 1)
         span = self.doses.most if self.doses.least == self.doses.most else span
         cdef Score score = Score(family.eta, family.odds, family.n_rows, max(rest, 0.0) * self.plain.expanded)
         tail = saddlepoint_tail(score, observed, side, span, &reach)
         # About the third-order term of their log moment generating function, which matters near the mean too.
         rest = max(reach * reach, 1 / variance) * score.rest
-        if rest * sqrt(rest * self.plain.loosest) / 6 > 0.03:
+        if rest * sqrt(rest * self.plain.max_leverage) / 6 > LARGEST_SKEW_TERM:
             return NAN
         return min(tail, saddlepoint_tail(score, observed, -side, span, &reach)) if tail > -1.2 else tail

@@ -12,13 +12,17 @@ from rarefit._kernels.core.arrays cimport checked, doubles
 from rarefit._kernels.tables.hypergeometric cimport Table, compare_precisely, excess, log_probability, lowered, swapped
 from rarefit._kernels.core.lanes cimport LANES, splat, store, vec, vlog, vmax, vmin, where_less
 from rarefit._kernels.tables.tail_sums cimport (
-    BATCH, ORDERING, TOTAL, Batch, Sums, Tables, mirrored, sort_batch, sum_above, sweep, table_at, tables_at,
+    BATCH, ORDERING, TOTAL, Batch, Sums, Tables, mirrored, sort_batch, sum_above, sum_tail, table_at, tables_at,
     where_below,
 )
 
 cnp.import_array()
 
 RULES = {"less": LESS, "greater": GREATER, "central": CENTRAL, "minlike": MINLIKE, "blaker": BLAKER}
+
+cdef double CLEAR_GAP = 2e-11  # Twice the error of a tail's sum. Closer log probabilities are compared in 32 digits.
+cdef double LARGEST_CHI_SQUARE = 150  # About 12 deviations: further out, terms are too many and too large to sum.
+cdef double LARGEST_MASS = 1e190  # A sum beyond this may have been given up to avoid overflow.
 
 
 cdef double log_upper_tail(Table t, double share) noexcept nogil:
@@ -34,7 +38,7 @@ cdef int compare_opposite(Table t, double n, double own, bint tails) noexcept no
     cdef Table other = swapped(lowered(t, n))
     cdef double difference = (log_upper_tail(other, 1) if tails else log_probability(other)) - own
     # So far out that the walk across would take seconds, a mistake moves log p by under 1e-9 of itself.
-    if fabs(difference) > 2e-11 + 4e-15 * fabs(own) or (n > 2e7 and own < -1e9):
+    if fabs(difference) > CLEAR_GAP + 4e-15 * fabs(own) or (n > 2e7 and own < -1e9):
         return 1 if difference > 0 else -1
     return compare_precisely(t, n, tails)
 
@@ -70,14 +74,14 @@ cdef double log_pvalue(Table t, Rule rule, double share) noexcept nogil:
     return log_two_sided(t, rule == BLAKER, share)
 
 
-cdef inline vec quick_pvalues(Tables t, Rule rule, double share) noexcept nogil:
-    """Zero in the lanes that need the careful path."""
+cdef inline vec summed_pvalues(Tables t, Rule rule, double share) noexcept nogil:
+    """Zero in the lanes that must be done one at a time, in logarithms."""
     cdef vec zero = splat(0), one = splat(1), n = vmax(t.a + t.b + t.c + t.d, one), cross = t.a * t.d - t.b * t.c
     cdef vec spread = (t.a + t.b) * (t.c + t.d) * (t.a + t.c) * (t.b + t.d), result, doubled, uneven, mass, near, far
-    cdef vec usable = where_less(cross * cross * n, 150.0 * (spread + n * n * n), one, zero)  # Within 12 deviations.
+    cdef vec usable = where_less(cross * cross * n, LARGEST_CHI_SQUARE * (spread + n * n * n), one, zero)
     t = where_below(zero, usable, where_below(cross, zero, mirrored(t), t), Tables(zero, zero, zero, zero))
-    cdef Sums outer = sweep(t, one, TOTAL)
-    cdef Sums inner = sweep(mirrored(t), one, ORDERING) if rule == MINLIKE else sweep(mirrored(t), one, TOTAL)
+    cdef Sums outer = sum_tail(t, one, TOTAL)
+    cdef Sums inner = sum_tail(mirrored(t), one, ORDERING) if rule == MINLIKE else sum_tail(mirrored(t), one, TOTAL)
     mass = 1.0 + outer.s0 + inner.s0
     near, far = share + outer.s0, share + inner.s0
     doubled = 2.0 * vmin(near, far)
@@ -90,7 +94,7 @@ cdef inline vec quick_pvalues(Tables t, Rule rule, double share) noexcept nogil:
     else:
         result = where_less(cross if rule == GREATER else -cross, zero, far, near)
         result = where_less(zero, cross * cross, result, near if rule == GREATER else far)
-    return where_less(mass, splat(1e190), usable * vmin(result / mass, one), zero)
+    return where_less(mass, splat(LARGEST_MASS), usable * vmin(result / mass, one), zero)
 
 
 cdef void fill_batch(const uint32_t* counts, int n, Rule rule, double share, double* pvalues,
@@ -103,7 +107,7 @@ cdef void fill_batch(const uint32_t* counts, int n, Rule rule, double share, dou
     sort_batch(counts, n, &batch)
     for block in range((n + LANES - 1) // LANES):
         if rule != BLAKER:
-            result = quick_pvalues(tables_at(batch.counts, block * LANES, n), rule, share)
+            result = summed_pvalues(tables_at(batch.counts, block * LANES, n), rule, share)
         store(quick, result)
         store(quick_logs, vlog(result))
         for lane in range(min(<Py_ssize_t>LANES, n - block * LANES)):

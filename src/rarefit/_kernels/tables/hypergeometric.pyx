@@ -2,6 +2,7 @@
 
 from libc.math cimport M_PI, fabs, lgamma, log
 
+cdef double TIED = 1e-23  # A relative gap that 32-digit rounding can open over a billion steps.
 cdef double SMALL_REMAINDERS[32]
 SMALL_REMAINDERS[:] = [0] + [lgamma(count + 1) - count * log(count) + count for count in range(1, 32)]
 
@@ -37,38 +38,38 @@ cdef double log_probability(Table t) noexcept nogil:
             - deviance(t.c, bottom * left / n, -gap) - deviance(t.d, bottom * right / n, gap))
 
 
-cdef struct Wide:
+cdef struct DoubleDouble:
     # A number of about 32 digits. Products are explicit fma calls, so that no compiler fuses them further.
     double high, low
 
 
-cdef inline Wide normalized(double high, double low) noexcept nogil:
+cdef inline DoubleDouble normalized(double high, double low) noexcept nogil:
     cdef double total = high + low
-    return Wide(total, low - (total - high))
+    return DoubleDouble(total, low - (total - high))
 
 
-cdef inline Wide times(Wide x, double y) noexcept nogil:
+cdef inline DoubleDouble times(DoubleDouble x, double y) noexcept nogil:
     cdef double product = fma(x.high, y, 0)
     return normalized(product, fma(x.low, y, fma(x.high, y, -product)))
 
 
-cdef inline Wide over(Wide x, double y) noexcept nogil:
+cdef inline DoubleDouble over(DoubleDouble x, double y) noexcept nogil:
     cdef double quotient = x.high / y
     return normalized(quotient, (fma(-quotient, y, x.high) + x.low) / y)
 
 
-cdef inline Wide plus(Wide larger, Wide smaller) noexcept nogil:
-    cdef Wide total = normalized(larger.high, smaller.high)
+cdef inline DoubleDouble plus(DoubleDouble larger, DoubleDouble smaller) noexcept nogil:
+    cdef DoubleDouble total = normalized(larger.high, smaller.high)
     return normalized(total.high, total.low + larger.low + smaller.low)
 
 
-cdef inline Wide next_term(Wide term, Table t) noexcept nogil:
+cdef inline DoubleDouble next_term(DoubleDouble term, Table t) noexcept nogil:
     """From the probability of t to that of the table with one more in the first cell."""
     return over(times(over(times(term, t.b), t.a + 1), t.c), t.d + 1)
 
 
-cdef Wide upper_tail(Wide term, Table t) noexcept nogil:
-    cdef Wide total = term
+cdef DoubleDouble upper_tail(DoubleDouble term, Table t) noexcept nogil:
+    cdef DoubleDouble total = term
     while term.high > 1e-30 * total.high:
         term, t = next_term(term, t), lowered(t, -1)
         total = plus(total, term) if total.high > term.high else plus(term, total)
@@ -78,7 +79,7 @@ cdef Wide upper_tail(Wide term, Table t) noexcept nogil:
 cdef int compare_precisely(Table table, double n, bint tails) noexcept nogil:
     """Compare ``lowered(table, n)`` with the table, by probability or by outer tail: -1 if less, 0 if tied, or 1."""
     cdef Table other = swapped(table)
-    cdef Wide own = Wide(1, 0), term = Wide(1, 0)
+    cdef DoubleDouble own = DoubleDouble(1, 0), term = DoubleDouble(1, 0)
     cdef double rescale = 2.0**300, difference
     cdef int scalings = 0
     for _ in range(<long long>n):
@@ -92,4 +93,4 @@ cdef int compare_precisely(Table table, double n, bint tails) noexcept nogil:
     if tails:
         own, term = upper_tail(own, table), upper_tail(term, other)
     difference = ((term.high - own.high) + (term.low - own.low)) / own.high
-    return (difference > 1e-23) - (difference < -1e-23)
+    return (difference > TIED) - (difference < -TIED)

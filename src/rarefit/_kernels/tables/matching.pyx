@@ -15,6 +15,8 @@ from rarefit._kernels.tables.tail_sums cimport sum_above, table_at
 
 cnp.import_array()
 
+cdef double GOLDEN = 0.618034  # (sqrt(5) - 1) / 2
+
 
 cdef struct Segment:
     # The opposite tail begins n below the observed table, whose log probability it exceeds by log_ratio at t = 0.
@@ -42,13 +44,12 @@ cdef double tail_balance(const Segment* s, double t) noexcept nogil:
     return log1p(sum_above(s.table, exp(t))) - log_opposite(s, t)
 
 
-cdef double surplus(const Segment* s, double t) noexcept nogil:
-    """The log of the p-value over alpha."""
+cdef double log_p_over_alpha(const Segment* s, double t) noexcept nogil:
     cdef double up = sum_above(s.table, exp(t)), down = sum_above(swapped(s.table), exp(-t))
     return log((s.share + up + exp(min(log_opposite(s, t), 400.0))) / ((1 + up + down) * s.alpha))
 
 
-cdef double crossing(Curve curve, const Segment* s, double t) noexcept nogil:
+cdef double find_root(Curve curve, const Segment* s, double t) noexcept nogil:
     """Where a curve rises through 0, searching from t: by doubling, then by the Illinois method."""
     cdef double value = curve(s, t), step = (-0.5 if value > 0 else 0.5) / s.n, other = t, other_value = value, new
     for _ in range(60):
@@ -70,17 +71,17 @@ cdef double crossing(Curve curve, const Segment* s, double t) noexcept nogil:
 
 
 cdef double breakpoint_of(const Segment* s) noexcept nogil:
-    return crossing(tail_balance, s, s.log_ratio / s.n) if s.blaker else s.log_ratio / s.n
+    return find_root(tail_balance, s, s.log_ratio / s.n) if s.blaker else s.log_ratio / s.n
 
 
 cdef bint dips(const Segment* s, double low, double high) noexcept nogil:
     """Whether the p-value falls to alpha between two breakpoints, by golden section."""
-    cdef double inner = low + 0.618034 * (high - low), value = surplus(s, inner), trial, trial_value
+    cdef double inner = low + GOLDEN * (high - low), value = log_p_over_alpha(s, inner), trial, trial_value
     for _ in range(30):
         if not 0 < value < 1:
             break
-        trial = inner + 0.381966 * (low - inner)
-        trial_value = surplus(s, trial)
+        trial = inner + (1 - GOLDEN) * (low - inner)
+        trial_value = log_p_over_alpha(s, trial)
         if trial_value < value:
             high, inner, value = inner, trial, trial_value
         else:
@@ -96,7 +97,7 @@ cdef double lower_limit(Segment s, double* gap) noexcept nogil:
     while outside - inside > 1:
         n = min(2 * inside, floor((inside + outside) / 2))
         trial = at_distance(s, n)
-        if surplus(&trial, breakpoint_of(&trial)) > 0:
+        if log_p_over_alpha(&trial, breakpoint_of(&trial)) > 0:
             inside = n
         else:
             outside = n
@@ -107,7 +108,7 @@ cdef double lower_limit(Segment s, double* gap) noexcept nogil:
         if dips(&s, t, breakpoint_of(&trial)):
             gap[0] = 1
     s = at_distance(s, outside)
-    return exp(crossing(surplus, &s, t) if surplus(&s, t) > 0 else t)
+    return exp(find_root(log_p_over_alpha, &s, t) if log_p_over_alpha(&s, t) > 0 else t)
 
 
 def matching_limits(cnp.ndarray counts, double alpha, double share, bint blaker):

@@ -22,7 +22,8 @@ cdef enum:
     MAX_ROWS = 64
     MAX_DEPTH = 24  # The most columns that are listed without merging.
     STEPS_PER_SIGNAL_CHECK = 1000000
-    STEPS_PER_EDGE = 8
+    STEPS_PER_EDGE = 8  # What sorting and hashing a node's key are charged.
+    NO_PARENT = -1  # The columns being filled end a table, and add no edge.
 
 cdef struct Cost:
     double high, low  # The high parts lie on a grid, so that they add without rounding.
@@ -110,7 +111,7 @@ cdef class Network:
         """Take in one more column."""
         with nogil:
             self.connect()
-            self.gather()
+            self.merge_paths()
         for i in range(3):
             self.buffers[KEYS + i], self.buffers[NEW_KEYS + i] = self.buffers[NEW_KEYS + i], self.buffers[KEYS + i]
         self.stage += 1
@@ -120,7 +121,7 @@ cdef class Network:
         cdef int i
         if self.n_columns - self.stage > MAX_DEPTH:
             raise TooLarge
-        self.tie_share, self.parent = tie_share, -1
+        self.tie_share, self.parent = tie_share, NO_PARENT
         with nogil:
             for i in range(self.n_nodes):
                 self.finish_node(i)
@@ -198,8 +199,8 @@ cdef class Network:
         if exponent > -50:  # The sum ends above exp(shift) / 2, so all smaller terms add under 1e-12 of it.
             self.node_total += exp(exponent)
 
-    cdef bint settle(self, int column, int row, const int64_t* left, int64_t needed, int64_t room,
-                     Cost cost) noexcept nogil:
+    cdef bint add_all_if_extreme(self, int column, int row, const int64_t* left, int64_t needed, int64_t room,
+                                 Cost cost) noexcept nogil:
         """If every way to finish is extreme with every beginning, add them all and say so."""
         cdef int64_t last[2]
         cdef double log_mass, spare = minus(self.observed, plus(cost, self.beginnings[0].cost))
@@ -214,13 +215,13 @@ cdef class Network:
     cdef int fill(self, int column, int row, int64_t* left, int64_t needed, int64_t room, Cost cost) except -1 nogil:
         """Share ``needed`` in every way among the rows from ``row`` on, which have ``room`` left in all."""
         cdef int64_t own = left[row], count, low = max(0, needed - (room - own)), high = min(own, needed)
-        cdef bint closing = self.parent < 0 and column == self.n_columns - 2
+        cdef bint closing = self.parent == NO_PARENT and column == self.n_columns - 2
         cdef Cost here
-        if self.plain and self.parent < 0 and (closing or row == 0) and high > low + 1:
-            if self.settle(column, row, left, needed, room, cost):
+        if self.plain and self.parent == NO_PARENT and (closing or row == 0) and high > low + 1:
+            if self.add_all_if_extreme(column, row, left, needed, room, cost):
                 return 0
         if closing and row == self.n_rows - 2:
-            return self.close(low, high, own, needed, left[row + 1], cost)
+            return self.add_last_block(low, high, own, needed, left[row + 1], cost)
         self.spend(high - low + 1)
         for count in range(low, high + 1):
             left[row] = own - count
@@ -229,7 +230,7 @@ cdef class Network:
                 here = plus(here, self.cost(own - count))
             if row < self.n_rows - 1:
                 self.fill(column, row + 1, left, needed - count, room - own, here)
-            elif self.parent < 0:
+            elif self.parent == NO_PARENT:
                 self.fill(column + 1, 0, left, self.columns[column + 1], self.room(left), here)
             else:
                 self.add_edge(left, here)
@@ -290,7 +291,7 @@ cdef class Network:
         self.n_edges += 1
         return self.spend((<Node*>self.buffers[NODES].data)[self.parent].size)
 
-    cdef int leave(self, int node) except -1 nogil:
+    cdef int fill_from_node(self, int node) except -1 nogil:
         cdef int64_t* left = <int64_t*>self.buffers[KEYS].data + node * self.n_rows
         return self.fill(self.stage, 0, left, self.columns[self.stage], self.room(left), Cost(0, 0))
 
@@ -300,10 +301,10 @@ cdef class Network:
         self.rehash(64)
         for i in range(self.n_nodes):
             self.parent = i
-            self.leave(i)
+            self.fill_from_node(i)
         return 0
 
-    cdef int gather(self) except -1 nogil:
+    cdef int merge_paths(self) except -1 nogil:
         cdef Node* node
         cdef Path* paths
         cdef int64_t* keys = <int64_t*>self.buffers[NEW_KEYS].data
@@ -373,7 +374,7 @@ cdef class Network:
         self.beginnings, self.log_tails, self.n_beginnings = paths, tails, node.size
         self.node_total = 0
         self.spend(2 * node.size)
-        self.leave(index)
+        self.fill_from_node(index)
         self.total += self.node_total
         return 0
 
@@ -391,8 +392,8 @@ cdef class Network:
             size -= half
         return at + 1
 
-    cdef int close(self, int64_t low, int64_t high, int64_t upper, int64_t needed, int64_t lower,
-                   Cost cost) except -1 nogil:
+    cdef int add_last_block(self, int64_t low, int64_t high, int64_t upper, int64_t needed, int64_t lower,
+                            Cost cost) except -1 nogil:
         """Add the extreme tables for each filling of the last 2 x 2 block, whose rows sum to upper and lower."""
         cdef const Cost* a = self.entry(low)
         cdef const Cost* b = self.entry(upper - low)

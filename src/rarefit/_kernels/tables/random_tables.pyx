@@ -36,7 +36,7 @@ cdef class Margins:
         self.columns = self.rows + self.n_rows
         self.left = self.columns + self.n_columns
         self.total = table.sum()
-        self.log_observed = self.walk(doubles(table), NULL)
+        self.log_observed = self.log_probability_of(doubles(table), NULL)
         if self.total <= MOST_TABULATED:
             self.log_factorials = self.left + self.n_columns
             for n in range(<int>self.total + 1):
@@ -64,7 +64,7 @@ cdef class Margins:
             rest -= below
         return (low + high) // 2
 
-    cdef double walk(self, const double* cells, Stream* stream) noexcept nogil:
+    cdef double log_probability_of(self, const double* cells, Stream* stream) noexcept nogil:
         """The log probability of the given cells, or else of random ones. Each is hypergeometric given those before."""
         cdef double result = 0, lost = 0, unplaced = self.total, needed, others, own, count, term, updated
         cdef Py_ssize_t i, j
@@ -103,7 +103,7 @@ cdef class Margins:
                 if signal.stop:
                     break
                 open_stream(&stream, words, index)
-                gap = self.walk(NULL, &stream) - self.log_observed
+                gap = self.log_probability_of(NULL, &stream) - self.log_observed
                 below += gap < -tolerance
                 tied += fabs(gap) <= tolerance
         return below, tied

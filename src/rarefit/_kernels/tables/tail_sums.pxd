@@ -1,4 +1,4 @@
-# Sums over a tail of the hypergeometric distribution, for one table in each lane of a register.
+# Sums over a tail of the noncentral hypergeometric distribution, for one table in each lane of a register.
 
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
@@ -89,27 +89,33 @@ cdef inline void tally(Sums* sums, vec term, double k, Need need) noexcept nogil
         sums.s1, sums.s2, sums.s3 = sums.s1 + k * term, sums.s2 + (k * k) * term, sums.s3 + (k * k * k) * term
 
 
+cdef inline vec next_two(Tables* t, vec* term, vec odds_ratio) noexcept nogil:
+    """Add 2 to t's first cell, update its weight ``term``, and return the weight between. One division serves both."""
+    cdef vec first = t.b * t.c * odds_ratio
+    t.b, t.c, t.a, t.d = t.b - 2.0, t.c - 2.0, t.a + 2.0, t.d + 2.0
+    cdef vec second = (t.b * t.c + (t.b + t.c + 1.0)) * odds_ratio, below = t.a * t.d
+    cdef vec inverse = first / ((below - (t.a + t.d - 1.0)) * below), between = term[0] * (inverse * below)
+    term[0] = term[0] * (inverse * second)
+    return between
+
+
 cdef inline vec advance(Tables* t, vec term, vec odds_ratio, double k, Sums* sums, Need need) noexcept nogil:
-    """Tally the four terms after the k-th, which belongs to t, and return the last. Two terms share a division."""
-    cdef vec first, second, below, inverse
+    """Tally the four terms after the k-th, which belongs to t, and return the last."""
     cdef int pair
     for pair in range(2):
-        first = t.b * t.c * odds_ratio
-        t.b, t.c, t.a, t.d = t.b - 2.0, t.c - 2.0, t.a + 2.0, t.d + 2.0
-        second, below = (t.b * t.c + (t.b + t.c + 1.0)) * odds_ratio, t.a * t.d
-        inverse = first / ((below - (t.a + t.d - 1.0)) * below)
-        tally(sums, term * (inverse * below), k + 2 * pair + 1, need)
-        term = term * (inverse * second)
+        tally(sums, next_two(t, &term, odds_ratio), k + 2 * pair + 1, need)
         tally(sums, term, k + 2 * pair + 2, need)
     return term
 
 
 cdef inline vec unless_negligible(vec term, vec mass, double k) noexcept nogil:
-    return where_less(term, splat(1e200), where_less(mass, term * (1e11 * k), term, splat(0)), splat(0))
+    cdef double largest_term = 1e200  # Leaves room for four more steps, and for the moments, before overflow.
+    cdef double precision = 1e11  # The sum stops at a term below 1 / (precision k) of it, since terms fall ever faster.
+    return where_less(term, splat(largest_term), where_less(mass, term * (precision * k), term, splat(0)), splat(0))
 
 
-cdef inline Sums sweep(Tables t, vec odds_ratio, Need need) noexcept nogil:
-    """Sum upwards by the ratio recurrence until the rest is negligible. A lane gives up once a term passes 1e200."""
+cdef inline Sums sum_tail(Tables t, vec odds_ratio, Need need) noexcept nogil:
+    """Sum upwards by the ratio recurrence until the rest is negligible. A lane gives up before it overflows."""
     cdef vec zero = splat(0), term = splat(1)
     cdef Sums sums = Sums(zero, zero, zero, zero, zero, term)
     cdef double k = 0
@@ -127,4 +133,4 @@ cdef inline Sums sweep(Tables t, vec odds_ratio, Need need) noexcept nogil:
 
 
 cdef inline double sum_above(Table t, double odds_ratio) noexcept nogil:
-    return largest(sweep(Tables(splat(t.a), splat(t.b), splat(t.c), splat(t.d)), splat(odds_ratio), TOTAL).s0)
+    return largest(sum_tail(Tables(splat(t.a), splat(t.b), splat(t.c), splat(t.d)), splat(odds_ratio), TOTAL).s0)
