@@ -23,6 +23,7 @@ from rarefit.formula.cleaning import refuse_numbers_as_text
 from rarefit.formula.expressions import quote
 
 State = dict[str, Any]
+_MATCHING = ("eq", "ne", "isin", "map", "replace", "equal", "not_equal")  # They look for labels in a column.
 
 
 class Variable(NamedTuple):
@@ -79,8 +80,15 @@ def _flag(value: Any) -> Any:
     return value.astype(bool) if hasattr(value, "astype") else np.asarray(value, bool)
 
 
-def _spelled(column: Any, word: str) -> Any:
-    """Yes or no as ``column`` now has it, since reading made its spellings one."""
+def _spelled(column: Any, word: Any) -> Any:
+    """Yes, no, true or false as ``column`` now has it, since reading made its spellings one. Likewise in a list."""
+    if type(word) is dict:
+        return {_spelled(column, key): value for key, value in word.items()}
+    if isinstance(word, list | tuple | set | frozenset) or (isinstance(word, np.ndarray) and word.dtype.kind in "OU"):
+        has_word = any(isinstance(each, str) and truth_value(each) is not None for each in word)
+        return [_spelled(column, each) for each in word] if has_word else word
+    if not isinstance(word, str) or truth_value(word) is None:
+        return word
     if getattr(column, "dtype", None) == "category" and len(known := list(column.cat.categories)) <= 2:
         return next((label for label in known if truth_value(label) == truth_value(word)), word)
     return truth_value(word) if np.asarray(column).dtype.kind == "b" else word
@@ -93,6 +101,9 @@ def _words(column: Any) -> Any:
 
 
 def _call(next_state: Callable[[], State], function: Any, /, *args: Any, **options: Any) -> Any:
+    if getattr(function, "__name__", None) in _MATCHING:
+        column = getattr(function, "__self__", None) if inspect.ismethod(function) else next(iter(args), None)
+        args = tuple(_spelled(column, each) for each in args)
     if isinstance(function, np.ufunc):
         if len(args) > function.nin:  # NumPy would write the result into the extra one.
             raise TypeError(f"{function.__name__} takes {function.nin} argument(s), not {len(args)}.")
@@ -128,8 +139,9 @@ def _compile(code: str) -> CodeType:
                 node.value = _through("_number", node.value)
             case ast.Attribute(attr="map" | "apply" | "replace"):
                 node.value = _through("_words", node.value)
-            case ast.Compare(left=ast.Name() as left, comparators=[ast.Constant(value=str(word)) as right]):
-                node.comparators = [right if truth_value(word) is None else _through("_spelled", left, right)]
+            case ast.Compare(left=left, comparators=[right]):
+                node.left = _through("_spelled", right, left) if isinstance(right, ast.Name) else left
+                node.comparators = [_through("_spelled", left, right) if isinstance(left, ast.Name) else right]
             case ast.Call():
                 node.func, node.args = ast.Name("_call", ast.Load()), [node.func, *node.args]
     return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
