@@ -1,1 +1,1 @@
-"""What every feature builds on: chi-square tails, reports, findings, seeds and parallel runs."""
+"""What every feature builds on: chi-square tails, reports and findings."""

@@ -1,7 +1,8 @@
-"""Tests referred to the chi-square distribution. Only `math` is used, since SciPy is slow to import."""
+"""Tests referred to the chi-square distribution. Only the standard library is used, since SciPy is slow to import."""
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from numbers import Real
 
@@ -9,6 +10,7 @@ from rarefit._display import PlainText
 from rarefit._messages import show
 
 _EPSILON = 2.0**-52
+_SERIES_LEVEL = 1e-3  # Below it, 1 - level has lost more digits than a two-term series does.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -134,11 +136,13 @@ def read_level(confidence_level: float) -> float:
 
 def critical_value(confidence_level: float) -> float:
     """The quantile of chi-square on one degree of freedom: 3.84 for 0.95."""
-    level = read_level(confidence_level)
-    # Solve erf(root) = level. The function is concave, so Newton's method rises to the root from 0.
-    root, step = 0.0, math.inf
-    while step > 1e-10 * root:
-        shortfall = level - math.erf(root) if level < 0.5 else math.erfc(root) - (1 - level)
-        step = shortfall * math.exp(root * root) * math.sqrt(math.pi) / 2
-        root += step
-    return 2 * root * root
+    return _quantile(read_level(confidence_level))
+
+
+@lru_cache
+def _quantile(level: float) -> float:
+    from statistics import NormalDist  # It imports decimal, fractions and random, which a fit does not need.
+
+    if level < _SERIES_LEVEL:
+        return math.pi / 2 * level**2 * (1 + math.pi / 6 * level**2)
+    return NormalDist().inv_cdf((1 - level) / 2) ** 2
