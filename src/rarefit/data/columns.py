@@ -41,6 +41,11 @@ LOGISTIC = Caller("X", ("event", "trials", "intercept", "groups", "formula"))
 ORDINAL = Caller("X", ("groups", "formula"))
 
 
+def is_pandas(values: Any, ndim: int) -> bool:
+    """Whether ``values`` is a Series, for 1, or a DataFrame, for 2."""
+    return hasattr(values, "iloc") and values.ndim == ndim
+
+
 def is_mapping(values: Any) -> bool:
     """Whether ``values`` is a dict of columns. SciPy's DOK matrices are dicts too, but of cells."""
     return isinstance(values, Mapping) and not hasattr(values, "toarray")
@@ -48,7 +53,7 @@ def is_mapping(values: Any) -> bool:
 
 def named_columns(frame: Any) -> list[tuple[Any, Any]] | None:
     """The labels and columns of a dict, a data frame or an Arrow table; None for anything else."""
-    if is_mapping(frame) or (hasattr(frame, "iloc") and frame.ndim == 2):
+    if is_mapping(frame) or is_pandas(frame, 2):
         return list(frame.items())
     if hasattr(frame, "column_names") and hasattr(frame, "columns"):
         return list(zip(frame.column_names, frame.columns, strict=True))
@@ -61,13 +66,33 @@ def only_column(values: Any) -> Any:
     return columns[0][1] if columns and len(columns) == 1 else values
 
 
-def arrow_dictionary(values: Any) -> Any:
+def _arrow_dictionary(values: Any) -> Any:
     """An Arrow dictionary column, bare or held by pandas, as one Arrow array; None for anything else."""
     if hasattr(getattr(values, "dtype", None), "pyarrow_dtype"):
         values = getattr(values, "array", values).__arrow_array__()
     if not hasattr(getattr(values, "type", None), "index_type"):
         return None
     return values.combine_chunks() if hasattr(values, "chunks") else values
+
+
+def declared_categories(values: Any) -> tuple[list[Any] | None, bool]:
+    """The categories of a pandas categorical, polars Enum or Arrow dictionary, and whether they are ordered."""
+    if type(values) is np.ndarray:
+        return None, False
+    values = only_column(values)
+    if (coded := _arrow_dictionary(values)) is not None:
+        return coded.dictionary.to_pylist(), coded.type.ordered
+    dtype: Any = getattr(values, "dtype", None)
+    if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
+        return dtype.categories.to_list(), bool(getattr(dtype, "ordered", True))
+    return None, False
+
+
+def category_codes(values: Any) -> NDArray[np.integer] | None:
+    """Each row's place among the categories of a pandas categorical or a polars Enum; -1 or NaN where missing."""
+    kind = type(getattr(values, "dtype", None)).__name__
+    codes = values.to_physical().to_numpy() if kind == "Enum" else None
+    return getattr(values, "array", values).codes if kind == "CategoricalDtype" else codes
 
 
 def as_array(values: Any, what: str) -> NDArray[Any]:
@@ -79,7 +104,7 @@ def as_array(values: Any, what: str) -> NDArray[Any]:
     if isinstance(values, Mapping | Set | Iterator):
         raise TypeError(f"{what} must be an array, list or column, not a {type(values).__name__}.")
     if hasattr(values, "to_numpy"):
-        if (coded := arrow_dictionary(values)) is not None:  # Converted directly, its nulls can become labels.
+        if (coded := _arrow_dictionary(values)) is not None:  # Converted directly, its nulls can become labels.
             values = coded.dictionary_decode()
         return np.asarray(values if hasattr(values, "to_pylist") else values.to_numpy())
     if hasattr(values, "column_names") and (columns := named_columns(values)):
@@ -182,8 +207,7 @@ def read_numbers(array: NDArray[Any], what: str, advice: str = "Correct the valu
         raise TypeError(f"{what} must hold real numbers, but has dtype {array.dtype}. {advice}")
     if kind not in "biu":
         refuse_nonfinite(numbers, what)
-    numbers.setflags(write=False)
-    return numbers
+    return frozen(numbers)
 
 
 def _read_objects(array: NDArray[Any], what: str, advice: str) -> Floats:

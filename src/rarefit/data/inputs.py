@@ -1,14 +1,15 @@
 """From the arguments of a fitting function to validated `Observations`."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import show
-from rarefit._types import Floats
+from rarefit._types import Floats, frozen
+from rarefit.data import outcomes
 from rarefit.data.columns import (
     LOGISTIC,
     ORDINAL,
@@ -16,30 +17,16 @@ from rarefit.data.columns import (
     as_array,
     as_column,
     check_aligned,
+    declared_categories,
     is_number,
     read_counts,
     read_numbers,
     refuse_rows,
 )
 from rarefit.data.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
-from rarefit.data.observations import Factor, Observations, Scale, row_sizes
-from rarefit.data.outcomes import (
-    event_label,
-    events_from_proportions,
-    find_proportions,
-    is_zero_one,
-    read_events,
-    read_indicator,
-)
+from rarefit.data.observations import Factor, Observations, row_sizes
 from rarefit.data.predictors import read_predictors, refuse_constant_column
-from rarefit.data.scales import (
-    check_not_offered,
-    declared_categories,
-    position_of,
-    read_absence,
-    read_ordered,
-    read_scale,
-)
+from rarefit.data.scales import position_of, read_ordered, read_scale
 
 MAX_OFFSET = 10_000
 MAX_TOTAL = 1e12  # Rounding moves a likelihood-ratio statistic by about 3e-16 times the total.
@@ -51,33 +38,42 @@ class ManyValuedOutcomeError(ValueError):
     """An outcome that was read as binary has more than two values."""
 
 
-def read_binary(
-    y: Any,
-    X: Any = None,
-    *,
-    groups: Any = None,
-    trials: Any = None,
-    weights: Any = None,
-    offset: Any = None,
-    names: Iterable[str] | None = None,
-    intercept: bool = True,
-    event: Hashable | None = None,
-    outcome_name: str = "y",
-    groups_name: str = "groups",
-    estimable: bool = True,
-    caller: Caller = LOGISTIC,
-) -> Observations:
-    """Validate and copy the arguments of `rarefit.logistic`.
+class _Common(NamedTuple):
+    """The arguments that every model reads alike.
 
     ``outcome_name`` and ``groups_name`` are the user's names for those columns, for errors and reports.
     Unless ``estimable``, constant columns are let through, for diagnostics to describe.
     ``caller`` words the errors for another call, such as ``Caller("covariates", ("event",))``.
     """
-    per_row = {"y": y, caller.predictors: X, "groups": groups, "trials": trials, "weights": weights, "offset": offset}
-    index = check_aligned(per_row, bare_index=False)
-    what = "y" if outcome_name == "y" else repr(outcome_name)
-    outcome = read_outcome_column(y, what, caller.offer("trials", _TWO_COLUMNS))
-    weights = _read_weights(weights, len(outcome))
+
+    X: Any
+    groups: Any = None
+    weights: Any = None
+    offset: Any = None
+    names: Iterable[str] | None = None
+    intercept: bool = True
+    outcome_name: str = "y"
+    groups_name: str = "groups"
+    estimable: bool = True
+    caller: Caller = LOGISTIC
+
+    @property
+    def what(self) -> str:
+        return "y" if self.outcome_name == "y" else repr(self.outcome_name)
+
+    def shared_index(self, y: Any, others: Mapping[str, Any]) -> Any:
+        own = {self.caller.predictors: self.X, "groups": self.groups, "weights": self.weights, "offset": self.offset}
+        return check_aligned({"y": y, **own, **others}, bare_index=False)
+
+
+def read_binary(
+    y: Any, X: Any = None, *, trials: Any = None, event: Hashable | None = None, **common: Any
+) -> Observations:
+    """Validate and copy the arguments of `rarefit.logistic`. ``common`` has the fields of `_Common`."""
+    given = _Common(X, **common)
+    index, what = given.shared_index(y, {"trials": trials}), given.what
+    outcome = read_outcome_column(y, what, given.caller.offer("trials", _TWO_COLUMNS))
+    weights = _read_weights(given.weights, len(outcome))
     if trials is not None:
         if event is not None:
             raise ValueError(
@@ -85,65 +81,41 @@ def read_binary(
                 "if each row is one observation."
             )
         trials = read_counts(_per_row(trials, "trials", len(outcome)), "trials", "It counts the trials in each row.")
-        if (shares := find_proportions(outcome, trials)) is None:
-            events = read_events(outcome, trials, what)
+        if (shares := outcomes.find_proportions(outcome, trials)) is None:
+            events = outcomes.read_events(outcome, trials, what)
         else:
-            events = events_from_proportions(shares, trials, what, "trials")
+            events = outcomes.events_from_proportions(shares, trials, what, "trials")
     else:
-        shares = None if weights is None or event is not None else find_proportions(outcome, weights)
+        shares = None if weights is None or event is not None else outcomes.find_proportions(outcome, weights)
         try:
             if shares is None:
-                events = read_indicator(outcome, event, what, caller)
-                event = event_label(outcome, events, event)
+                events = outcomes.read_indicator(outcome, event, what, given.caller)
+                event = outcomes.event_label(outcome, events, event)
             else:
-                events, trials, weights = events_from_proportions(shares, weights, what, "weights"), weights, None
+                events, trials, weights = (
+                    outcomes.events_from_proportions(shares, weights, what, "weights"),
+                    weights,
+                    None,
+                )
         except ValueError as error:
-            if outcome_name == "y" and _could_be_outcome(X) and estimable and shares is None:
+            if what == "y" and _could_be_outcome(X) and given.estimable and shares is None:
                 raise ValueError(f"{error}{_SWAPPED}") from None
             if len(set(map(str, outcome.tolist()))) > 2:
                 raise ManyValuedOutcomeError(str(error)) from None
             raise
-    return observe(
-        events,
-        X,
-        groups=groups,
-        trials=trials,
-        weights=weights,
-        offset=offset,
-        names=names,
-        intercept=intercept,
-        outcome_name=outcome_name,
-        groups_name=groups_name,
-        estimable=estimable,
-        index=index,
-        caller=caller,
-        event=event,
-    )
+    return _observe(events, given, index, weights, trials=trials, event=event)
 
 
 def read_ordinal(
-    y: Any,
-    X: Any = None,
-    *,
-    levels: Any = None,
-    groups: Any = None,
-    weights: Any = None,
-    offset: Any = None,
-    names: Iterable[str] | None = None,
-    not_offered: Any = None,
-    declared: tuple[list[Any] | None, bool] | None = None,
-    outcome_name: str = "y",
-    groups_name: str = "groups",
-    estimable: bool = True,
+    y: Any, X: Any = None, *, levels: Any = None, not_offered: Any = None, declared: Any = None, **common: Any
 ) -> Observations:
-    """Validate and copy the arguments of `rarefit.ordinal`.
+    """Validate and copy the arguments of `rarefit.ordinal`. ``common`` has the fields of `_Common`.
 
     ``declared`` stands for the categories of ``y``, and whether they are ordered, where a formula has read them.
     """
-    absent = {f"not_offered[{level!r}]": rows for level, rows in check_not_offered(not_offered).items()}
-    per_row = {"y": y, "X": X, "groups": groups, "weights": weights, "offset": offset, **absent}
-    index = check_aligned(per_row, bare_index=False)
-    what = "y" if outcome_name == "y" else repr(outcome_name)
+    given = _Common(X, caller=ORDINAL, **common)
+    absent = {name: not_offered[level] for level, name in name_not_offered(not_offered).items()}
+    index, what = given.shared_index(y, absent), given.what
     found = read_ordered(y, what) if levels is None else None
     if found is None:
         column = read_outcome_column(y, what, "For counts of each level, give each level a row, and pass weights=.")
@@ -151,26 +123,29 @@ def read_ordinal(
     codes, scale = found
     if absent:
         positions = [position_of(level, scale.levels, "not_offered") for level in not_offered]
-        masks = [read_absence(rows, name, len(codes)) for name, rows in absent.items()]
+        masks = [_read_absence(rows, name, len(codes)) for name, rows in absent.items()]
         scale = replace(scale, not_offered=dict(sorted(zip(positions, masks, strict=True))))
-    outcome = codes.astype(np.float64)
-    outcome.setflags(write=False)
-    return observe(
-        outcome,
-        X,
-        groups=groups,
-        trials=None,
-        weights=_read_weights(weights, len(outcome)),
-        offset=offset,
-        names=names,
-        intercept=True,
-        outcome_name=outcome_name,
-        groups_name=groups_name,
-        estimable=estimable,
-        index=index,
-        caller=ORDINAL,
-        scale=scale,
-    )
+    weights = _read_weights(given.weights, len(codes))
+    return _observe(frozen(codes.astype(np.float64)), given, index, weights, scale=scale)
+
+
+def name_not_offered(not_offered: Any) -> dict[Hashable, str]:
+    """How errors refer to the rows given for each level."""
+    if not_offered is not None and not isinstance(not_offered, Mapping):
+        raise TypeError(
+            f"not_offered must map each level to the rows in which it was not on offer, not {show(not_offered)}."
+        )
+    return {level: f"not_offered[{level!r}]" for level in not_offered or ()}
+
+
+def _read_absence(rows: Any, what: str, n_rows: int) -> NDArray[np.bool]:
+    """A private mask of the rows in which a level was not on offer."""
+    advice = "Give True for each row in which the level was not on offer, and False for the rest."
+    if isinstance(rows, Mapping | Set):
+        raise TypeError(f"{what} must hold one value for each row. {advice} Only rarefit.formula can name columns.")
+    marks = read_numbers(as_column(rows, what, n_rows), what, advice)
+    refuse_rows((marks != 0) & (marks != 1), marks, f"{what} must be True or False", advice)
+    return frozen(marks.astype(np.bool))
 
 
 def read_outcome_column(y: Any, what: str, for_counts: str = "") -> NDArray[Any]:
@@ -185,50 +160,33 @@ def read_outcome_column(y: Any, what: str, for_counts: str = "") -> NDArray[Any]
     return column
 
 
-def observe(
-    y: Floats,
-    X: Any,
-    *,
-    groups: Any,
-    trials: Floats | None,
-    weights: Floats | None,
-    offset: Any,
-    names: Iterable[str] | None,
-    intercept: bool,
-    outcome_name: str,
-    groups_name: str,
-    estimable: bool,
-    index: Any,
-    caller: Caller,
-    event: Hashable | None = None,
-    scale: Scale | None = None,
+def _observe(
+    y: Floats, given: _Common, index: Any, weights: Floats | None, trials: Floats | None = None, **outcome: Any
 ) -> Observations:
-    """Read what all models share, given an outcome, trials and weights that have already been read."""
+    """Read what all models share. ``outcome`` is the event or the scale of ``y``."""
+    n_rows, intercept = len(y), given.intercept
     if not isinstance(intercept, bool | np.bool):
         raise TypeError(f"intercept must be True or False, not {show(intercept)}.")
-    n_rows = len(y)
-    matrix, found = read_predictors(X, names, n_rows, intercept, caller)
-    if intercept and estimable:
-        refuse_constant_column(matrix, found, scale is not None)
-    if not found and not intercept:
+    X, names = read_predictors(given.X, given.names, n_rows, intercept, given.caller)
+    if intercept and given.estimable:
+        refuse_constant_column(X, names, "scale" in outcome)
+    if not names and not intercept:
         raise ValueError("The model has no coefficients. Add a predictor or keep the intercept.")
-    if offset is not None:
-        offset = read_offset(_per_row(offset, "offset", n_rows))
+    offset = None if given.offset is None else read_offset(_per_row(given.offset, "offset", n_rows))
     sizes = _checked_sizes(trials, weights)
     return Observations(
         y=y,
-        X=matrix,
-        names=found,
-        terms={name: (j,) for j, name in enumerate(found)},
+        X=X,
+        names=names,
+        terms={name: (j,) for j, name in enumerate(names)},
         intercept=bool(intercept),
         trials=trials,
         weights=weights,
         offset=offset,
-        groups=None if groups is None else _read_groups(groups, groups_name, n_rows, sizes),
-        scale=scale,
-        outcome_name=outcome_name,
+        groups=None if given.groups is None else _read_groups(given.groups, given.groups_name, n_rows, sizes),
+        outcome_name=given.outcome_name,
         index=index if index is not None and len(index) == n_rows else None,
-        event=event,
+        **outcome,
     )
 
 
@@ -250,7 +208,7 @@ def _could_be_outcome(X: Any) -> bool:
     if X is None or hasattr(X, "toarray") or isinstance(X, Mapping):
         return False
     array = as_array(X, "X")
-    return array.shape[1:] in ((), (1,)) and (array.dtype.kind in "OUT" or is_zero_one(array))
+    return array.shape[1:] in ((), (1,)) and (array.dtype.kind in "OUT" or outcomes.is_zero_one(array))
 
 
 def _per_row(values: Any, what: str, n_rows: int) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import show, show_some, warn
-from rarefit._types import Indices
+from rarefit._types import Indices, frozen
 from rarefit.data.columns import as_column, is_missing, refuse_missing, refuse_nonfinite, tidy
 from rarefit.data.observations import Factor
 from rarefit.exceptions import DataWarning
@@ -38,8 +38,7 @@ def read_labels(array: NDArray[Any], name: str, what: str) -> Factor:
             refuse_missing(array, what)
         labels, codes = _code_integers(array) if kind == "i" else np.unique(array, return_inverse=True)
         labels.setflags(write=False)
-    codes.setflags(write=False)
-    return Factor(name, codes, labels)
+    return Factor(name, frozen(codes), labels)
 
 
 def _code_integers(array: NDArray[Any]) -> tuple[NDArray[Any], Indices]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rarefit._messages import show, show_some
-from rarefit.data.columns import find_missing, only_column
+from rarefit.data.columns import declared_categories, find_missing, only_column
 from rarefit.data.labels import label_column
-from rarefit.data.scales import Joined, Level, declared_categories, parts_of, position_of, read_scale
+from rarefit.data.scales import Joined, Level, parts_of, position_of, read_scale
 
 _FORMS = "merge must be a list of adjacent levels, a list of such lists, or a dict from new names to such lists"
 

@@ -8,15 +8,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats, frozen
-from rarefit.data.columns import (
-    PLAIN,
-    Caller,
-    is_number,
-    read_counts,
-    refuse_rows,
-    truth_value,
-    without_rounding_error,
-)
+from rarefit.data.columns import PLAIN, Caller, is_number, read_counts, refuse_rows, truth_value, without_rounding_error
 from rarefit.data.labels import find_lookalikes, read_labels, refuse_missing_codes
 
 _COUNTS = (
@@ -33,12 +25,8 @@ def is_zero_one(array: NDArray[Any]) -> bool:
 def read_events(y: NDArray[Any], trials: Floats, what: str) -> Floats:
     """The events out of ``trials`` in each row."""
     events = read_counts(y, what, "It counts the events in each row, and is not a percentage.")
-    refuse_rows(
-        events > trials,
-        events,
-        f"The number of events in {what} must be at most trials",
-        "trials counts events and non-events together.",
-    )
+    rule = f"The number of events in {what} must be at most trials"
+    refuse_rows(events > trials, events, rule, "trials counts events and non-events together.")
     return events
 
 
@@ -75,16 +63,11 @@ def events_from_proportions(shares: NDArray[np.floating], totals: Floats, what: 
 def read_indicator(y: NDArray[Any], event: Hashable | None, what: str, caller: Caller = PLAIN) -> Floats:
     """1 for each event and 0 otherwise."""
     if event is None and is_zero_one(y):
-        events = y.astype(np.float64)
-    elif (
-        event is None and y.dtype.kind == "f" and is_zero_one(whole := without_rounding_error(y.astype(float), y.dtype))
-    ):
-        events = whole
-    else:
-        outcome = read_labels(y, what, what)
-        events = np.array(_mark_events(list(outcome.labels), event, what, caller), np.float64)[outcome.codes]
-    events.setflags(write=False)
-    return events
+        return frozen(y.astype(np.float64))
+    if event is None and y.dtype.kind == "f" and is_zero_one(whole := without_rounding_error(y.astype(float), y.dtype)):
+        return whole
+    outcome = read_labels(y, what, what)
+    return frozen(np.array(_mark_events(list(outcome.labels), event, what, caller), np.float64)[outcome.codes])
 
 
 def event_label(y: NDArray[Any], events: Floats, event: Hashable | None) -> Hashable | None:

@@ -8,17 +8,8 @@ from typing import Any
 import numpy as np
 
 from rarefit._messages import counted, show, show_some
-from rarefit._types import Floats
-from rarefit.data.columns import (
-    LOGISTIC,
-    Caller,
-    arrow_dictionary,
-    as_array,
-    as_column,
-    named_columns,
-    read_numbers,
-    refuse_nonfinite,
-)
+from rarefit._types import Floats, frozen
+from rarefit.data.columns import LOGISTIC, Caller, as_array, as_column, declared_categories, named_columns, read_numbers
 from rarefit.data.outcomes import is_zero_one
 
 MAX_COLUMNS = 1000
@@ -29,20 +20,31 @@ def read_predictors(
     X: Any, names: Iterable[str] | None, n_rows: int, intercept: bool, caller: Caller
 ) -> tuple[Floats, tuple[str, ...]]:
     """A private, finite, C-ordered copy of ``X``, and its column names."""
-    if X is None:
-        matrix, found = np.empty((n_rows, 0)), _read_names(names, 0, intercept, caller)
-    elif type(X) is np.ndarray:
-        matrix, found = _read_matrix(X, names, n_rows, intercept, caller)
-    elif hasattr(type(X), "collect"):
-        raise TypeError(f"{caller.predictors} must be in memory, but is a {type(X).__name__}. Collect it first.")
-    elif (columns := named_columns(X)) is not None:
-        matrix, found = _read_frame(columns, names, n_rows, intercept, caller)
-    elif hasattr(X, "to_numpy") and getattr(X, "ndim", 1) == 1:
-        matrix, found = _read_frame([(getattr(X, "name", None) or "x0", X)], names, n_rows, intercept, caller)
-    else:
-        matrix, found = _read_matrix(X, names, n_rows, intercept, caller)
-    matrix.setflags(write=False)
-    return matrix, found
+    what, columns = caller.predictors, None
+    if type(X) is not np.ndarray:
+        if hasattr(type(X), "collect"):
+            raise TypeError(f"{what} must be in memory, but is a {type(X).__name__}. Collect it first.")
+        columns = [] if X is None else named_columns(X)
+        if columns is None and hasattr(X, "to_numpy") and getattr(X, "ndim", 1) == 1:
+            columns = [(getattr(X, "name", None) or "x0", X)]
+    if columns is not None:
+        check_width(len(columns), what, caller)
+        found = _read_names(
+            [label for label, _ in columns] if names is None else names, len(columns), intercept, caller
+        )
+        return _read_columns([column for _, column in columns], found, n_rows, caller), found
+    sparse = hasattr(X, "toarray")
+    array = X if sparse else as_array(X, what)
+    _check_shape(array.shape, n_rows, caller)
+    array = X.toarray(order="C") if sparse else array
+    array = array[:, None] if array.ndim == 1 else array
+    found = _read_names(names, array.shape[1], intercept, caller)
+    if array.dtype.kind in "biuf":
+        matrix = array.astype(np.float64, order="C", copy=not sparse)
+        # One pass and no temporary: the sum of squares is finite only if every entry is.
+        if math.isfinite(np.vdot(matrix, matrix)):
+            return frozen(matrix), found
+    return _read_columns(array.T, found, n_rows, caller), found
 
 
 def check_width(n_columns: int, what: str, caller: Caller = LOGISTIC) -> None:
@@ -64,48 +66,19 @@ def _check_shape(shape: tuple[int, ...], n_rows: int, caller: Caller) -> None:
     check_width(shape[1] if len(shape) == 2 else 1, what, caller)
 
 
-def _read_matrix(
-    X: Any, names: Iterable[str] | None, n_rows: int, intercept: bool, caller: Caller
-) -> tuple[Floats, tuple[str, ...]]:
-    sparse = hasattr(X, "toarray")
-    array = X if sparse else as_array(X, caller.predictors)
-    _check_shape(array.shape, n_rows, caller)
-    if sparse:
-        array = X.toarray(order="C")
-    if array.ndim == 1:
-        array = array[:, None]
-    found = _read_names(names, array.shape[1], intercept, caller)
-    if array.dtype.kind not in "biuf":
-        return _read_frame(list(zip(found, array.T, strict=True)), found, n_rows, intercept, caller)
-    matrix = array.astype(np.float64, order="C", copy=not sparse)
-    # One pass and no temporary: the sum of squares is finite only if every entry is.
-    if not math.isfinite(np.vdot(matrix, matrix)):
-        for name, column in zip(found, matrix.T, strict=True):
-            refuse_nonfinite(column, f"{caller.predictors} column {name!r}")
-    return matrix, found
-
-
-def _read_frame(
-    columns: list[tuple[Any, Any]], names: Iterable[str] | None, n_rows: int, intercept: bool, caller: Caller
-) -> tuple[Floats, tuple[str, ...]]:
-    check_width(len(columns), caller.predictors, caller)
-    found = _read_names([label for label, _ in columns] if names is None else names, len(columns), intercept, caller)
+def _read_columns(columns: Iterable[Any], names: tuple[str, ...], n_rows: int, caller: Caller) -> Floats:
     advice = (
         "If it names categories, such as batches, give each category but one its own 0/1 column"
         f"{caller.offer('formula', ', or use rarefit.formula with C() around its name')}: numbering them would fit a "
         "trend. Only if it is a measurement, store it as numbers."
     )
-    matrix = np.empty((n_rows, len(found)))
-    for j, (name, (_, column)) in enumerate(zip(found, columns, strict=True)):
+    matrix = np.empty((n_rows, len(names)))
+    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
         what = f"{caller.predictors} column {name!r}"
         matrix[:, j] = read_numbers(as_column(column, what, n_rows), what, advice)
-        if _is_categorical(column) and not is_zero_one(matrix[:, j]):
+        if declared_categories(column)[0] is not None and not is_zero_one(matrix[:, j]):
             raise ValueError(f"{what} is categorical. {advice}")
-    return matrix, found
-
-
-def _is_categorical(column: Any) -> bool:
-    return type(getattr(column, "dtype", None)).__name__ == "CategoricalDtype" or arrow_dictionary(column) is not None
+    return frozen(matrix)
 
 
 def _read_names(names: Iterable[str] | None, n_columns: int, intercept: bool, caller: Caller) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import total_ordering
 from itertools import pairwise
@@ -13,17 +13,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Indices
-from rarefit.data.columns import (
-    MAX_COUNT,
-    arrow_dictionary,
-    as_column,
-    is_missing,
-    is_number,
-    only_column,
-    read_numbers,
-    refuse_rows,
-    tidy,
-)
+from rarefit.data.columns import MAX_COUNT, category_codes, declared_categories, is_missing, is_number, tidy
 from rarefit.data.labels import read_labels, warn_of_lookalikes
 from rarefit.data.observations import Scale
 
@@ -77,28 +67,12 @@ def parts_of(level: Hashable) -> tuple[Hashable, ...]:
     return tuple(re.split(r"\+(?=[^+])", named[1])) if named else (level,)
 
 
-def declared_categories(y: Any) -> tuple[list[Any] | None, bool]:
-    """The categories of a pandas categorical, polars Enum or Arrow dictionary, and whether they are ordered."""
-    if type(y) is np.ndarray:
-        return None, False
-    y = only_column(y)
-    if (coded := arrow_dictionary(y)) is not None:
-        return coded.dictionary.to_pylist(), coded.type.ordered
-    dtype: Any = getattr(y, "dtype", None)
-    if type(dtype).__name__ == "CategoricalDtype":
-        return dtype.categories.tolist(), bool(dtype.ordered)
-    return (dtype.categories.to_list(), True) if type(dtype).__name__ == "Enum" else (None, False)
-
-
 def read_ordered(y: Any, what: str) -> tuple[Indices, Scale] | None:
     """A short cut for a complete ordered categorical, whose own codes are the positions; None for anything else."""
-    categories, ordered = declared_categories(y)
-    if categories is None or not ordered or hasattr(y, "columns") or not len(y) or any(map(is_missing, categories)):
+    codes, (categories, ordered) = category_codes(y), declared_categories(y)
+    if codes is None or not (ordered and len(codes) and codes.min() >= 0) or any(map(is_missing, categories or ())):
         return None
-    if arrow_dictionary(y) is not None:
-        return None
-    codes = y.to_physical().to_numpy() if hasattr(y, "to_physical") else getattr(y, "array", y).codes
-    return (codes, _scale_of(_read_levels(categories, f"The categories of {what}"))) if codes.min() >= 0 else None
+    return codes, _scale_of(_read_levels(categories, f"The categories of {what}"))
 
 
 def read_scale(
@@ -251,24 +225,3 @@ def position_of(level: Any, levels: Sequence[Hashable], what: str) -> int:
             f"{_nearest(level, levels)}"
         )
     return levels.index(level)
-
-
-def check_not_offered(not_offered: Any) -> Mapping[Hashable, Any]:
-    """The argument as a mapping from levels to rows."""
-    if not_offered is not None and not isinstance(not_offered, Mapping):
-        raise TypeError(
-            f"not_offered must map each level to the rows in which it was not on offer, not {show(not_offered)}."
-        )
-    return not_offered or {}
-
-
-def read_absence(rows: Any, what: str, n_rows: int) -> NDArray[np.bool]:
-    """A private mask of the rows in which a level was not on offer."""
-    advice = "Give True for each row in which the level was not on offer, and False for the rest."
-    if isinstance(rows, Mapping | Set):
-        raise TypeError(f"{what} must hold one value for each row. {advice} Only rarefit.formula can name columns.")
-    marks = read_numbers(as_column(rows, what, n_rows), what, advice)
-    refuse_rows((marks != 0) & (marks != 1), marks, f"{what} must be True or False", advice)
-    mask: NDArray[np.bool] = marks == 1
-    mask.setflags(write=False)
-    return mask

@@ -7,28 +7,18 @@ import numpy as np
 import pandas as pd
 
 from rarefit._messages import show, show_some, suggestion
-from rarefit.data.inputs import read_ordinal
+from rarefit.data.inputs import name_not_offered, read_ordinal
 from rarefit.data.observations import Observations
-from rarefit.data.scales import check_not_offered
 from rarefit.formula.reading import read_formula
 from rarefit.formula.table import Column, Table
 
 
 def read_ordinal_formula(
-    formula: str,
-    data: Any,
-    scope: Mapping[str, Any],
-    *,
-    missing: str = "raise",
-    levels: Any = None,
-    weights: Any = None,
-    offset: Any = None,
-    not_offered: Any = None,
-    estimable: bool = True,
+    formula: str, data: Any, scope: Mapping[str, Any], *, levels: Any = None, not_offered: Any = None, **options: Any
 ) -> Observations:
     """Validate the arguments of `rarefit.formula.ordinal`. ``scope`` holds the caller's variables."""
     levels = list(levels) if isinstance(levels, Iterator) else levels
-    keys = {level: f"not_offered[{level!r}]" for level in check_not_offered(not_offered)}
+    keys = name_not_offered(not_offered)
     masks = {key: _find_rows(not_offered[level], Table(data), key) for level, key in keys.items()}
 
     def read_arrays(outcome: Column, X: Any, *, intercept: bool, **arguments: Any) -> Observations:
@@ -43,8 +33,7 @@ def read_ordinal_formula(
         declared = outcome.categories, outcome.ordered
         return read_ordinal(outcome.values, X, levels=levels, declared=declared, not_offered=kept, **arguments)
 
-    per_row = {"weights": weights, "offset": offset, **masks}
-    return read_formula(formula, data, scope, missing, per_row, read_arrays, levels, estimable)
+    return read_formula(formula, data, scope, read_arrays, levels, **options, **masks)
 
 
 def _find_rows(rows: Any, table: Table, what: str) -> Any:

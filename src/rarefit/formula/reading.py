@@ -31,35 +31,25 @@ from rarefit.models.subsets import find_redundant
 
 
 def read_binary_formula(
-    formula: str,
-    data: Any,
-    scope: Mapping[str, Any],
-    *,
-    missing: str = "raise",
-    trials: Any = None,
-    weights: Any = None,
-    offset: Any = None,
-    event: Hashable | None = None,
-    estimable: bool = True,
+    formula: str, data: Any, scope: Mapping[str, Any], *, event: Hashable | None = None, **options: Any
 ) -> Observations:
     """Validate the arguments of `rarefit.formula.logistic`. ``scope`` holds the caller's variables."""
 
     def read_arrays(outcome: Column, X: Any, **arguments: Any) -> Observations:
         return read_binary(outcome.values, X, event=event, **arguments)
 
-    per_row = {"trials": trials, "weights": weights, "offset": offset}
-    return read_formula(formula, data, scope, missing, per_row, read_arrays, event, estimable)
+    return read_formula(formula, data, scope, read_arrays, event, **options)
 
 
 def read_formula(
     formula: str,
     data: Any,
     scope: Mapping[str, Any],
-    missing: str,
-    per_row: Mapping[str, Any],
     read_arrays: Callable[..., Observations],
     outcome_labels: Any,
-    estimable: bool,
+    missing: str = "raise",
+    estimable: bool = True,
+    **per_row: Any,
 ) -> Observations:
     """Turn a formula into arrays for ``read_arrays``. The arguments in ``per_row`` may name columns.
 

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show_some, suggestion
 from rarefit._types import Indices
-from rarefit.data.columns import check_aligned, find_missing, named_columns, tidy
+from rarefit.data.columns import check_aligned, declared_categories, find_missing, named_columns, tidy
 from rarefit.data.labels import label_column, read_labels
 from rarefit.data.observations import Factor
-from rarefit.data.scales import declared_categories
 
 
 @dataclass(frozen=True, slots=True, eq=False)

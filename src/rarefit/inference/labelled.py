@@ -6,6 +6,7 @@ import numpy as np
 
 from rarefit._messages import show_some
 from rarefit._types import Floats
+from rarefit.data.columns import is_pandas
 from rarefit.inference.restrictions import read_restrictions
 
 
@@ -43,6 +44,6 @@ def ordered_restrictions(R: Any, r: Any, n_params: int, labels: list[str] | None
         matrix = np.array([matrix[i, label_order(row, -1, labels, "R") or ...] for i, row in enumerate(R)])
     if columns := label_order(R, -1, labels, "R"):
         matrix = matrix.take(columns, axis=1)
-    if hasattr(R, "iloc") and R.ndim == 2 and (rows := label_order(r, 0, list(map(str, R.index)), "r")):
+    if is_pandas(R, 2) and (rows := label_order(r, 0, list(map(str, R.index)), "r")):
         values = values[rows]
     return matrix, values

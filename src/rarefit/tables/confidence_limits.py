@@ -15,6 +15,7 @@ from rarefit._version import Versioned
 from rarefit.common.chi_square import read_level
 from rarefit.tables import estimates
 from rarefit.tables.batches import PerTable, map_tables, per_table
+from rarefit.tables.unpacking import Unpacks
 
 if TYPE_CHECKING:
     from rarefit.runtime.parallel import Workers
@@ -23,7 +24,7 @@ ALTERNATIVES = ("two-sided", "less", "greater")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class OddsRatioInterval(Versioned):
+class OddsRatioInterval(Versioned, Unpacks[PerTable]):
     """Confidence limits for an odds ratio. Unpacks as ``(low, high)``.
 
     Attributes
@@ -42,12 +43,6 @@ class OddsRatioInterval(Versioned):
 
     def __iter__(self) -> Iterator[PerTable]:
         return iter((self.low, self.high))
-
-    def __len__(self) -> int:
-        return 2
-
-    def __getitem__(self, index: int) -> PerTable:
-        return (self.low, self.high)[index]
 
 
 def tail_probabilities(confidence_level: float, alternative: str) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rarefit._kernels.tables.fisher import narrowed
 from rarefit._messages import show
 from rarefit._types import Counts
-from rarefit.data.columns import as_array, is_missing, is_number, without_rounding_error
+from rarefit.data.columns import as_array, is_missing, is_number, is_pandas, without_rounding_error
 from rarefit.tables.crosstabs import Crosstab, Labels, align, from_rows, read_crosstab
 
 MAX_CELL = 2**32 - 1
@@ -22,7 +22,7 @@ def read_tables(
     ``pad`` gives a lone crosstab any row or column that it lacks of 2 x 2. ``same_labels`` refuses unlike crosstabs.
     """
     labels = None
-    if _is_frame(table):
+    if is_pandas(table, 2):
         crosstab = read_crosstab(table, what)
         (table,), labels = align([crosstab], what, False) if pad else ([crosstab.cells], crosstab.labels)
     elif _holds_frames(table):
@@ -33,7 +33,7 @@ def read_tables(
             counts, labels = read_tables([part for row in table for part in row], what, same_labels=same_labels)
             return counts.reshape(len(table), -1, *counts.shape[1:]), labels
         parts: list[Crosstab | NDArray[Any]] = [
-            read_crosstab(part, f"{what}[{i}]") if _is_frame(part) else as_array(part, what)
+            read_crosstab(part, f"{what}[{i}]") if is_pandas(part, 2) else as_array(part, what)
             for i, part in enumerate(table)
         ]
         table, labels = align(parts, what, same_labels)
@@ -57,13 +57,9 @@ def read_two_by_two(table: Any, what: str = "table", *, same_labels: bool = Fals
     return counts, labels
 
 
-def _is_frame(table: Any) -> bool:
-    return hasattr(table, "iloc") and table.ndim == 2
-
-
 def _is_rows(table: Any) -> bool:
     """Whether ``table`` is a list with a Series for each row."""
-    return isinstance(table, list | tuple) and bool(table) and all(hasattr(r, "iloc") and r.ndim == 1 for r in table)
+    return isinstance(table, list | tuple) and bool(table) and all(is_pandas(row, 1) for row in table)
 
 
 def _holds_frames(tables: Any) -> bool:

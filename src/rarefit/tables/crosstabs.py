@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import show, show_some
-from rarefit.data.columns import as_array, is_missing, is_number
+from rarefit.data.columns import as_array, is_missing, is_number, is_pandas
 
 _TOTAL_LABELS = ("all", "total", "sum")
 _UNSEEN = "(other)"
@@ -51,7 +51,7 @@ def read_crosstab(frame: Any, what: str) -> Crosstab:
 
 def split_strata(tables: Any) -> Any:
     """The tables stacked in ``crosstab([stratum, row], column)``; anything else as it is."""
-    if not (hasattr(tables, "iloc") and tables.ndim == 2 and tables.index.nlevels > 1 and len(tables) > 2):
+    if not (is_pandas(tables, 2) and tables.index.nlevels > 1 and len(tables) > 2):
         return tables
     tables = _without_totals(tables, "tables")
     strata = tables.index.droplevel(-1).factorize()[0]

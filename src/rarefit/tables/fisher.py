@@ -1,7 +1,8 @@
 """Fisher's exact test."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from rarefit._kernels.tables.fisher import RULES, pvalues
 from rarefit._messages import check_choice
@@ -31,22 +32,32 @@ CONVENTIONS = _TWO_SIDED | {
 }
 
 
-class _Outcome(NamedTuple):
+@dataclass(frozen=True, repr=False, eq=False, init=False)
+class FisherTest(Reportable, Unpacks[PerTable]):
+    """Fisher's test of one 2 x 2 table, or of each in a batch. Unpacks as ``(statistic, pvalue)``.
+
+    Attributes
+    ----------
+    pvalue : float or ndarray
+        The p-value, by the rule that ``convention`` names.
+    logpvalue : float or ndarray
+        The natural logarithm of the p-value, accurate where the p-value itself underflows.
+    table : ndarray
+        The counts.
+    labels : Labels or None
+        A data frame's row and column labels.
+    """
+
     pvalue: PerTable
     logpvalue: PerTable
     table: Counts
     labels: Labels | None
-    rule: str
-    midp: bool
+    _rule: str
+    _midp: bool
+    _workers: int
 
-
-class FisherTest(Reportable, Unpacks[PerTable]):
-    """Fisher's test of one 2 x 2 table, or of each in a batch. Unpacks as ``(statistic, pvalue)``."""
-
-    __slots__ = ("_outcome", "_workers")
-
-    def __init__(self, outcome: _Outcome, workers: int) -> None:
-        self._outcome, self._workers = outcome, workers
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__.update(fields)  # A frozen dataclass's own way takes as long as a small table's p-value.
 
     @property
     def statistic(self) -> PerTable:
@@ -57,33 +68,13 @@ class FisherTest(Reportable, Unpacks[PerTable]):
         return a * d / (b * c) if b * c else math.inf if a * d else math.nan
 
     @property
-    def pvalue(self) -> PerTable:
-        """The p-value, by the rule that ``convention`` names."""
-        return self._outcome.pvalue
-
-    @property
-    def logpvalue(self) -> PerTable:
-        """The natural logarithm of the p-value, accurate where the p-value itself underflows."""
-        return self._outcome.logpvalue
-
-    @property
-    def table(self) -> Counts:
-        """The counts."""
-        return self._outcome.table
-
-    @property
-    def labels(self) -> Labels | None:
-        """A data frame's row and column labels."""
-        return self._outcome.labels
-
-    @property
     def convention(self) -> str:
         """Which tables the p-value sums, in words."""
-        return CONVENTIONS[self._outcome.rule] + ", mid-p" * self._outcome.midp
+        return CONVENTIONS[self._rule] + ", mid-p" * self._midp
 
     def confidence_interval(self, confidence_level: float = 0.95) -> OddsRatioInterval:
         """The odds ratios that this same test would not reject, or their hull where that set has a gap."""
-        rule, midp = self._outcome.rule, self._outcome.midp
+        rule, midp = self._rule, self._midp
         if rule in ("minlike", "blaker"):
             return matching_interval(self.table, rule, confidence_level, midp, self._workers)
         alternative = "two-sided" if rule == "central" else rule
@@ -150,4 +141,12 @@ def fisher_exact(
         (pvalue,), (logpvalue,) = pvalues(counts, RULES[rule], share).tolist()
     else:
         pvalue, logpvalue = per_table(map_tables(pvalues, counts, workers, RULES[rule], share))
-    return FisherTest(_Outcome(pvalue, logpvalue, counts, labels, rule, bool(midp)), lasting(workers))
+    return FisherTest(
+        pvalue=pvalue,
+        logpvalue=logpvalue,
+        table=counts,
+        labels=labels,
+        _rule=rule,
+        _midp=bool(midp),
+        _workers=lasting(workers),
+    )

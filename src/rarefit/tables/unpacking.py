@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Unpacks(Generic[T]):
-    """A result with ``statistic`` and ``pvalue`` that also serves as that pair."""
+    """A result with ``statistic`` and ``pvalue`` that also serves as that pair, or as another that it iterates."""
 
     __slots__ = ()
 
