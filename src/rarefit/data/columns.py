@@ -88,7 +88,7 @@ def declared_categories(values: Any) -> tuple[list[Any] | None, bool]:
     return None, False
 
 
-def category_codes(values: Any) -> NDArray[np.integer] | None:
+def category_codes(values: Any) -> NDArray[Any] | None:
     """Each row's place among the categories of a pandas categorical or a polars Enum; -1 or NaN where missing."""
     kind = type(getattr(values, "dtype", None)).__name__
     codes = values.to_physical().to_numpy() if kind == "Enum" else None

@@ -88,7 +88,7 @@ def read_binary(
     else:
         shares = None if weights is None or event is not None else outcomes.find_proportions(outcome, weights)
         try:
-            if shares is None:
+            if shares is None or weights is None:
                 events = outcomes.read_indicator(outcome, event, what, given.caller)
                 event = outcomes.event_label(outcome, events, event)
             else:
@@ -119,7 +119,8 @@ def read_ordinal(
     found = read_ordered(y, what) if levels is None else None
     if found is None:
         column = read_outcome_column(y, what, "For counts of each level, give each level a row, and pass weights=.")
-        found = read_scale(column, levels, *(declared or declared_categories(y)), what)
+        categories, ordered = declared or declared_categories(y)
+        found = read_scale(column, levels, categories, ordered, what)
     codes, scale = found
     if absent:
         positions = [position_of(level, scale.levels, "not_offered") for level in not_offered]

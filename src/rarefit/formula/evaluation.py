@@ -84,7 +84,9 @@ def _spelled(column: Any, word: Any) -> Any:
     """Yes, no, true or false as ``column`` now has it, since reading made its spellings one. Likewise in a list."""
     if type(word) is dict:
         return {_spelled(column, key): value for key, value in word.items()}
-    if isinstance(word, list | tuple | set | frozenset) or (isinstance(word, np.ndarray) and word.dtype.kind in "OU"):
+    if isinstance(word, list | tuple | set | frozenset) or (
+        isinstance(word, np.ndarray) and word.ndim == 1 and word.dtype.kind in "OU"
+    ):
         has_word = any(isinstance(each, str) and truth_value(each) is not None for each in word)
         return [_spelled(column, each) for each in word] if has_word else word
     if not isinstance(word, str) or truth_value(word) is None:
@@ -103,6 +105,8 @@ def _words(column: Any) -> Any:
 def _call(next_state: Callable[[], State], function: Any, /, *args: Any, **options: Any) -> Any:
     if getattr(function, "__name__", None) in _MATCHING:
         column = getattr(function, "__self__", None) if inspect.ismethod(function) else next(iter(args), None)
+        if function.__name__ == "isin" and args and hasattr(args[-1], "to_numpy"):
+            args = (*args[:-1], args[-1].to_numpy())
         args = tuple(_spelled(column, each) for each in args)
     if isinstance(function, np.ufunc):
         if len(args) > function.nin:  # NumPy would write the result into the extra one.

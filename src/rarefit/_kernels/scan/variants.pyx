@@ -264,7 +264,7 @@ cdef class Scanner(Workspace):
         return result if self.penalized.error(profiler.theta) <= 2 * TOLERANCE * fabs(slope) else NAN
 
     cdef bint calibrate(self, Expansion plain, Binary family, Row* row) noexcept nogil:
-        """Twice the smaller tail of the variant's score, under the fit without it; False if the rows loaded won't do."""
+        """Twice the smaller tail of the variant's score, under the fit without it; False if the rows loaded fail."""
         cdef Py_ssize_t i, p = plain.p, n = p + 1
         cdef const double* doses = family.x + p * family.stride
         cdef double tail = -1

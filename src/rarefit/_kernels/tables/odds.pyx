@@ -11,7 +11,9 @@ from libc.stdint cimport uint32_t
 from rarefit._kernels.core.arrays cimport checked, doubles, indices, new_doubles, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, vec, vexp, vlog, vmax, vmin, where_less
 from rarefit._kernels.tables.hypergeometric cimport Table, log_probability, swapped
-from rarefit._kernels.tables.tail_sums cimport MOMENTS, Sums, Tables, mirrored, next_two, sum_tail, tables_at, where_below
+from rarefit._kernels.tables.tail_sums cimport (
+    MOMENTS, Sums, Tables, mirrored, next_two, sum_tail, tables_at, where_below,
+)
 
 cnp.import_array()
 
