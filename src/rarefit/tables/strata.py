@@ -123,7 +123,7 @@ class _Tilted:
         return (self._modes - total) + self._shift
 
     def _at(self, counts: Floats) -> Floats:
-        return self.mass.take(self.layout.centres + (counts - self.mode).astype(np.intp))
+        return np.asarray(self.mass[self.layout.centres + (counts - self.mode).astype(np.intp)])
 
     def cumulant(self, total: int) -> float:
         """log E exp(theta * (sum - total)) under the null: log(null / tilted probability) at ``total``."""
