@@ -1,7 +1,6 @@
 """Tests and intervals for sparse binary and ordinal outcomes."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from rarefit import exceptions as exceptions
@@ -10,8 +9,8 @@ from rarefit._lazy import load_kernels
 from rarefit._version import __version__ as __version__
 
 # Each name in the stub is imported when first used, so that a program pays only for the features it calls.
-_LINES = map(str.split, Path(__file__).with_suffix(".pyi").read_text(encoding="utf-8").splitlines())
-_HOMES = {words[3]: words[1] for words in _LINES if words[:1] == ["from"]}
+with open(f"{__path__[0]}/__init__.pyi", encoding="utf-8") as _stub:
+    _HOMES = {words[3]: words[1] for words in map(str.split, _stub) if words[:1] == ["from"]}
 __all__ = sorted(_HOMES.keys() - {"__version__"})
 
 

@@ -29,6 +29,8 @@ from rarefit.runtime.seeds import Rng, read_count, read_seed
 MAX_SIMULATIONS = 10_000_000
 _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "bootstrap": "Bootstrap"}
 _STREAMS_APART = 2**32  # Each simulation's bootstrap has its own range of streams.
+# A bootstrap is given up once its extreme replicates exceed twice alpha by this count and share, far beyond chance.
+_SPARE_COUNT, _SPARE_SHARE = 9, 0.1
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -122,15 +124,13 @@ class _Simulations:
         model, statistic = self.comparison.model, self.comparison.refit(signal)
         replicator, batch = job.replicator(signal), batch_size(model)
 
-        def pvalue(statistic: float) -> float:
-            return math.exp(hypothesis.logpvalue(statistic))
-
         def run(first: int, count: int) -> Floats:
-            rows: list[tuple[float, float]] = []
+            rows: list[list[float]] = []
             while len(rows) < count and not signal.stop:
                 counts = draw_counts(model, self.truth, job.seed, first + len(rows), min(batch, count - len(rows)))
                 fits = refit(self.comparison, statistic, hypothesis, counts, signal)
-                rows += zip(map(pvalue, fits.wald.tolist()), map(pvalue, fits.lr.tolist()), strict=True)
+                pairs = np.column_stack([fits.wald, fits.lr]).tolist()
+                rows += [[math.exp(hypothesis.logpvalue(each)) for each in pair] for pair in pairs]
             return np.array([(*row, self._bootstrap(replicator, first + i)) for i, row in enumerate(rows)])
 
         return run
@@ -148,7 +148,7 @@ class _Simulations:
             block = replicator.run(null_fit, stream + done, part.stop - done, double)
             first[part], second[part] = block[:, 0, 0], block[:, -1, 0]
             done = part.stop
-            if count_extreme(first[:done], observed) > 9 + (0.1 + 2 * self.alpha) * done:
+            if count_extreme(first[:done], observed) > _SPARE_COUNT + (_SPARE_SHARE + 2 * self.alpha) * done:
                 return 1.0
         return double_pvalue(observed, first, second) if double else (1 + count_extreme(first, observed)) / (1 + n)
 
@@ -173,10 +173,9 @@ def calibrate(
     null = hypothesis.restriction(estimate.model)
     alternative, label = (None, None) if effect is None else _read_effect(estimate, hypothesis, effect)
     theta = _truth(estimate, null)
-    expected = n * (1 + n_resamples)
     comparison = Comparison(estimate.model, null, theta, estimate.cone is not None)
-    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, expected, bool(double))
-    tests = list(_TESTS)[: 3 if n_resamples else 2]
+    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n * (1 + n_resamples), bool(double))
+    tests = list(enumerate(_TESTS))[: 3 if n_resamples else 2]
 
     def simulate(truth: Floats) -> tuple[dict[str, float], dict[str, int]]:
         rejected, undefined = np.zeros(3, int), np.zeros(3, int)
@@ -185,10 +184,7 @@ def calibrate(
             for _, _, pvalues in blocks:
                 rejected += (pvalues <= alpha * (1 + 1e-12)).sum(axis=0)
                 undefined += np.isnan(pvalues).sum(axis=0)
-        return (
-            {test: int(rejected[j]) / n for j, test in enumerate(tests)},
-            {test: int(undefined[j]) for j, test in enumerate(tests)},
-        )
+        return {test: int(rejected[j]) / n for j, test in tests}, {test: int(undefined[j]) for j, test in tests}
 
     size, n_undefined = simulate(theta)
     power = None if alternative is None else simulate(_truth(estimate, alternative))[0]

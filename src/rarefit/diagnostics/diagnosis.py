@@ -25,7 +25,7 @@ from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.families.base import Family
 from rarefit.models.model import Model
 
-_MAX_SHOWN = 12
+_MAX_SHOWN = 12  # Predictors, and rows of each, to keep the report readable.
 _CHEAP_INFLUENCE = 5e6  # Clusters times distinct rows times parameters: a fraction of a second.
 
 

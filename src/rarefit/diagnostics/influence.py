@@ -25,8 +25,8 @@ from rarefit.runtime.parallel import Workers, run_blocks
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS = 10
-_MOST_FINDINGS = 5
+_MOST_ROWS, _MOST_FINDINGS = 10, 5  # To fit a screen.
+_RETESTED_SHIFT = 0.5  # In standard errors. A retest costs fits, and needs a gap in z of at least 0.8 to be reported.
 _CHECK = "Check its data, and report the results with and without it. Do not drop it for its influence alone."
 _STATUSES = {
     "ok": "",
@@ -199,7 +199,7 @@ def _retests(
         shifts = np.nan_to_num(result.shifts[:, columns], nan=0, posinf=0, neginf=0)
         towards_zero = -shifts * np.sign(result.full_params[list(columns)])
         for i in {int(np.nan_to_num(sizes).max(axis=1).argmax()) for sizes in (towards_zero, -towards_zero)}:
-            if np.abs(shifts[i]).max() > 0.5:
+            if np.abs(shifts[i]).max() > _RETESTED_SHIFT:
                 hypothesis = hypothesis_of(model, term)
                 job = DeletionJob(fit, hypothesis, [clusters[i]])
                 test = lr_test(fit, hypothesis, job.statistic)

@@ -15,7 +15,7 @@ from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, 
 from rarefit.diagnostics.checks.scale_findings import contradicting_rows, scale_findings
 from rarefit.models.model import Model
 
-_MAX_SHOWN = 20
+_MAX_SHOWN = 20  # Rows of each table, to fit a screen.
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -105,7 +105,7 @@ def _tolerance(model: Model) -> float:
 
 
 def _over_parameters(model: Model, R: Floats) -> Floats:
-    """From the design's coefficients to the parameters: an ordinal model has thresholds for the intercept."""
+    """From the design's coefficients to the parameters, among which any thresholds replace the intercept."""
     return np.hstack([np.zeros((len(R), model.family.n_thresholds)), R[:, model.design.n_absorbed :]])
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MAX_ROWS = 100
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 1}
 ROW_HEIGHT = 0.28
-_LINE = 32
+_LINE = 32  # Characters; longer labels would crowd out the plot.
 
 
 def library(module: str = "") -> ModuleType:

@@ -16,8 +16,8 @@ from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import BootstrapTest, count_extreme
 from rarefit.plot import canvas
 
-_GRID = 600
-_FINE_PROFILE = 161
+_GRID = 600  # About a point for each pixel.
+_FINE_PROFILE = 161  # Enough points that a bend in a tenth of the range is still smooth.
 
 
 def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: canvas.Axes | None = None) -> canvas.Axes:

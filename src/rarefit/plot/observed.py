@@ -14,7 +14,7 @@ from rarefit.fit import Fit
 from rarefit.models.model import Model
 from rarefit.plot import canvas
 
-_MAX_NAMED_CLUSTERS = 40
+_MAX_NAMED_CLUSTERS = 40  # Their labels fill a page.
 
 
 def _predictions(fit: Fit) -> Floats:

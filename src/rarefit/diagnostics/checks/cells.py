@@ -14,7 +14,7 @@ from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import CountTable, categorical_terms
 from rarefit.models.families.base import Family
 
-_MAX_LISTED = 4
+_MAX_LISTED = 4  # Keeps a finding to a few lines.
 
 
 @dataclass(frozen=True, slots=True)

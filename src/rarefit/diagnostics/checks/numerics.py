@@ -19,6 +19,8 @@ _Z = math.sqrt(2 * _DROP)
 _MAX_PROFILES = 20  # Each can cost two fits; those likeliest to bend are chosen.
 _FAR_FROM_PARABOLA = 0.2  # About what a log rate shows with three events.
 _ILL_CONDITIONED = 1e8  # Half of a float's digits.
+_LOOSE_STEP = 0.01  # In standard errors: enough to show in the printed digits.
+_NEAR_PROFILE = 0.05  # Below this Newton decrement, its own error is small beside _FAR_FROM_PARABOLA.
 _NEGLIGIBLE = 1e-4  # In the log-likelihood.
 _FINE = 1e-12  # A thousandth of the error that a fit allows in each integral.
 
@@ -68,7 +70,7 @@ def check_numerics(estimate: Estimate) -> Numerics:
     gaps = {name: float(np.abs(pair / _Z - 1).max()) for name, pair in roots.items()}
 
     findings = []
-    if step > 0.01:
+    if step > _LOOSE_STEP:
         evidence = f"The fit stopped {step:.2g} standard errors short of its maximum."
         findings.append(Finding("loose_maximum", evidence, "Do not rely on its last digits; simplify the model."))
     if condition > _ILL_CONDITIONED:
@@ -182,7 +184,7 @@ def _profile_at(estimate: Estimate, likelihood: Likelihood, row: Floats, path: F
         leaves_boundary = any(each.at(estimate.theta) == 0 < each.row @ gradient for each in model.layout.random)
         if math.isfinite(value) and not leaves_boundary:
             decrement = gradient @ estimate.covariance @ gradient - (gradient @ path) ** 2
-            if decrement < 0.05:
+            if decrement < _NEAR_PROFILE:
                 return float(value + decrement / 2)
     restriction = Restriction(row[None].copy(), np.array([row @ point]))
     return model.search(restriction, thorough=False).run(estimate.restart())[1]

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from rarefit._kernels.core import likelihood
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, Indices
-from rarefit.common.report import name_outcome
 from rarefit.data.observations import Observations
 from rarefit.models.design import Design
 from rarefit.models.links import LINKS
@@ -166,6 +165,8 @@ class Family(ABC):
 
     @property
     def outcome_label(self) -> str:
+        from rarefit.common.report import name_outcome  # A fit alone does not need the reports' imports.
+
         return name_outcome(self.data.outcome_name, self.data.event)
 
     def mention_event(self, lead: str) -> str:
