@@ -9,7 +9,7 @@ from rarefit._lazy import load_kernels
 from rarefit._version import __version__ as __version__
 
 # Each name in the stub is imported when first used, so that a program pays only for the features it calls.
-with open(f"{__path__[0]}/__init__.pyi", encoding="utf-8") as _stub:
+with open(f"{__file__}i", encoding="utf-8") as _stub:
     _HOMES = {words[3]: words[1] for words in map(str.split, _stub) if words[:1] == ["from"]}
 __all__ = sorted(_HOMES.keys() - {"__version__"})
 
