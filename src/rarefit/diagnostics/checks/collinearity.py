@@ -51,6 +51,10 @@ class Collinearity:
         return {term: vif ** (1 / self.df[term]) for term, vif in self.vif.items()}
 
 
+def _r_factor(columns: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
     """The R factor of the centred columns at unit length, and their means and standard deviations."""
     X, sizes, first = data.X, data.sizes, int(data.intercept)
@@ -62,14 +66,14 @@ def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
         if first:  # A column of ones takes up what rounding left of the means.
             block = np.column_stack([np.ones(len(block)), block])
         block *= np.sqrt(shares[start : start + step, None])
-        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
+        triangle = _r_factor(np.vstack([triangle, block]))
     spread = np.hypot.reduce(triangle[first:, first:], axis=0, initial=0)
     return triangle[first:, first:] / spread, centre, spread
 
 
 def _log_volume(columns: Floats) -> float:
     """log det(A'A)."""
-    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+    return float(2 * np.log(np.abs(_r_factor(columns).diagonal())).sum())
 
 
 def measure_collinearity(data: Observations, family: Family, redundant: Mapping[str, tuple[str, ...]]) -> Collinearity:
