@@ -18,7 +18,6 @@ from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.estimation import estimate
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.model import Model
-from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.corrections import corrected
 
 require("sklearn", "sklearn")
@@ -116,7 +115,7 @@ class FirthClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of ``classes_``."""
-        return inverse_link(self._both_log_odds(X))
+        return Binomial.link.tail(self._both_log_odds(X))
 
     @np.errstate(under="ignore")
     def predict_log_proba(self, X: Any) -> Floats:

@@ -1,9 +1,11 @@
 """The links. Their probabilities and derivatives are the kernels'; see `Family.probabilities`."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.families.links import CODES, interval
 from rarefit._types import Floats
@@ -21,6 +23,10 @@ class Link(NamedTuple):
         How far above and below its threshold the variable lies with chance exp(-SUSPECT_MARGIN).
     precision : float
         The information that it has on its own location.
+    strip : float
+        How far off the real axis its distribution function stays tame, which sets the step of a quadrature.
+    densest : callable
+        The start of the interval of a given width that holds the most probability.
     """
 
     name: str
@@ -28,6 +34,18 @@ class Link(NamedTuple):
     quantile: Callable[[Floats, Floats], Floats]
     far_tails: tuple[float, float]
     precision: float
+    strip: float
+    densest: Callable[[float], float]
+
+    @np.errstate(over="ignore", under="ignore")
+    def tail(self, cut: Floats, upper: NDArray[np.bool_] | bool = False) -> Floats:
+        """The chance of lying below a cut, or above it where ``upper``."""
+        if self.name != "logit":
+            return self.between(np.where(upper, cut, -np.inf), np.where(upper, np.inf, cut))[0]
+        chance: Floats = cut * (2.0 * upper - 1)  # Several times quicker than the kernel, which works in logarithms.
+        np.exp(chance, out=chance)
+        chance += 1
+        return np.reciprocal(chance, out=chance)
 
     @np.errstate(under="ignore")
     def between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
@@ -52,8 +70,16 @@ def _cloglog(below: Floats, above: Floats) -> Floats:
     return np.log(-np.where(below < above, np.log1p(-below), np.log(above)))
 
 
+def _centred(width: float) -> float:
+    return -width / 2
+
+
+def _skewed(width: float) -> float:
+    return math.log(width / math.expm1(width))
+
+
 LINKS = {
-    "logit": Link("logit", CODES["logit"], _logit, (SUSPECT_MARGIN, SUSPECT_MARGIN), 1 / 3),
-    "probit": Link("probit", CODES["probit"], _probit, (5.0, 5.0), 1.0),
-    "cloglog": Link("cloglog", CODES["cloglog"], _cloglog, (2.7, SUSPECT_MARGIN), 1.0),
+    "logit": Link("logit", CODES["logit"], _logit, (SUSPECT_MARGIN, SUSPECT_MARGIN), 1 / 3, math.pi, _centred),
+    "probit": Link("probit", CODES["probit"], _probit, (5.0, 5.0), 1.0, 2.0, _centred),
+    "cloglog": Link("cloglog", CODES["cloglog"], _cloglog, (2.7, SUSPECT_MARGIN), 1.0, 1.2, _skewed),
 }

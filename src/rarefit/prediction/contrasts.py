@@ -1,91 +1,72 @@
-"""The linear functions that decide an ordinal level's probability, and their limits at infinity."""
+"""The contrasts that decide each level's probability, at new rows. Arrays end in an axis of rows."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.random.intercept import LARGEST_TAU
-from rarefit._types import Floats, Indices
+from rarefit._types import Floats
 from rarefit.models.estimation import Estimate
-from rarefit.models.families.ordinal import Ordinal
-from rarefit.prediction.limits import follow_cone, linear_predictors
-
-_VANISHED = -1e5  # Log odds that no random intercept brings back from 0, yet that leave the others their digits.
+from rarefit.models.random.base import FAR_CUT
+from rarefit.models.separation import Cone
 
 
 class Contrasts:
-    """Sums of cuts: each cut alone or, in the adjacent family, the log odds of each pair of levels.
-
-    Levels are the model's kept ones. Level k gets likelier with contrast c if ``raises[k, c]``, and less likely if
-    ``lowers[k, c]``. A contrast falls by its entry of ``steps`` for each unit of the linear predictor.
-    """
+    """A family's contrasts at an estimate. Each falls by its entry of ``steps`` per unit of the linear predictor."""
 
     def __init__(self, estimate: Estimate) -> None:
-        model = estimate.model
-        assert isinstance(model.family, Ordinal)
-        self.estimate, self.model = estimate, model
-        m = self.n_cuts = len(model.family.kept_levels) - 1
-        low, high = (
-            np.triu_indices(m + 1, 1) if model.family.name == "adjacent" else (np.arange(m), np.arange(1, m + 1))
-        )
-        levels = np.arange(m + 1)[:, None]
-        self.patterns = ((low <= levels[:-1]) & (levels[:-1] < high)).T.astype(np.float64)
+        self.estimate, layout = estimate, estimate.model.layout
+        self.patterns, self.raises, self.lowers = estimate.model.family.contrasts
         self.steps = self.patterns.sum(axis=1)
-        self.raises, self.lowers = (
-            levels == low,
-            levels >= high if model.family.name == "continuation" else levels == high,
-        )
-        self.thresholds, self.slopes = np.split(estimate.theta[: model.layout.basis.shape[1]], [m])
+        self.n_cuts, self.n_free = self.patterns.shape[1], layout.kept_thresholds.stop
+        self.thresholds = estimate.theta[layout.kept_thresholds, None] if self.n_free else np.zeros((1, 1))
+        self.slopes = estimate.theta[layout.columns]
 
     def rows(self, c: int, x: Floats) -> Floats:
-        """One contrast at each row of predictors, as a function of theta."""
-        return np.hstack([np.tile(self.patterns[c], (len(x), 1)), -self.steps[c] * x])
+        """One contrast at each row of predictors, as a function of the coefficients."""
+        rows = np.empty((len(x), self.n_free + x.shape[1]), order="F")
+        rows[:, : self.n_free] = self.patterns[c, : self.n_free]
+        np.multiply(x, -self.steps[c], out=rows[:, self.n_free :])
+        return rows
 
-    def values(self, x: Floats, offset: Floats) -> Floats:
-        """Each contrast's estimate: infinite where it diverges, and NaN where either sign serves."""
-        found = [linear_predictors(self.estimate, self.rows(c, x)) for c in range(len(self.steps))]
-        return np.asarray(found - np.outer(self.steps, offset))
+    def values(self, x: Floats, *, scaled: bool = False, strict: bool = True) -> Floats:
+        """Without the offset: infinite where they diverge, and NaN where the fit leaves them open.
 
-    def cuts(self, x: Floats, offset: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """Finite cuts that give the limiting probabilities, and which of those the fit leaves open."""
-        cuts = self.thresholds[:, None] - (x @ self.slopes + offset)
-        if self.estimate.regular:
-            return cuts, np.zeros((self.n_cuts + 1, len(x)), bool)
-        values = self.values(x, offset)
-        vanished = self.raises @ np.isneginf(values) | self.lowers @ np.isposinf(values)
-        if self.model.family.name == "adjacent":
-            heights = np.where(vanished, -np.inf, np.vstack([np.zeros(len(x)), -cuts.cumsum(axis=0)]))
-            cuts = -np.diff(np.maximum(heights - heights.max(axis=0), _VANISHED), axis=0)
-        else:
-            cuts = np.where(np.isinf(values), np.copysign(1e30, values), cuts)
-        return cuts, (self.raises | self.lowers) @ np.isnan(values) & ~vanished
-
-    @np.errstate(under="ignore")
-    def chances(self, raising: Floats, lowering: Floats) -> Floats:
-        """Each level's probability, with one set of contrasts where they raise it and another where they lower it."""
-        if self.model.family.name != "adjacent":
-            return self.model.family.probabilities(raising, lowering)
-        higher, lower = np.exp(np.minimum(-raising, 700)), np.exp(np.minimum(lowering, 700))
-        odds_against = np.tensordot(self.raises, higher, 1) + np.tensordot(self.lowers, lower, 1)
-        return np.where(odds_against < 1e300, 1 / (1 + odds_against), 0)
-
-    def latent_ranges(self, x: Floats) -> tuple[Floats, Floats]:
-        """At infinite tau, the range of b / tau that gives each level; NaN where the fit leaves it open."""
-        theta, cliffs = self.estimate.theta[:-1] / LARGEST_TAU, np.empty((len(self.steps), len(x)))
-        for c, step in enumerate(self.steps):
+        ``scaled`` is in units of infinite random effects; unless ``strict``, any one maximizer then serves.
+        """
+        fit, found = self.estimate, np.empty((len(self.steps), len(x)))
+        if fit.regular:
+            return np.asarray(self.patterns.dot(self.thresholds - x @ self.slopes))
+        theta = fit.model.random.direction(fit.theta) if scaled else fit.theta
+        for c, values in enumerate(found):
             rows = self.rows(c, x)
-            cliffs[c] = follow_cone(self.estimate.cone, rows, rows @ theta) / step
-        low = np.array([np.fmax.reduce(cliffs[chosen], initial=-np.inf) for chosen in self.lowers])
-        high = np.array([np.fmin.reduce(cliffs[chosen], initial=np.inf) for chosen in self.raises])
-        undecided = (self.raises | self.lowers) @ np.isnan(cliffs) & (low < high)
-        return np.where(undecided, np.nan, low), np.maximum(low, high)
+            if fit.diverged and strict:
+                values[:] = fit.scaled(rows) if scaled else fit.divergence(rows, theta)
+            else:
+                values[:] = rows @ theta[: rows.shape[1]]
+            if fit.cone is not None and (lost := ~fit.cone.estimable(rows)).any():
+                values[lost] = np.array([-np.inf, np.nan, np.inf])[_signs(fit.cone, rows[lost]) + 1]
+        return found
+
+    def cuts(self, x: Floats, offset: Floats) -> tuple[Floats, Floats | None]:
+        """Finite cuts that give the probabilities; in a limit, also 1 for a sure level and NaN for an open one."""
+        cuts = self.thresholds - (x @ self.slopes + offset)
+        if self.estimate.regular:
+            return cuts, None
+        values = self.values(x)
+        up, down = values == np.inf, values == -np.inf
+        possible = ~(self.raises @ down | self.lowers @ up)
+        forced = np.where(possible & (self.raises | self.lowers) @ np.isnan(values), np.nan, possible.sum(axis=0) == 1)
+        # Least squares turns the contrasts' signs into a direction for the cuts that leaves the finite ones alone.
+        direction = np.rint(len(possible) * np.linalg.pinv(self.patterns)) @ (1.0 * up - down)
+        return cuts + FAR_CUT * direction, forced * possible
 
 
-def latent_bounds(estimate: Estimate, cluster_of_cell: Indices) -> tuple[Floats, Floats]:
-    """At infinite tau, the range of b / tau that each stored cluster's outcomes allow."""
-    design = estimate.model.design
-    starts, ends = Contrasts(estimate).latent_ranges(design.columns.T[design.row_of_cell()])
-    cells, levels = np.nonzero(estimate.model.family.outcome.reshape(design.n_cells, -1))
-    low, high = np.full(design.n_clusters, -np.inf), np.full(design.n_clusters, np.inf)
-    np.fmax.at(low, cluster_of_cell[cells], starts[levels, cells])
-    np.fmin.at(high, cluster_of_cell[cells], ends[levels, cells])
-    return low, high
+def _signs(cone: Cone, x: Floats) -> NDArray[np.int64]:
+    """Rows share a sign if they share a direction in the cone's span, and a fitted row's is that of a face."""
+    directions = x @ cone.span
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    keys = np.concatenate([cone.faces, -cone.faces, directions]).round(10) + 0.0
+    _, first, inverse = np.unique(keys.view(f"V{keys[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    m = len(cone.faces)
+    signs = np.where(first < m, 1, -1)
+    signs[first >= 2 * m] = [cone.sign(x[j - 2 * m]) for j in first[first >= 2 * m]]
+    return signs[inverse[2 * m :]]

@@ -12,7 +12,6 @@ from rarefit.data.observations import Observations
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.model import Model
-from rarefit.prediction.binary import inverse_link
 from rarefit.prediction.rows import internal_predictors
 
 
@@ -62,7 +61,7 @@ def _flic(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[E
     sizes, eta = firth.model.family.row_sizes, x @ firth.theta + offset
     refit = _maximum_likelihood(events, sizes, np.empty((len(x), 0)), eta)
     shift = float(refit.model.layout.basis[0] @ refit.theta)
-    variance = sizes * inverse_link(eta + shift) * inverse_link(-eta - shift)
+    variance = sizes * firth.model.family.probabilities(eta[None] + shift).prod(axis=0)
     identity = np.eye(x.shape[1])
     intercept = identity[0] / x[0, 0]
     # The refit fixes the log odds at the weighted mean row, which is uncorrelated with the slopes.
@@ -73,7 +72,7 @@ def _flic(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[E
 
 def _flac(firth: Estimate, x: Floats, offset: Floats, events: Floats) -> tuple[Estimate, Floats, Floats]:
     sizes, eta = firth.model.family.row_sizes, x @ firth.theta + offset
-    root = np.sqrt(sizes * inverse_link(eta) * inverse_link(-eta))
+    root = np.sqrt(sizes * firth.model.family.probabilities(eta[None]).prod(axis=0))
     hat = np.square(np.linalg.qr(x * root[:, None])[0]).sum(axis=1)
     X = np.column_stack([np.tile(x[:, 1:], (2, 1)), np.repeat([0.0, 1.0], len(x))])
     refit = _maximum_likelihood(np.r_[events, hat / 2], np.r_[sizes, hat], X, np.tile(offset, 2))

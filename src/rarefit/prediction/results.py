@@ -12,7 +12,7 @@ from rarefit._lazy import cached_property
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.report import Report, Reportable, Table, number
-from rarefit.prediction.limits import TooManyProfilesError
+from rarefit.prediction.bounds import TooManyProfilesError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ class Prediction(Reportable):
 
     @cached_property
     def _limits(self) -> Floats:
-        return frozen(self._find_limits())
+        return frozen(self._find_limits().mT.reshape(2, *self.probability.shape))
 
     @property
     def low(self) -> Floats:
@@ -65,19 +65,19 @@ class Prediction(Reportable):
     def report(self) -> Report:
         notes = []
         try:
-            columns = self._columns()
+            table = self._table(True)
         except TooManyProfilesError as error:
-            columns, notes = {"probability": self.probability}, [str(error)]
-        return self._report(_table("row", self._labels, columns), notes)
+            table, notes = self._table(False), [str(error)]
+        if np.isnan(self.probability).any():
+            notes.append("A dash marks a probability that the fit does not determine.")
+        return Report(self.title, [("Intervals", f"{100 * self.confidence_level:g}%")], [table], notes)
+
+    def _table(self, with_limits: bool) -> Table:
+        return _table("row", self._labels, self._columns() if with_limits else {"probability": self.probability})
 
     @property
     def _labels(self) -> Any:
         return range(len(self)) if self._index is None else self._index
-
-    def _report(self, table: Table, notes: list[str]) -> Report:
-        if np.isnan(self.probability).any():
-            notes.append("A dash marks a probability that the fit does not determine.")
-        return Report(self.title, [("Intervals", f"{100 * self.confidence_level:g}%")], [table], notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,10 +85,6 @@ class LevelPrediction(Prediction):
     """For an ordinal outcome: the arrays have a column for each of ``levels``."""
 
     levels: tuple[Hashable, ...]
-
-    @cached_property
-    def _limits(self) -> Floats:
-        return frozen(self._find_limits(np.arange(len(self))))
 
     def to_frame(self) -> pd.DataFrame:
         """Columns probability, low and high, indexed by row and level. ``unstack()`` gives a column for each level."""
@@ -100,14 +96,12 @@ class LevelPrediction(Prediction):
         levels = pandas.Categorical.from_codes(codes, pandas.Index(self.levels, tupleize_cols=False), ordered=True)
         return cast("pd.DataFrame", frame.set_index(pandas.CategoricalIndex(levels, name="level"), append=True))
 
-    def report(self) -> Report:
+    def _table(self, with_limits: bool) -> Table:
         n, each_end = len(self), max(2 * _SHOWN // len(self.levels), 1)
-        shown, notes = _shown(n, each_end), []
+        shown = _shown(n, each_end)
         columns = {"probability": self.probability[shown]}
-        try:
-            columns["low"], columns["high"] = self._find_limits(np.array(shown, np.intp))
-        except TooManyProfilesError as error:
-            notes.append(str(error))
+        if with_limits:
+            columns["low"], columns["high"] = self._find_limits(np.array(shown, np.intp)).mT
         rows = [
             ["" if k else str(self._labels[row]), str(level), *(number(values[i, k]) for values in columns.values())]
             for i, row in enumerate(shown)
@@ -115,7 +109,7 @@ class LevelPrediction(Prediction):
         ]
         if len(shown) < n:
             rows.insert(each_end * len(self.levels), ["..."] * (len(columns) + 2))
-        return self._report(Table(["row", "level", *columns], rows), notes)
+        return Table(["row", "level", *columns], rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Floats, Indices
@@ -18,31 +19,37 @@ from rarefit.models.model import Model
 
 
 class NewRows(NamedTuple):
-    """Predictors in the design's coordinates, offsets, and cluster codes if they were asked for."""
+    """Predictors in the design's coordinates, offsets, and cluster codes, which are 0 unless asked for."""
 
     x: Floats
     offset: Floats
-    clusters: Indices | None
+    clusters: Indices
 
-    def take(self, rows: Indices) -> "NewRows":
-        return NewRows(self.x[rows], self.offset[rows], None if self.clusters is None else self.clusters[rows])
+    def take(self, rows: Indices | slice) -> "NewRows":
+        return NewRows(self.x[rows], self.offset[rows], self.clusters[rows])
 
 
 def internal_predictors(model: Model, X: Floats) -> Floats:
     """Measured from a stored row, so that a covariate's distant origin costs no digits."""
     design, data = model.design, model.data
     anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
-    slopes = model.layout.basis[
-        len(model.layout.names) - len(data.names) :, model.layout.basis.shape[1] - len(design.columns) :
-    ]
+    slopes = model.layout.basis[model.layout.slopes, model.layout.columns]
     with np.errstate(over="ignore", invalid="ignore"):
-        rows: Floats = (X - data.X[anchor]) @ slopes
-    if not np.vdot(rows, rows) < MAX_UNIT**2:
+        rows: Floats = (slopes.T @ (X - data.X[anchor]).T).T  # Stored by columns, which is how they are used.
+    if not np.vdot(rows.T, rows.T) < MAX_UNIT**2:
         raise ValueError(f"new holds {np.abs(X).max():.3g}, too far from the fitted rows to predict. Check its units.")
     rows += design.columns[:, design.n_rows - 1]
-    if not (data.intercept or model.family.n_thresholds):
+    if not model.family.leading:
         rows[~X.any(axis=1)] = 0
     return rows
+
+
+def is_fitted(model: Model, rows: NewRows) -> NDArray[np.bool_]:
+    """Which rows have the predictors of an observation in their cluster."""
+    assert model.data.groups is not None
+    used, mixture = model.design.cell_of_row >= 0, np.cos(np.arange(rows.x.shape[1]))  # No simple ratio, so no ties.
+    own = (internal_predictors(model, model.data.X) @ mixture).round(9) + 1j * model.data.groups.codes
+    return np.isin((rows.x @ mixture).round(9) + 1j * rows.clusters, own[used])
 
 
 def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool) -> NewRows:
@@ -73,7 +80,7 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
         raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset=, on the same scale.")
     else:
         offset = np.zeros(n_rows) if data.offset is None else data.offset
-    clusters = None
+    clusters = np.zeros(n_rows, np.intp)
     if by_cluster and data.groups is not None:
         if groups is None and not fitted:
             raise ValueError('kind="cluster" needs each new row\'s cluster. Pass groups=, or use kind="population".')

@@ -1,10 +1,49 @@
 """The interface of a random structure."""
 
+from collections.abc import Callable
+
 from rarefit._kernels.core.likelihood import Family, Likelihood
 from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
 from rarefit.models.parameters import RandomParameter
+
+FAR_CUT = 2.0**22  # Stands for an infinite cut: beyond any finite random effect, yet sums keep nine decimals.
+BLOCK = 1 << 15  # Values worked on at once, to stay in cache.
+
+OfCuts = Callable[[Floats], Floats]  # From cuts on the first axis to levels there.
+Range = Callable[[Floats, Floats], Floats]  # From the limits of contrasts to those of each level's probability.
+
+
+class Effects:
+    """A distribution of random effects, here all 0. Arrays end in an axis of rows, whose codes are ``clusters``."""
+
+    def mean(self, function: OfCuts, cuts: Floats, clusters: Indices) -> Floats:
+        """Of ``function`` of the cuts less the effects."""
+        return function(cuts)
+
+    def slopes(self, function: OfCuts, cuts: Floats, clusters: Indices) -> tuple[Floats, list[Floats]]:
+        """``function`` gives each level's probability and then its slope in each cut.
+
+        This adds the slope in each quantity through which theta moves the effects, and lists their gradients.
+        """
+        return function(cuts), []
+
+    def plausible(self, clusters: Indices, n_values: int) -> Floats | None:
+        """If intervals are to cover a row's unknown effect, values from its lower to its upper limit."""
+        return None
+
+    def bounds(self, over: Range, low: Floats, high: Floats, clusters: Indices) -> Floats:
+        """``over(low, high)``, allowing for the effects and their error."""
+        return over(low, high)
+
+    def limiting(self, contrasts: Floats, clusters: Indices) -> Floats:
+        """If the effects are infinite, each level's probability from contrasts in units of their size."""
+        raise NotImplementedError
+
+    def summary(self) -> Floats:
+        """If they are posteriors, the mean, standard deviation and two limits for each cluster label."""
+        raise NotImplementedError
 
 
 class RandomStructure:
@@ -24,6 +63,22 @@ class RandomStructure:
     def search(self, solver: Newton, integrated: Likelihood, moderate: bool) -> Search:
         """The search that this likelihood needs, which also bounds the structure's parameters."""
         return Search(solver)
+
+    def vanishes(self, theta: Floats) -> bool:
+        """Whether every random effect is 0."""
+        return True
+
+    def population(self, theta: Floats, intervals: Callable[[], Floats]) -> Effects:
+        """The effects of a new cluster. ``intervals`` finds the confidence limits of ``parameters``."""
+        raise NotImplementedError
+
+    def posterior(self, integrated: Likelihood, theta: Floats, z: float) -> Effects:
+        """The effects of the fitted clusters, if finite and not 0, with limits at normal scores of -z and z."""
+        raise NotImplementedError
+
+    def infinite_posterior(self, fitted: Floats, z: float) -> Effects:
+        """The same for infinite effects, given each cell's contrasts in units of their size."""
+        raise NotImplementedError
 
     def diverges(self, theta: Floats) -> bool:
         """Whether theta stands for a limit in which the random effects are infinite."""

@@ -1,6 +1,7 @@
 """One normal random intercept. Only this module and its kernels know how its standard deviation is parameterized."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,9 @@ from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import RandomParameter, Transform
-from rarefit.models.random.base import RandomStructure
+from rarefit.models.random.base import Effects, RandomStructure
+from rarefit.models.random.normal import Population
+from rarefit.models.random.posteriors import InfinitePosterior, Posterior
 
 MODERATE_TAU = 10.0  # Scores vanish as tau diverges, and are still informative here.
 # At infinite tau, rows that bound a cluster's intercept give information of order 1 / tau, and others next to none.
@@ -51,6 +54,20 @@ class RandomIntercept(RandomStructure):
     def search(self, solver: Newton, integrated: likelihood.Likelihood, moderate: bool) -> Search:
         assert isinstance(integrated, Mixed)
         return TauSearch(solver, integrated, MODERATE_TAU if moderate else LARGEST_TAU)
+
+    def vanishes(self, theta: Floats) -> bool:
+        return self.spread.to_user(theta[-1]) == 0
+
+    def population(self, theta: Floats, intervals: Callable[[], Floats]) -> Effects:
+        gradient = np.eye(len(theta))[-1] * self.spread.slope(theta[-1])
+        return Population(self.family, self.spread.to_user(theta[-1]), gradient, intervals)
+
+    def posterior(self, integrated: likelihood.Likelihood, theta: Floats, z: float) -> Effects:
+        assert isinstance(integrated, Mixed)
+        return Posterior(self.family, self.spread.to_user(theta[-1]), integrated.posteriors(theta), z)
+
+    def infinite_posterior(self, fitted: Floats, z: float) -> Effects:
+        return InfinitePosterior(self.family, fitted, z)
 
     def diverges(self, theta: Floats) -> bool:
         return self.spread.to_user(theta[-1]) == math.inf
