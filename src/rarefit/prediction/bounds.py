@@ -94,10 +94,10 @@ class Bounds:
     @np.errstate(under="ignore")
     def _at(self, raising: Floats, lowering: Floats) -> Floats:
         """Each level's probability, with one set of contrasts where they raise it and another where they lower it."""
-        contrasts = self.contrasts
-        if len(contrasts.steps) == contrasts.n_cuts:
-            return contrasts.estimate.model.family.probabilities(raising, lowering)
-        # With more contrasts than cuts, they are the log odds of each pair of levels.
+        contrasts, family = self.contrasts, self.contrasts.estimate.model.family
+        if len(contrasts.steps) < math.comb(len(family.kept_levels), 2) or family.link.name != "logit":
+            return family.probabilities(raising, lowering)
+        # The contrasts are the log odds of each pair of levels.
         higher, lower = np.exp(np.minimum(-raising, 700)), np.exp(np.minimum(lowering, 700))
         odds_against = np.tensordot(contrasts.raises, higher, 1) + np.tensordot(contrasts.lowers, lower, 1)
         return np.where(odds_against < 1e300, 1 / (1 + odds_against), 0)
