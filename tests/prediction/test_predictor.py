@@ -87,3 +87,21 @@ def test_risks_that_infinite_tau_leaves_open(options):
         assert np.isfinite(prediction.probability[0]).all()
         assert np.isnan(prediction.probability[1]).all()
     assert_array_equal(fit.predict(kind="cluster"), y > 0 if options is None else np.eye(3)[y])
+
+
+@pytest.mark.parametrize("kind", ["typical", "population", "cluster"])
+def test_intervals_keep_their_width_at_extreme_log_odds(kind):
+    y, X, groups = graded()
+    fit = rf.logistic(y > 0, X, groups=groups, offset=np.zeros(len(y)))
+    found = fit.predict(X[[0, 0]], offset=[-60, -600], kind=kind, groups=0 if kind == "cluster" else None)
+    near, far = np.log([found.probability, found.low, found.high]).T
+    assert_allclose(far + 540, near, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["population", "cluster"])
+@pytest.mark.parametrize("options", [None, *FAMILIES])
+def test_an_average_of_sure_outcomes_is_exactly_one(options, kind):
+    y, X, groups = graded()
+    sure = X[:, 1] == 1
+    found = fitted(np.where(sure, 3, y), X, groups, options).predict(kind=kind).probability[sure]
+    assert (found == (1 if options is None else [0, 0, 0, 1])).all()

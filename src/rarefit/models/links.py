@@ -18,7 +18,7 @@ class Link(NamedTuple):
     Attributes
     ----------
     quantile : callable
-        The cut with these chances below and above it, from whichever is the more precise.
+        The cut with these chances below and above it, from whichever is the more precise, and the density there.
     far_tails : tuple
         How far above and below its threshold the variable lies with chance exp(-SUSPECT_MARGIN).
     precision : float
@@ -31,7 +31,7 @@ class Link(NamedTuple):
 
     name: str
     code: int
-    quantile: Callable[[Floats, Floats], Floats]
+    quantile: Callable[[Floats, Floats], tuple[Floats, Floats]]
     far_tails: tuple[float, float]
     precision: float
     strip: float
@@ -41,33 +41,34 @@ class Link(NamedTuple):
     def tail(self, cut: Floats, upper: NDArray[np.bool_] | bool = False) -> Floats:
         """The chance of lying below a cut, or above it where ``upper``."""
         if self.name != "logit":
-            return self.between(np.where(upper, cut, -np.inf), np.where(upper, np.inf, cut))[0]
+            return self.between(np.where(upper, cut, -np.inf), np.where(upper, np.inf, cut))
         chance: Floats = cut * (2.0 * upper - 1)  # Several times quicker than the kernel, which works in logarithms.
         np.exp(chance, out=chance)
         chance += 1
         return np.reciprocal(chance, out=chance)
 
     @np.errstate(under="ignore")
-    def between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """The chance of lying between two cuts, which may be infinite, and the density at the higher."""
+    def between(self, low: Floats, high: Floats) -> Floats:
+        """The chance of lying between two cuts, which may be infinite."""
         low, high = np.broadcast_arrays(low, high)
-        logs, scores = interval(self.code, *(np.resize(each, each.size - each.size % -8) for each in (low, high)))
-        chance = np.exp(logs[: low.size]).reshape(low.shape)
-        return chance, chance * scores[: low.size].reshape(low.shape)
+        logs = interval(self.code, *(np.resize(each, each.size - each.size % -8) for each in (low, high)))[0]
+        return np.asarray(np.exp(logs[: low.size]).reshape(low.shape))
 
 
-def _logit(below: Floats, above: Floats) -> Floats:
-    return np.log(below) - np.log(above)
+def _logit(below: Floats, above: Floats) -> tuple[Floats, Floats]:
+    return np.log(below) - np.log(above), below * above
 
 
-def _probit(below: Floats, above: Floats) -> Floats:
+def _probit(below: Floats, above: Floats) -> tuple[Floats, Floats]:
     from scipy.special import ndtri
 
-    return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
+    cut = np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
+    return cut, np.exp(-cut * cut / 2) / math.sqrt(2 * math.pi)
 
 
-def _cloglog(below: Floats, above: Floats) -> Floats:
-    return np.log(-np.where(below < above, np.log1p(-below), np.log(above)))
+def _cloglog(below: Floats, above: Floats) -> tuple[Floats, Floats]:
+    hazard = -np.where(below < above, np.log1p(-below), np.log(above))
+    return np.log(hazard), hazard * above
 
 
 def _centred(width: float) -> float:

@@ -88,7 +88,7 @@ class Bounds:
                 best = family.link.densest(width)
                 start = np.maximum(np.minimum(best, high[c] - width), low[c])
                 window = np.array([start, np.minimum(start + width, high[c])])
-            limits[1, levels] = family.link.between(*window)[0]
+            limits[1, levels] = family.link.between(*window)
         return limits
 
     @np.errstate(under="ignore")

@@ -136,17 +136,17 @@ class Predictor:
         lower, higher = _either_side(centre, levels)
         upper = lower > higher
 
-        def scale(chance: Floats, rest: Floats) -> Floats:
+        def scale(chance: Floats, rest: Floats) -> tuple[Floats, Floats]:
             return link.quantile(np.where(upper, rest, chance), np.where(upper, chance, rest))
 
-        cut = scale(centre[levels], lower + higher)
-        jacobian /= link.between(np.array(-np.inf), cut)[1]
+        cut, density = scale(centre[levels], lower + higher)
+        jacobian /= density
         errors = margins(self.estimate.covariance, jacobian.reshape(-1, cut.size), self.level)
         reach = margin = errors.reshape(cut.shape)
         if (effects := self.effects.plausible(rows.clusters, self._n_points)) is not None:
             others = self.family.probabilities(cuts[:, None] - effects)
             own, rest = others[levels], np.add(*_either_side(others, levels))
-            ends = np.array([scale(own.min(1), rest.max(1)), scale(own.max(1), rest.min(1))])
+            ends = np.array([scale(own.min(1), rest.max(1))[0], scale(own.max(1), rest.min(1))[0]])
             reach = np.sqrt(margin**2 + (ends - cut) ** 2)
         limits = link.tail(cut + np.multiply.outer([1, -1], 2.0 * upper - 1) * reach, upper)
         limits[:, ~np.isfinite(cut + margin)] = np.nan

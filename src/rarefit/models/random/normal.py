@@ -64,7 +64,7 @@ def latent_ranges(family: Family, contrasts: Floats) -> Floats:
 def normal_masses(family: Family, contrasts: Floats, starts: Floats, ends: Floats) -> Floats:
     """The chance of each level's range; NaN if an undetermined contrast could narrow it."""
     undetermined = (family.contrasts.raises | family.contrasts.lowers) @ np.isnan(contrasts) & (starts < ends)
-    return np.where(undetermined, np.nan, NORMAL.between(starts, ends)[0])
+    return np.where(undetermined, np.nan, NORMAL.between(starts, ends))
 
 
 class Population(Effects):

@@ -91,13 +91,14 @@ def _thinned(b: Floats, w: Floats, coarsest: float) -> tuple[Floats, Floats]:
     return b, w
 
 
+@np.errstate(under="ignore")
 def _quantile(b: Floats, w: Floats, z: float) -> Floats:
     """Where the mass from the first node on reaches Phi(z), interpolating between normal scores."""
     # The midpoint rule up to halfway to the next node, with its end correction.
     mass = np.maximum.accumulate(w.cumsum(axis=1)[:, :-1] + np.diff(w) / 24, axis=1).clip(1e-300, 1 - 1e-16)
     rows, after = np.arange(len(b)), (mass < math.erfc(-z / math.sqrt(2)) / 2).sum(axis=1).clip(1, mass.shape[1] - 1)
     around = mass[rows, [after - 1, after]]
-    left, right = NORMAL.quantile(around, 1 - around)
+    left, right = NORMAL.quantile(around, 1 - around)[0]
     share = ((z - left) / np.maximum(right - left, 1e-300)).clip(0, 1)
     return np.asarray(b[rows, after] + (share - 0.5) * (b[:, 1] - b[:, 0]))
 
@@ -119,12 +120,12 @@ class InfinitePosterior(Effects):
         low, high, ranges = self.low[clusters], self.high[clusters], latent_ranges(self.family, contrasts)
         tie = _TIE * (high - low).clip(0, 1)
         ranges = np.where(ranges < low + tie, low, np.where(ranges > high - tie, high, ranges))
-        return normal_masses(self.family, contrasts, *ranges) / NORMAL.between(low, high)[0]
+        return normal_masses(self.family, contrasts, *ranges) / NORMAL.between(low, high)
 
     def summary(self) -> Floats:
         # The mean of a normal variable cut to a range has the sign of its median.
         shares = NORMAL.tail(np.array([[0], [-self.z], [self.z]]))
-        below = NORMAL.tail(self.low) + shares * NORMAL.between(self.low, self.high)[0]
-        scores = NORMAL.quantile(below, 1 - below)
+        below = NORMAL.tail(self.low) + shares * NORMAL.between(self.low, self.high)
+        scores = NORMAL.quantile(below, 1 - below)[0]
         mean, lower, upper = np.where(np.abs(scores) > _TIE, np.copysign(np.inf, scores), np.nan)
         return np.array([mean, np.full(len(mean), np.inf), lower, upper])
