@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad
@@ -105,3 +106,12 @@ def test_an_average_of_sure_outcomes_is_exactly_one(options, kind):
     sure = X[:, 1] == 1
     found = fitted(np.where(sure, 3, y), X, groups, options).predict(kind=kind).probability[sure]
     assert (found == (1 if options is None else [0, 0, 0, 1])).all()
+
+
+@pytest.mark.parametrize("kind", ["typical", "population"])
+@pytest.mark.parametrize(("fit", "shape"), [(rf.formula.logistic, (0,)), (rf.formula.ordinal, (0, 2))])
+def test_a_formula_fit_predicts_no_rows(fit, shape, kind):
+    y, X, groups = graded()
+    frame = pd.DataFrame({"y": y.clip(0, 1), "x": X[:, 0], "g": groups})
+    prediction = fit("y ~ x + (1 | g)", frame).predict(frame[:0], kind=kind)
+    assert prediction.probability.shape == prediction.low.shape == shape

@@ -48,7 +48,7 @@ class Predictor:
     def limits(self, rows: NewRows, probabilities: Floats, chosen: Indices | slice = slice(None)) -> Floats:
         """The lower and the upper limits of the chosen rows."""
         rows, probabilities = rows.take(chosen), probabilities[:, chosen]
-        if not self.estimate.converged:
+        if not (self.estimate.converged and len(rows.x)):
             return np.full((2, *probabilities.shape), np.nan)
         if self.kind == "cluster" and (self.estimate.diverged or self.estimate.certain):
             return np.multiply.outer([0, 1], np.ones(probabilities.shape))
@@ -97,7 +97,7 @@ class Predictor:
         return np.concatenate([probabilities[:, None], slopes], axis=1)
 
     def _probabilities(self, rows: NewRows) -> Floats:
-        if not self.estimate.converged:
+        if not (self.estimate.converged and len(rows.x)):
             return np.full((len(self.bounds.levels[self.shown]), len(rows.x)), np.nan)
         if self.kind == "typical" or not self.estimate.diverged:
             cuts, forced = self.contrasts.cuts(rows.x, rows.offset)
