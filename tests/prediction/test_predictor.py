@@ -110,8 +110,8 @@ def test_an_average_of_sure_outcomes_is_exactly_one(options, kind):
 
 @pytest.mark.parametrize("kind", ["typical", "population"])
 @pytest.mark.parametrize(("fit", "shape"), [(rf.formula.logistic, (0,)), (rf.formula.ordinal, (0, 2))])
-def test_a_formula_fit_predicts_no_rows(fit, shape, kind):
-    y, X, groups = graded()
-    frame = pd.DataFrame({"y": y.clip(0, 1), "x": X[:, 0], "g": groups})
-    prediction = fit("y ~ x + (1 | g)", frame).predict(frame[:0], kind=kind)
+def test_a_formula_without_predictors_predicts_no_rows(fit, shape, kind):
+    y, _, groups = graded()
+    frame = pd.DataFrame({"y": y.clip(0, 1), "g": groups})
+    prediction = fit("y ~ 1 + (1 | g)", frame).predict(frame[:0], kind=kind)
     assert prediction.probability.shape == prediction.low.shape == shape
