@@ -36,7 +36,7 @@ cdef class Likelihood(Workspace):
     cdef void inform(self, const double* theta) noexcept nogil
     cdef bint adopt(self, const double* outcome) noexcept nogil
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
-    cdef void write_key(self, int* key) noexcept nogil
+    cdef bint write_key(self, int* key) noexcept nogil
     cdef void leverage(self, Leverage* out) noexcept nogil
     cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil
     cdef bint vanishes(self, const double* theta) noexcept nogil
@@ -60,6 +60,13 @@ cdef struct Unit:
     Py_ssize_t end_row
     double summary
     double copies
+
+
+cdef struct Cliff:
+    # Where a row's outcome becomes impossible as the random intercept grows without limit: at the mean of the
+    # thresholds from `first` to `end`, less the row's linear predictor.
+    int row, first, end
+    int side  # 1 if the intercept must be above it, and -1 if below.
 
 
 cdef class Family(Likelihood):
@@ -86,4 +93,5 @@ cdef class Family(Likelihood):
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil
+    cdef Py_ssize_t cliffs(self, Py_ssize_t unit, Cliff* out) noexcept nogil
     cdef double finish(self, const double* theta) noexcept nogil

@@ -47,9 +47,9 @@ cdef class Likelihood(Workspace):
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
         pass
 
-    cdef void write_key(self, int* key) noexcept nogil:
-        """Write ``key_size`` counts that determine the loaded likelihood to the last bit."""
-        pass
+    cdef bint write_key(self, int* key) noexcept nogil:
+        """Write ``key_size`` counts that determine the loaded likelihood to the last bit, if so few can."""
+        return False
 
     cdef void leverage(self, Leverage* out) noexcept nogil:
         """Needed by a penalty."""
@@ -140,8 +140,8 @@ cdef class Wrapper(Likelihood):
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
         self.inner.simulate(theta, stream, outcome)
 
-    cdef void write_key(self, int* key) noexcept nogil:
-        self.inner.write_key(key)
+    cdef bint write_key(self, int* key) noexcept nogil:
+        return self.inner.write_key(key)
 
     cdef void leverage(self, Leverage* out) noexcept nogil:
         self.inner.leverage(out)
@@ -286,6 +286,10 @@ cdef class Family(Likelihood):
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
         """The slope in b at one node, from its ``scores``; NaN if they do not tell."""
         return NAN
+
+    cdef Py_ssize_t cliffs(self, Py_ssize_t unit, Cliff* out) noexcept nogil:
+        """Write at most one for each row and threshold, and count them; -1 if no intercept gives the unit's outcome."""
+        return -1
 
     cdef double finish(self, const double* theta) noexcept nogil:
         """Set the information to the tally; return the term left out of the units and set its gradient."""

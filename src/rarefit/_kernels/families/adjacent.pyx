@@ -9,7 +9,7 @@ from libc.math cimport M_PI, exp, sqrt
 from rarefit._kernels.core.algebra cimport add_products, cross, dot
 from rarefit._kernels.core.arrays cimport BLOCK, fill, padded
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax, vmin, where_less
-from rarefit._kernels.core.likelihood cimport Unit
+from rarefit._kernels.core.likelihood cimport Cliff, Unit
 from rarefit._kernels.families.ordinal cimport CROSS, Ordinal, tally_of
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 
@@ -229,6 +229,13 @@ cdef class Adjacent(Ordinal):
             cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes, out + m * stride, stride,
                   row > unit.first_row)
             row += n
+
+    cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil:
+        """One against each rival level."""
+        cdef int k
+        for k in range(self.n_thresholds):
+            out[k] = Cliff(row, k, level, 1) if k < level else Cliff(row, level, k + 1, -1)
+        return self.n_thresholds
 
     cdef void row_information(self, double eta, double* out) noexcept nogil:
         cdef Py_ssize_t k, j, m = self.n_thresholds

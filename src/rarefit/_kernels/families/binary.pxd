@@ -17,6 +17,7 @@ cdef class Binary(Family):
     cdef bint evaluated_near(self, const double* theta) noexcept nogil
     cdef double own_events(self, const Unit* unit, Py_ssize_t row) noexcept nogil
     cdef void add_unit(self, Py_ssize_t first_unit, Py_ssize_t pattern, double count) noexcept nogil
+    cdef bint write_sparse_key(self, int* key) noexcept nogil
 
 
 cdef double sum_log_coefficients(const double* y, const double* n, const double* w, Py_ssize_t n_rows) noexcept nogil

@@ -15,7 +15,7 @@ from rarefit._kernels.core.arrays cimport BLOCK, copy, doubles, fill, padded
 from rarefit._kernels.core.lanes cimport (
     LANES, largest, load, splat, store, total, vec, vexp, vexpit, vlog, vlog1p, vmax, vmin, where_less,
 )
-from rarefit._kernels.core.likelihood cimport Unit
+from rarefit._kernels.core.likelihood cimport Cliff, Unit
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 from rarefit._kernels.core.streams cimport Stream, binomial
 
@@ -23,7 +23,8 @@ cnp.import_array()
 
 cdef enum:
     PANEL = 256  # Rows taken through every step while they are in cache.
-    LONGEST_KEY = 96  # Outcomes with longer summaries almost never recur.
+    LONGEST_KEY = 96  # Outcomes with longer summaries almost never recur,
+    SPARSE_KEY = 2  # unless they have at most two events. No full summary is this short.
     LARGEST_EXPONENT = 240  # A factor that vexp clips at exp(-300) then leaves a negligible product.
     HEAVY = 1000  # Trials in a row. With more, the rounding of 1 + odds adds up too.
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
@@ -82,8 +83,9 @@ cdef class Binary(Family):
         self.single_trials = True
         for row in range(self.n_rows):
             self.single_trials &= self.totals[row] == 1
-        if self.n_rows + 2 * most_units <= LONGEST_KEY and all_trials < 2e9:
-            self.key_size = self.n_rows + 2 * most_units
+        self.key_size = self.n_rows + 2 * most_units
+        if self.key_size > LONGEST_KEY or all_trials > 2e9:
+            self.key_size = SPARSE_KEY
 
     cdef double own_events(self, const Unit* unit, Py_ssize_t row) noexcept nogil:
         """The events that a unit's integrand keeps: a heavy one's, unless the clusters that share it could differ."""
@@ -135,13 +137,29 @@ cdef class Binary(Family):
             add_products(self.x, self.stride, self.size, padded(self.n_rows), self.linear_events, self.sufficient)
         return events > 0 and others > 0
 
-    cdef void write_key(self, int* key) noexcept nogil:
+    cdef bint write_sparse_key(self, int* key) noexcept nogil:
+        """The events' rows, from 1, and negative if they share a cluster."""
+        cdef Py_ssize_t i, n = 0
+        key[0] = key[1] = 0
+        for i in range(self.n_rows):
+            if n + self.events[i] > SPARSE_KEY:
+                return False
+            for _ in range(<int>self.events[i]):
+                key[n], n = i + 1, n + 1
+        for i in range(self.n_units):
+            key[0] *= -1 if self.units[i].summary > 1 else 1
+        return True
+
+    cdef bint write_key(self, int* key) noexcept nogil:
         cdef Py_ssize_t i
+        if self.key_size == SPARSE_KEY:
+            return self.write_sparse_key(key)
         for i in range(self.key_size):
             key[i] = <int>self.events[i] if i < self.n_rows else 0
         for i in range(self.n_units):
             key[self.n_rows + 2 * i] = <int>self.units[i].summary
             key[self.n_rows + 2 * i + 1] = <int>self.units[i].copies
+        return True
 
     cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
                         double* scores) noexcept nogil:
@@ -307,6 +325,22 @@ cdef class Binary(Family):
         for row in range(unit.first_row, unit.end_row):
             result -= self.own_events(unit, row) if self.x[row] == self.x[unit.first_row] else NAN
         return result
+
+    cdef Py_ssize_t cliffs(self, Py_ssize_t unit, Cliff* out) noexcept nogil:
+        """In the limit, a row has events in just those clusters of its pattern that have the most."""
+        cdef const Unit* own = self.units + unit
+        cdef Py_ssize_t row, i = unit + 1
+        cdef double ahead = 0, count = 0
+        cdef bint events
+        while i < self.n_units and self.units[i].first_row == own.first_row:
+            ahead, i = ahead + self.units[i].copies, i + 1
+        for row in range(own.first_row, own.end_row):
+            events = self.events[row] > ahead * self.trials[row]
+            if events and self.events[row] < (ahead + own.copies) * self.trials[row]:
+                return -1
+            count += events * self.trials[row]
+            out[row - own.first_row] = Cliff(<int>row, 0, 0, 1 if events else -1)
+        return own.end_row - own.first_row if count == own.summary else -1
 
     cdef double finish(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t p = self.size

@@ -10,7 +10,7 @@ from libc.math cimport M_PI, expm1, fabs, log
 from rarefit._kernels.core.algebra cimport add_products, cross
 from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax, where_less
-from rarefit._kernels.core.likelihood cimport Unit
+from rarefit._kernels.core.likelihood cimport Cliff, Unit
 from rarefit._kernels.families.links cimport (
     CLOGLOG, LOGIT, OPEN, PROBIT, Bounds, Link, Terms, interval_terms, logit_slopes, odds_of,
 )
@@ -357,6 +357,12 @@ cdef class Intervals(Ordinal):
             cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes,
                   out + self.n_thresholds * stride, stride, row > unit.first_row)
             row += n
+
+    cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil:
+        cdef int k, first = 0 if self.sequential else max(level - 1, 0), end = min(level + 1, <int>self.n_thresholds)
+        for k in range(first, end):
+            out[k - first] = Cliff(row, k, k + 1, 1 if k < level else -1)
+        return end - first
 
     cdef double finish(self, const double* theta) noexcept nogil:
         self.assemble()

@@ -1,4 +1,4 @@
-from rarefit._kernels.core.likelihood cimport Family
+from rarefit._kernels.core.likelihood cimport Cliff, Family
 
 cdef enum:
     DIAGONAL = 0  # A threshold's tally: these three, then its information with each slope.
@@ -16,11 +16,14 @@ cdef class Ordinal(Family):
     cdef double* tallies
     cdef double* chances
     cdef double* cuts
+    cdef int* only_level  # Each cell's, or -1 if it has several.
+    cdef Py_ssize_t* first_cell  # Of each unit.
     cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1
     cdef void set_thresholds(self, const double* theta) noexcept nogil
     cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil
     cdef void row_information(self, double eta, double* out) noexcept nogil
     cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil
+    cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil
     cdef void assemble(self) noexcept nogil
 
 

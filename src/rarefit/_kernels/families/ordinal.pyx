@@ -36,6 +36,8 @@ cdef class Ordinal(Family):
         self.n_levels, self.outcome_size = n_levels, self.n_cells * n_levels
         self.level_totals, self.chances = self.zeros(n_levels), self.zeros(n_levels * BLOCK)
         self.cuts = self.zeros(2 * n_levels * BLOCK)
+        self.only_level = <int*>self.take(self.n_cells, sizeof(int))
+        self.first_cell = <Py_ssize_t*>self.take(self.n_clusters + 1, sizeof(Py_ssize_t))
         self.variance, self.row_totals = self.zeros(self.stride), self.zeros(self.stride)
         self.tallies = self.zeros((n_levels + 1) * (CROSS + self.n_columns))
         for pattern in range(self.n_patterns):
@@ -43,18 +45,23 @@ cdef class Ordinal(Family):
                 self.row_totals[row] = self.trials[row] * self.pattern_copies[pattern]
             for _ in range(self.pattern_copies[pattern]):
                 self.units[self.n_units] = Unit(self.pattern_start[pattern], self.pattern_start[pattern + 1], 0, 1)
+                self.first_cell[self.n_units + 1] = (self.first_cell[self.n_units] + self.pattern_start[pattern + 1]
+                                                     - self.pattern_start[pattern])
                 self.n_units += 1
         return 0
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef Py_ssize_t cell, level, seen = 0
-        cdef double count
+        cdef int only
+        fill(self.level_totals, self.n_levels, 0)
+        for cell in range(self.n_cells):
+            only = -2
+            for level in range(self.n_levels):
+                self.level_totals[level] += outcome[level]
+                only = only if outcome[level] == 0 else <int>level if only == -2 else -1
+            self.only_level[cell], outcome = only, outcome + self.n_levels
         for level in range(self.n_levels):
-            count = 0
-            for cell in range(self.n_cells):
-                count += outcome[cell * self.n_levels + level]
-            self.level_totals[level] = count
-            seen += count > 0
+            seen += self.level_totals[level] > 0
         return seen > 1
 
     cdef bint lacks_level(self) noexcept nogil:
@@ -123,6 +130,18 @@ cdef class Ordinal(Family):
         for k in range(self.n_thresholds):
             result -= scores[k * stride]
         return result
+
+    cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil:
+        return 0
+
+    cdef Py_ssize_t cliffs(self, Py_ssize_t unit, Cliff* out) noexcept nogil:
+        cdef Py_ssize_t row, n = 0
+        cdef const int* level = self.only_level + self.first_cell[unit] - self.units[unit].first_row
+        for row in range(self.units[unit].first_row, self.units[unit].end_row):
+            if level[row] < 0:
+                return -1
+            n += self.level_cliffs(<int>row, level[row], out + n)
+        return n
 
     cdef void assemble(self) noexcept nogil:
         """Set the information and the thresholds' gradient from the tallies."""

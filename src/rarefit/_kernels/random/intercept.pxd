@@ -11,6 +11,7 @@ cdef class Mixed(Wrapper):
     cdef Quadrature quadrature
     cdef Plan* plans
     cdef double knee, least_variance
+    cdef bint similar_sizes
     cdef double* scores
     cdef double* weights
     cdef Py_ssize_t stride

@@ -58,12 +58,15 @@ cdef class Mixed(Wrapper):
 
     cdef void tune(self, double unit_information, double knee) noexcept nogil:
         cdef Py_ssize_t pattern, row
-        cdef double size, largest = 0
+        cdef double size, largest = 0, first = 0, second = 0
         for pattern in range(self.family.n_patterns):
             size = 0
             for row in range(self.family.pattern_start[pattern], self.family.pattern_start[pattern + 1]):
                 size += self.family.trials[row] * unit_information
             largest = max(largest, size)
+            first += self.family.pattern_copies[pattern] * size
+            second += self.family.pattern_copies[pattern] * size * size
+        self.similar_sizes = second * self.family.n_clusters < 2 * first * first  # Their SD is below their mean.
         self.knee, self.least_variance = knee, LEAST_VARIANCE / (largest + 1)
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:

@@ -1,3 +1,4 @@
+from rarefit._kernels.random.infinite_tau cimport Limit, LimitSearch
 from rarefit._kernels.random.intercept cimport Mixed
 from rarefit._kernels.solve.newton cimport Goal
 from rarefit._kernels.solve.search cimport Lead, Maximum, Search
@@ -22,14 +23,19 @@ cdef struct Origin:
 cdef class TauSearch(Search):
     cdef Mixed mixed
     cdef Walk walk
+    cdef LimitSearch limits
     cdef Pace pace
     cdef double largest_tau
     cdef double* scratch
     cdef double* candidate
     cdef double* ascent
+    cdef double* behind
     cdef double* axis
     cdef double ceiling(self) noexcept nogil
     cdef double held_spread(self) noexcept nogil
-    cdef Maximum ascend(self, double* theta, Goal goal) noexcept nogil
-    cdef Maximum consider(self, double* theta, Maximum best, Lead* wanted) noexcept nogil
-    cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Lead* wanted) noexcept nogil
+    cdef bint only_limit_beyond(self, const double* theta, Limit* limit) noexcept nogil
+    cdef Maximum ascend(self, double* theta, Goal goal, Limit* limit) noexcept nogil
+    cdef Maximum consider(self, double* theta, Maximum best, Maximum found, Lead* wanted) noexcept nogil
+    cdef bint stands_alone(self, Origin origin) noexcept nogil
+    cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Limit* limit,
+                        Lead* wanted) noexcept nogil

@@ -2,7 +2,7 @@
 
 At fixed tau the likelihood is concave, so every maximum shows in the profile over tau. After one
 climb, the search walks that profile in both directions and climbs each further hill it passes.
-A profile that still rises at ``INFINITE_TAU`` is extrapolated in 1 / tau to its limit.
+Once nothing but its limit at infinite tau can be higher, it goes straight there.
 """
 
 cimport cython
@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, NAN, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot
 from rarefit._kernels.core.arrays cimport copy
-from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION, spread_at, tau_at
+from rarefit._kernels.random.intercept cimport INFINITE_TAU, LOGISTIC_PRECISION, spread_at, tau_at
 from rarefit._kernels.solve.newton cimport Accuracy, Climb, Newton, goal_of
 from rarefit._kernels.solve.walk cimport Station
 
@@ -22,10 +22,13 @@ cdef double STEEP = -0.3  # A slope in log tau that, past STEEP_TAU, was never s
 cdef double STEEP_TAU = 6
 cdef double LARGE_TAU = 16  # Beyond it the profile is nearly linear in 1 / tau, and stations can be STRIDE apart.
 cdef double STRIDE = 8
+cdef double LIMIT_TAU = 6  # From here on, finding the limit costs less than another station.
 cdef double HUGE_TAU = 100  # Beyond it, coefficients scale with tau.
 cdef double LARGEST_START = 4  # From a larger tau, Newton's steps are a poor guide.
 cdef double SHARP_LEAD = 6  # A restriction with a larger score statistic may change the profile's shape.
 cdef int SHARP_STATIONS = 2  # A peak is sharp if the walk ends within this many stations.
+# In simulated clusters of similar size, a peak that is expected to fall this far by the next station had no rival.
+cdef double LONE_PEAK = 2
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
 
 
@@ -40,7 +43,9 @@ cdef class TauSearch(Search):
         Search.__init__(self, solver)
         cdef Py_ssize_t n = self.size
         self.mixed, self.walk, self.pace = mixed, Walk(solver), THOROUGH if solver.thorough else QUICK
-        self.scratch = self.zeros(5 * n)
+        if largest_tau == INFINITE_TAU and not solver.likelihood.barrier:
+            self.limits = LimitSearch(mixed.family, solver.thorough)
+        self.scratch, self.behind = self.zeros(5 * n), self.zeros(n)
         self.candidate, self.ascent, self.axis = self.scratch + 2 * n, self.scratch + 3 * n, self.scratch + 4 * n
         self.axis[n - 1], self.largest_tau = 1, largest_tau
         solver.set_bounds(n - 1, 0, self.ceiling())
@@ -57,11 +62,20 @@ cdef class TauSearch(Search):
                 return self.solver.values[i] / self.solver.rows[(i + 1) * self.size - 1]
         return NAN
 
-    cdef Maximum ascend(self, double* theta, Goal goal) noexcept nogil:
+    cdef bint only_limit_beyond(self, const double* theta, Limit* limit) noexcept nogil:
+        """Whether every larger tau is below the limit, which is sought at the first need."""
+        cdef double tau = tau_at(theta[self.size - 1], self.mixed.knee)
+        if self.limits is None or tau < 0.99 * LIMIT_TAU:
+            return False
+        if isnan(limit.value):
+            limit[0] = self.limits.find(self.solver, theta, INFINITE_TAU)
+        return tau >= min(limit.safe_tau, INFINITE_TAU / STRIDE) and limit.value > -INFINITY
+
+    cdef Maximum ascend(self, double* theta, Goal goal, Limit* limit) noexcept nogil:
         """Climb with tau free, raising its upper bound in strides; Newton alone would only creep to infinity."""
         cdef Py_ssize_t last = self.size - 1
-        cdef double gain, ceiling = self.ceiling()
-        cdef double upper = min(max(spread_at(LARGE_TAU, self.mixed.knee), theta[last]), ceiling)
+        cdef double gain, before, ceiling = self.ceiling()
+        cdef double upper = min(max(spread_at(LIMIT_TAU, self.mixed.knee), theta[last]), ceiling)
         self.solver.set_bounds(last, upper if theta[last] == ceiling else 0, upper)
         cdef Climb climb = self.solver.climb(theta, goal)
         cdef bint linear = climb.linear
@@ -78,22 +92,30 @@ cdef class TauSearch(Search):
             if upper == ceiling:
                 climb.value += max(gain, 0.0)
                 break
-            upper = min((upper + self.mixed.knee) * STRIDE, ceiling)
+            if self.only_limit_beyond(theta, limit) and limit.value > climb.value - self.solver.accuracy.linear:
+                copy(self.limits.theta, last, theta)
+                theta[last], climb.value, linear = ceiling, limit.value, True
+                break
+            upper = min((upper + self.mixed.knee) * (STRIDE if upper > LARGE_TAU else 3), ceiling)
+            copy(theta, self.size, self.behind)
             add_scaled(upper - theta[last], self.ascent, self.size, theta)
             self.solver.set_bounds(last, upper, upper)
-            climb = self.solver.climb(theta, goal)
+            before, climb = climb.value, self.solver.climb(theta, goal)
             linear |= climb.linear
+            if climb.value < before - 100 * self.solver.accuracy.linear - 1e-6:  # The stride passed over a hill.
+                copy(self.behind, self.size, theta)
+                self.solver.set_bounds(last, 0, upper)
+                climb = self.solver.climb(theta, goal)
+                break
         self.solver.set_bounds(last, 0, ceiling)
         return Maximum(climb.value, linear or climb.linear)
 
-    cdef Maximum consider(self, double* theta, Maximum best, Lead* wanted) noexcept nogil:
-        """Climb from the walk's station, and keep the better maximum. A tie goes to 0, and then to infinity."""
+    cdef Maximum consider(self, double* theta, Maximum best, Maximum found, Lead* wanted) noexcept nogil:
+        """Keep the better of theta and ``candidate``. A tie goes to 0, and then to infinity."""
         cdef Py_ssize_t last = self.size - 1
         cdef double tie = 30 * self.solver.accuracy.linear + self.solver.accuracy.value
         if wanted:
             wanted.decrement, wanted.unimodal = INFINITY, False
-        copy(self.walk.theta, self.size, self.candidate)
-        cdef Maximum found = self.ascend(self.candidate, goal_of(self.solver.accuracy))
         cdef bint infinite = self.candidate[last] == self.ceiling()
         self.maxima.record(self.candidate, found.value)
         if infinite:  # The integrals' error grows with tau.
@@ -104,12 +126,14 @@ cdef class TauSearch(Search):
             copy(self.candidate, self.size, theta)
         return Maximum(best.value, best.linear or found.linear)
 
-    cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Lead* wanted) noexcept nogil:
+    cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Limit* limit,
+                        Lead* wanted) noexcept nogil:
         """Walk one way from the origin, and keep the best maximum in theta."""
         cdef double knee = self.mixed.knee, spread = origin.theta[self.size - 1], tau = tau_at(spread, knee)
         cdef double end = self.ceiling() if side > 0 else 0, ratio, noise
         cdef Station station
         cdef Goal goal
+        cdef Maximum found
         cdef int count = 0
         if side < 0 and self.solver.likelihood.barrier:
             end = min(spread, 0.02 * knee)
@@ -135,11 +159,27 @@ cdef class TauSearch(Search):
                 self.solver.let_go()
             if station.past_hill or (spread == end and (station.slope > 0 or (
                     station.value > best.value - noise and (side > 0 or station.slope > -noise)))):
-                best = self.consider(theta, best, wanted)
+                copy(self.walk.theta, self.size, self.candidate)
+                found = self.ascend(self.candidate, goal_of(self.solver.accuracy), limit)
+                best = self.consider(theta, best, found, wanted)
             if side > 0 and station.slope <= 0 and tau > self.pace.least_tau and station.value < (
                     best.value - self.pace.depth * (0.3 if tau > STEEP_TAU and station.slope < STEEP else 1)):
                 break
+            if side > 0 and self.only_limit_beyond(self.walk.theta, limit):
+                break
+        if side > 0 and limit.value > -INFINITY:
+            copy(self.limits.theta, self.size - 1, self.candidate)
+            self.candidate[self.size - 1] = end
+            return self.consider(theta, best, Maximum(limit.value, True), wanted)
         return best
+
+    cdef bint stands_alone(self, Origin origin) noexcept nogil:
+        cdef Py_ssize_t i, n = self.size
+        cdef double curvature = 0, stride = (self.pace.ratio - 1) * (origin.theta[n - 1] + self.mixed.knee)
+        for i in range(n):
+            curvature += origin.path[i] * dot(self.solver.likelihood.information + i * n, origin.path, n)
+        # Only half of any slope counts, since it flattens.
+        return self.mixed.similar_sizes and stride * (stride * curvature - origin.slope) / 2 > LONE_PEAK
 
     cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil:
         cdef Py_ssize_t i, n = self.size, last = n - 1
@@ -154,7 +194,8 @@ cdef class TauSearch(Search):
             theta[last], goal.decrement = spread_at(target, knee), 0
         if not isnan(held):
             return Search.maximize(self, theta, NULL, wanted)
-        cdef Maximum best = self.ascend(theta, goal)
+        cdef Limit limit = Limit(NAN, INFINITY)
+        cdef Maximum best = self.ascend(theta, goal, &limit)
         self.maxima.count = 0
         self.maxima.record(theta, best.value)
         self.look_ahead(best, wanted)
@@ -162,14 +203,22 @@ cdef class TauSearch(Search):
             return best
         cdef Origin origin = Origin(self.scratch, self.scratch + n, best.value, 0, 0)
         copy(theta, n, origin.theta)
-        self.solver.hold(self.axis, theta[last])
+        if theta[last] == self.ceiling() and best.value == limit.value:  # The way down starts from the last climb.
+            copy(self.solver.point, n, origin.theta)
+            origin.value = NAN
+        self.solver.hold(self.axis, origin.theta[last])
         self.solver.refactor()
         origin.slope = self.solver.tangent(self.axis, origin.path) * (theta[last] == 0)
+        cdef bint alone = (given and given.simulated or wanted and wanted.simulated) and self.stands_alone(origin)
         if wanted and wanted.decrement < SHARP_LEAD and not self.runs_off(theta):
             wanted.unimodal, origin.released = True, self.solver.release()
         self.solver.let_go()
-        best = self.survey(-1, origin, theta, best, wanted)
-        return best if -CERTAIN < best.value < CERTAIN else self.survey(1, origin, theta, best, wanted)
+        if alone:
+            return best
+        best = self.survey(-1, origin, theta, best, &limit, wanted)
+        if -CERTAIN < best.value < CERTAIN or isnan(origin.value):
+            return best
+        return self.survey(1, origin, theta, best, &limit, wanted)
 
     cdef void revisit(self, const double* theta) noexcept nogil:
         self.solver.evaluate(theta, self.solver.accuracy.value, True)

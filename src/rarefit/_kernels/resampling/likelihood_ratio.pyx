@@ -47,7 +47,7 @@ cdef class LikelihoodRatio(Statistic):
         self.likelihood, self.null, self.full, self.plain = full.solver.likelihood, null, full, plain
         self.width, self.always_check, self.start = 3, always_check, self.zeros(5 * n)
         self.plain_start, self.theta, self.plain_theta = self.start + n, self.start + 2 * n, self.start + 3 * n
-        self.lead.theta = self.start + 4 * n
+        self.lead.theta, self.lead.simulated = self.start + 4 * n, True
         copy(doubles(start), n, self.start)
         copy(doubles(plain_start), plain.size, self.plain_start)
 
@@ -97,6 +97,7 @@ cdef class Refit(LikelihoodRatio):
     def __init__(self, Likelihood unpenalized, *arguments):
         LikelihoodRatio.__init__(self, *arguments)
         self.unpenalized, self.width = unpenalized, 5 + self.full.size * (1 + self.full.size)
+        self.lead.simulated = False
 
     cdef void compute(self, const double* outcome, bint varies, double* out) noexcept nogil:
         cdef Py_ssize_t n = self.full.size

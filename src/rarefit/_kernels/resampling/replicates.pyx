@@ -121,12 +121,11 @@ cdef class Replicator(Workspace):
 
     cdef void compute(self) noexcept nogil:
         cdef bint varies = self.likelihood.adopt(self.outcome)
-        if self.cache is not None:
-            self.likelihood.write_key(self.key)
-            if self.cache.exchange(self.key, self.result, False):
-                return
+        cdef bint keyed = self.cache is not None and self.likelihood.write_key(self.key)
+        if keyed and self.cache.exchange(self.key, self.result, False):
+            return
         self.statistic.compute(self.outcome, varies, self.result)
-        if self.cache is not None and not self.signal.stop:
+        if keyed and not self.signal.stop:
             self.cache.exchange(self.key, self.result, True)
 
     def run(self, Sampler sampler, Py_ssize_t first, Py_ssize_t count, bint twice=False):

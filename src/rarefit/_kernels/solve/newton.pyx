@@ -5,7 +5,7 @@ It converges on the value, so it also finds a supremum that no finite parameter 
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport NAN, fabs, sqrt
+from libc.math cimport NAN, fabs, log, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, mirror, solve
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
@@ -30,6 +30,11 @@ cdef double GROW = 2.5
 cdef double SUFFICIENT = 1e-3  # The share of the predicted gain that a step must make (Armijo's rule).
 cdef double QUADRATIC = 0.01  # A decrement that falls by this factor is converging quadratically,
 cdef double LINEAR = 0.05  # and one that does not fall by this, linearly. Under separation the factor is 1 / e.
+# Towards such a limit each step gains 1 - 1 / e of what is left, so a longer one can take it all. But that multiplies
+# the step in the other directions too, which is in proportion to the decrement, and so needs that to be small.
+cdef double LEAP_RANGE = 0.1
+cdef double LEAP = 0.8
+cdef double LEAP_STEP = 0.3  # In log odds; towards a limit, steps stay about 1 long.
 cdef double ROUNDING = 1e-13  # Relative error of a sum of many log probabilities.
 cdef double FLAT = 1e-14  # Relative curvature that is rounding error; a separated direction has no more.
 cdef double CONVEX = -1e-7  # A relative pivot below this is not rounding error.
@@ -249,7 +254,7 @@ cdef class Newton(Workspace):
         cdef Py_ssize_t patience = self.likelihood.patience + (goal.n_known > 0)
         cdef long long deadline = self.evaluations + LONGEST_PROBE
         cdef double previous = goal.decrement, tolerance = accuracy.value, radius, length, slack, value, new_value
-        cdef bint concave, capped, stalled, converged, exact
+        cdef bint concave, capped, stalled, converged, exact, leaping = False, leapt = False
         cdef double least = INFINITY
         if previous == 0 and not self.likelihood.exact:
             tolerance = max(COARSE, tolerance)
@@ -278,11 +283,15 @@ cdef class Newton(Workspace):
                 if self.reach(self.step) < LAST_STEP or not converged:
                     add_scaled(1, self.step, n, theta)
                     self.project(theta)
-                return Climb(value + self.decrement / 2, self.decrement, self.decrement > LINEAR * previous > 0)
+                return Climb(value + self.decrement / 2, self.decrement, self.decrement > LINEAR * previous > 0 or (
+                    leapt and self.reach(self.step) > LEAP_STEP))
             if not self.likelihood.exact:  # Late on, less is forgiven, or overshoots could cycle for ever.
                 slack += tolerance * (10 if iteration < PLAIN_STEPS else 0.01)
             if self.decrement < NEAR or iteration > COARSE_STEPS:
                 tolerance = accuracy.value
+            if not capped and 0.3 * previous < self.decrement < min(0.45 * previous, LEAP_RANGE) or (
+                    leaping and self.decrement > accuracy.linear and self.reach(self.step) > LEAP_STEP):
+                length = max(min(log(10 * self.decrement / accuracy.linear), LEAP / sqrt(self.decrement)), 1.0)
             # A penalty's exact curvature matters only near the maximum, and only while it gives good steps.
             exact = patience == 0 or (iteration >= patience and self.decrement < PENALTY_RANGE and halvings < 4)
             halvings = 0
@@ -291,10 +300,11 @@ cdef class Newton(Workspace):
                 add_scaled(length, self.step, n, trial)
                 self.project(trial)
                 new_value = self.evaluate(trial, tolerance, exact)
-                if (new_value >= value + SUFFICIENT * length * self.decrement - slack or self.signal.stop
+                if (new_value >= value + SUFFICIENT * min(length, 1.0) * self.decrement - slack or self.signal.stop
                         or length * self.decrement < SUFFICIENT * accuracy.linear):
                     break
-                length, halvings = length * SHRINK, halvings + 1
+                halvings += length <= 1
+                length = min(1.0, length if length > 1 else length * SHRINK)
             if not new_value >= value - slack:
                 value = self.evaluate(theta, accuracy.value, True)
                 self.find_step()
@@ -303,6 +313,7 @@ cdef class Newton(Workspace):
                 radius = max(1.0, length * self.reach(self.step))
             elif capped:
                 radius *= GROW
+            leaping, leapt = length > 1, leapt or length > 1
             previous = self.decrement if length == 1 else 0
             copy(trial, n, theta)
             value = new_value

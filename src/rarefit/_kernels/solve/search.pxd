@@ -12,6 +12,7 @@ cdef struct Lead:
     double* theta  # The end of a first Newton step,
     double decrement  # and its decrement: infinite if there is no such step.
     bint unimodal  # Whether no other maximum need be sought.
+    bint simulated  # Set by the caller: whether the outcome was drawn from the model itself.
 
 
 cdef class Maxima(Workspace):
