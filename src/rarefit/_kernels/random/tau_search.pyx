@@ -199,7 +199,7 @@ cdef class TauSearch(Search):
         self.maxima.count = 0
         self.maxima.record(theta, best.value)
         self.look_ahead(best, wanted)
-        if isnan(best.value) or (given and given.unimodal and not best.linear):
+        if isnan(best.value) or (given and given.unimodal and not best.linear and isnan(limit.value)):
             return best
         cdef Origin origin = Origin(self.scratch, self.scratch + n, best.value, 0, 0)
         copy(theta, n, origin.theta)
@@ -213,7 +213,7 @@ cdef class TauSearch(Search):
         if wanted and wanted.decrement < SHARP_LEAD and not self.runs_off(theta):
             wanted.unimodal, origin.released = True, self.solver.release()
         self.solver.let_go()
-        if alone:
+        if alone and isnan(limit.value):
             return best
         best = self.survey(-1, origin, theta, best, &limit, wanted)
         if -CERTAIN < best.value < CERTAIN or isnan(origin.value):
