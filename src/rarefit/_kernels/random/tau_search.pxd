@@ -34,7 +34,7 @@ cdef class TauSearch(Search):
     cdef double ceiling(self) noexcept nogil
     cdef double held_spread(self) noexcept nogil
     cdef bint only_limit_beyond(self, const double* theta, Limit* limit) noexcept nogil
-    cdef Maximum ascend(self, double* theta, Goal goal, Limit* limit) noexcept nogil
+    cdef Maximum ascend(self, double* theta, double upper, Goal goal, Limit* limit) noexcept nogil
     cdef Maximum consider(self, double* theta, Maximum best, Maximum found, Lead* wanted) noexcept nogil
     cdef bint stands_alone(self, Origin origin) noexcept nogil
     cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Limit* limit,

@@ -71,11 +71,11 @@ cdef class TauSearch(Search):
             limit[0] = self.limits.find(self.solver, theta, INFINITE_TAU)
         return tau >= min(limit.safe_tau, INFINITE_TAU / STRIDE) and limit.value > -INFINITY
 
-    cdef Maximum ascend(self, double* theta, Goal goal, Limit* limit) noexcept nogil:
-        """Climb with tau free, raising its upper bound in strides; Newton alone would only creep to infinity."""
+    cdef Maximum ascend(self, double* theta, double upper, Goal goal, Limit* limit) noexcept nogil:
+        """Climb with tau free, raising the ``upper`` bound in strides; Newton alone would creep to infinity."""
         cdef Py_ssize_t last = self.size - 1
         cdef double gain, before, ceiling = self.ceiling()
-        cdef double upper = min(max(spread_at(LIMIT_TAU, self.mixed.knee), theta[last]), ceiling)
+        upper = min(max(spread_at(LIMIT_TAU, self.mixed.knee), theta[last], upper), ceiling)
         self.solver.set_bounds(last, upper if theta[last] == ceiling else 0, upper)
         cdef Climb climb = self.solver.climb(theta, goal)
         cdef bint linear = climb.linear
@@ -130,7 +130,7 @@ cdef class TauSearch(Search):
                         Lead* wanted) noexcept nogil:
         """Walk one way from the origin, and keep the best maximum in theta."""
         cdef double knee = self.mixed.knee, spread = origin.theta[self.size - 1], tau = tau_at(spread, knee)
-        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise
+        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous
         cdef Station station
         cdef Goal goal
         cdef Maximum found
@@ -140,7 +140,7 @@ cdef class TauSearch(Search):
         self.walk.begin(self.axis, -knee, origin.theta, origin.path, origin.value, side * origin.slope)
         while spread != end and not isnan(best.value):
             ratio = STRIDE if tau > LARGE_TAU * (1 if side > 0 else 4) else self.pace.ratio
-            spread = (spread + knee) * (ratio if side > 0 else 1 / ratio) - knee
+            previous, spread = spread, (spread + knee) * (ratio if side > 0 else 1 / ratio) - knee
             spread = min(spread, end) if side > 0 else max(spread, end)
             tau, count = tau_at(spread, knee), count + 1
             goal, noise = goal_of(Accuracy(self.pace.tolerance, NOISE, 5 * NOISE)), NOISE
@@ -160,7 +160,8 @@ cdef class TauSearch(Search):
             if station.past_hill or (spread == end and (station.slope > 0 or (
                     station.value > best.value - noise and (side > 0 or station.slope > -noise)))):
                 copy(self.walk.theta, self.size, self.candidate)
-                found = self.ascend(self.candidate, goal_of(self.solver.accuracy), limit)
+                # The hill may lie anywhere up to the previous station, and a stride could pass over it.
+                found = self.ascend(self.candidate, previous, goal_of(self.solver.accuracy), limit)
                 best = self.consider(theta, best, found, wanted)
             if side > 0 and station.slope <= 0 and tau > self.pace.least_tau and station.value < (
                     best.value - self.pace.depth * (0.3 if tau > STEEP_TAU and station.slope < STEEP else 1)):
@@ -195,7 +196,7 @@ cdef class TauSearch(Search):
         if not isnan(held):
             return Search.maximize(self, theta, NULL, wanted)
         cdef Limit limit = Limit(NAN, INFINITY)
-        cdef Maximum best = self.ascend(theta, goal, &limit)
+        cdef Maximum best = self.ascend(theta, 0, goal, &limit)
         self.maxima.count = 0
         self.maxima.record(theta, best.value)
         self.look_ahead(best, wanted)
