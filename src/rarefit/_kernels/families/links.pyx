@@ -11,6 +11,7 @@ CODES = {"logit": LOGIT, "probit": PROBIT, "cloglog": CLOGLOG}
 OPEN = 1e30  # The open end of an interval: infinite, yet safe to square.
 
 # (x + 4) Phi(-x) / phi(x) as a polynomial in (x - 4) / (x + 4), interpolated at Chebyshev nodes in 50 digits.
+# bench/mills_coefficients.py computes them.
 MILLS[:] = [
     1.8932190633084853, -1.523770910819983, 0.9704095548676185, -0.46754096299837045,
     0.15139176231101523, -0.01890045086073445, -0.008722295247696894, 0.004087855669592027,

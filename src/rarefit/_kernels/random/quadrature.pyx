@@ -6,15 +6,43 @@ where it is skewed, and Gauss-Legendre panels graded towards both ends where a h
 makes it a plateau between cliffs. docs/methods.md gives the error bounds.
 """
 
+from math import factorial
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss, hermeval
+from numpy.polynomial.legendre import leggauss
+
 cimport cython
-from libc.math cimport INFINITY, M_PI, ceil, exp, fabs, log, pow, sqrt
+from libc.math cimport INFINITY, M_PI, ceil, fabs, log, pow, sqrt
 
 from rarefit._kernels.core.arrays cimport padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vmax
 
+# These only choose what to try next, so they affect the time: every rule still has to pass its own check.
 cdef enum:
+    FIRST_TRAPEZOID = 32  # Nodes, while the support is only a guess.
     LONGEST_TRAPEZOID = 512
+    MOST_HERMITE_PASSES = 4
     MOST_PASSES = 80
+
+cdef double POWER_OF_16 = 0.6  # Measured: 16 nodes give the error of 8 to the power 1.65.
+cdef double FAR_FROM_NORMAL = 0.02  # A Gauss-Hermite error that moving or doubling the nodes will not mend.
+cdef double MOVED_MEAN = 0.3  # In posterior SDs; after a larger change, the same rule is worth another pass.
+cdef double MOVED_SD = 0.1
+cdef double SPARE_DEPTH = 1.5  # Room in the support, and in the number of nodes, so that the next evaluation
+cdef double SPARE_NODES = 1.03  # passes at once.
+cdef double NARROWED = 0.6  # A support that shrinks to this share is still rough.
+cdef double GRADED_NODES = 0.6 * LONGEST_TRAPEZOID  # About where panels become the shorter rule.
+
+# These decide what is accepted. The tests check the integrals that they give against dense integration.
+cdef double CAUTION_OF_8 = 0.3  # The error of 8 nodes, as a share of its estimate.
+cdef double WIDEST_HERMITE = 1.3  # Variance of b, for the logit; a wider integrand can hide a cliff past the last node.
+cdef double CLIFF_SLACK = 7  # How far, in log density, a graded rule's end may lie beyond the support.
+cdef double GENTLE_FALL = 9  # An end no further than this below the depth is in the prior's tail, not past a cliff.
+cdef double CLIFF_ZONE = 12  # Panels stay fine this far in b beyond the depth, which covers the slack.
+cdef double FINEST_PANEL = 0.9  # In b.
+cdef double WIDEST_PANEL = 1.2  # In z, where only the normal density bends.
+cdef double PANEL_GROWTH = 0.7  # A panel's width over its distance from the cliffs.
 
 cdef struct HermiteRule:
     double nodes[16]
@@ -22,44 +50,18 @@ cdef struct HermiteRule:
     double odd[16]  # The two highest orthonormal polynomials that the nodes can see.
     double even[16]
 
-cdef HermiteRule HERMITE[2]
-cdef double LEGENDRE_NODES[8]
-cdef double LEGENDRE_WEIGHTS[8]
-cdef double COUNTING[8]
+
+cdef HermiteRule hermite_rule(int n):
+    nodes, weights = hermegauss(n)
+    odd, even = [hermeval(nodes, [0] * k + [1 / sqrt(factorial(k))]) for k in (n - 1, n - 2)]
+    columns = nodes, weights * np.exp(nodes**2 / 2), odd, even
+    return dict(zip(("nodes", "weights", "odd", "even"), [[*column] + [0] * (16 - n) for column in columns]))
 
 
-cdef void build_hermite(HermiteRule* rule, int n) noexcept:
-    """Roots of the orthonormal polynomial, largest first: Newton's method with those found divided out."""
-    cdef int i, k
-    cdef double x = 2 * sqrt(n), top = 0, odd = 0, even = 0, found
-    for i in range(n - 1, -1, -1):
-        for _ in range(40):
-            top, odd = 1, 0
-            for k in range(n):
-                top, odd, even = (x * top - sqrt(k) * odd) / sqrt(k + 1), top, odd
-            found = 0
-            for k in range(i + 1, n):
-                found += 1 / (x - rule.nodes[k])
-            x -= top / (sqrt(n) * odd - top * found)
-        rule.nodes[i], rule.odd[i], rule.even[i] = x, odd, even
-        rule.weights[i] = exp(x * x / 2) * sqrt(2 * M_PI) / (n * odd * odd)
-        x -= 0.1
-
-
-cdef void build_rules() noexcept:
-    cdef int k
-    cdef double[4] nodes = [0.1834346424956498, 0.5255324099163290, 0.7966664774136267, 0.9602898564975363]
-    cdef double[4] weights = [0.3626837833783620, 0.3137066458778873, 0.2223810344533745, 0.1012285362903763]
-    build_hermite(&HERMITE[0], 8)
-    build_hermite(&HERMITE[1], 16)
-    for k in range(4):
-        LEGENDRE_NODES[4 + k], LEGENDRE_NODES[3 - k] = (1 + nodes[k]) / 2, (1 - nodes[k]) / 2
-        LEGENDRE_WEIGHTS[4 + k] = LEGENDRE_WEIGHTS[3 - k] = weights[k] / 2
-    for k in range(8):
-        COUNTING[k] = k
-
-
-build_rules()
+cdef HermiteRule[2] HERMITE = [hermite_rule(8), hermite_rule(16)]
+cdef double[8] LEGENDRE_NODES = (1 + leggauss(8)[0]) / 2  # On the unit interval.
+cdef double[8] LEGENDRE_WEIGHTS = leggauss(8)[1] / 2
+cdef double[8] COUNTING = [0, 1, 2, 3, 4, 5, 6, 7]
 
 
 @cython.final
@@ -77,7 +79,7 @@ cdef class Quadrature(Workspace):
         """Set tau and the relative error allowed in each integral."""
         self.tau, self.tolerance = tau, tolerance
         self.depth = -log(tolerance)
-        self.reach_of_16 = pow(tolerance, 0.6)  # Measured: 16 nodes give the error of 8 to the power 1.65.
+        self.reach_of_16 = pow(tolerance, POWER_OF_16)
         self.unresolved = False
 
     cdef void sample(self, const Unit* unit) noexcept nogil:
@@ -132,14 +134,14 @@ cdef class Quadrature(Workspace):
             odd = odd + load(self.weights + k * LANES) * load(table.odd + k * LANES)
             even = even + load(self.weights + k * LANES) * load(table.even + k * LANES)
         cdef double first = total(odd), second = total(even)
-        return (first * first + second * second) * (1.0 if rule else 0.3)
+        return (first * first + second * second) * (1.0 if rule else CAUTION_OF_8)
 
     cdef bint try_hermite(self, const Unit* unit, Plan* plan) noexcept nogil:
         """Integrate by Gauss-Hermite if that is accurate. If not, leave a support in the plan."""
         cdef double mean, sd, width, share, guess, error
         cdef int rule, tried = -1
         cdef bint moved = False
-        for _ in range(4):
+        for _ in range(MOST_HERMITE_PASSES):
             mean, sd = plan.mean, plan.sd
             width = sd * self.tau * M_PI / self.family.strip
             width *= width
@@ -147,17 +149,16 @@ cdef class Quadrature(Workspace):
             guess = 0.1 * share * width * (share + 0.1 * width)
             guess *= guess
             rule = max(<int>(guess > self.tolerance), tried if moved else tried + 1)
-            # A wide integrand can hide a cliff beyond the outermost node.
-            if rule > 1 or guess > self.reach_of_16 or width > 1.3:
+            if rule > 1 or guess > self.reach_of_16 or width > WIDEST_HERMITE:
                 break
             error = self.hermite(unit, plan, rule)
             if error <= self.tolerance:
                 plan.depth = 0
                 return True
             tried = rule
-            if error > 0.02:
+            if error > FAR_FROM_NORMAL:
                 break
-            moved = fabs(plan.mean - mean) > 0.3 * sd or fabs(plan.sd - sd) > 0.1 * sd
+            moved = fabs(plan.mean - mean) > MOVED_MEAN * sd or fabs(plan.sd - sd) > MOVED_SD * sd
         if tried < 0 and plan.depth > 0:
             return False
         if tried < 0:
@@ -196,8 +197,8 @@ cdef class Quadrature(Workspace):
 
     cdef void survey(self, Plan* plan) noexcept nogil:
         """Record the support, with some room for the next evaluation."""
-        plan.low = self.edge(0, 1, self.depth + 1.5)
-        plan.high = self.edge(self.n_nodes - 1, -1, self.depth + 1.5)
+        plan.low = self.edge(0, 1, self.depth + SPARE_DEPTH)
+        plan.high = self.edge(self.n_nodes - 1, -1, self.depth + SPARE_DEPTH)
         plan.depth = self.depth
 
     cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil:
@@ -222,12 +223,13 @@ cdef class Quadrature(Workspace):
         """Past a cliff of steepness s, the log integrand falls by s per unit of b, so an end is within depth / s."""
         cdef Py_ssize_t k, n = 0
         cdef double low = plan.low, high = plan.high, half = (high - low) / 2, unit_b = 1 / self.tau
-        cdef double steepest = self.family.steepest, slack = 7 * unit_b / steepest
-        cdef double finest = max(16 * self.family.strip * steepest / self.depth, 0.9) * unit_b
-        cdef double zone = (self.depth + 12) * unit_b, at = 0, width
+        cdef double steepest = self.family.steepest, slack = CLIFF_SLACK * unit_b / steepest
+        cdef double finest = max(16 * self.family.strip * steepest / self.depth, FINEST_PANEL) * unit_b
+        cdef double zone = (self.depth + CLIFF_ZONE) * unit_b, at = 0, width
         while at < half and n < MAX_NODES // 2:
             width = finest * min(max((at - slack) * self.tau / self.depth, 1 / steepest), 1.0)
-            width = min(max(width, min(0.7 * (at - zone) if at < 2 * zone else 1.2, 1.2)), half - at)
+            width = max(width, min(PANEL_GROWTH * (at - zone), WIDEST_PANEL) if at < 2 * zone else WIDEST_PANEL)
+            width = min(width, half - at)
             for k in range(8):
                 self.b[n + k] = at + width * LEGENDRE_NODES[k]
                 self.weights[n + k] = width * LEGENDRE_WEIGHTS[k]
@@ -242,13 +244,14 @@ cdef class Quadrature(Workspace):
         if at < half or not self.ends_negligible():
             return False
         # An end may lie further out only if it falls gently, as the prior's tail does.
-        return ((plan.low - low < slack or self.log_integrand[0] > self.peak - self.depth - 9)
-                and (high - plan.high < slack or self.log_integrand[2 * n - 1] > self.peak - self.depth - 9))
+        cdef double gentle = self.peak - self.depth - GENTLE_FALL
+        return ((plan.low - low < slack or self.log_integrand[0] > gentle)
+                and (high - plan.high < slack or self.log_integrand[2 * n - 1] > gentle))
 
     cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil:
         """The log of the integral. The plan is the last evaluation's, and is updated."""
-        cdef double ratio, variance, needed, count
-        cdef Py_ssize_t allowed = LONGEST_TRAPEZOID if plan.depth > 0 else 32
+        cdef double ratio, variance, needed, span, count
+        cdef Py_ssize_t allowed = LONGEST_TRAPEZOID if plan.depth > 0 else FIRST_TRAPEZOID
         cdef bint accepted
         if plan.depth == 0 and plan.tau > 0:
             # Carry the posterior to the new tau as if the data's part of it were normal.
@@ -265,15 +268,15 @@ cdef class Quadrature(Workspace):
         if not self.try_hermite(unit, plan):
             needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
             for _ in range(MOST_PASSES):
-                count = 1.03 * (plan.high - plan.low) * sqrt(1 / (plan.step * plan.step) + needed * needed) + 1
+                span = plan.high - plan.low
+                count = SPARE_NODES * span * sqrt(1 / (plan.step * plan.step) + needed * needed) + 1
                 if not 1 <= count < INFINITY:
                     break
                 if count > allowed and allowed < LONGEST_TRAPEZOID:
                     # Cheap passes narrow a rough support before a long rule is spent on it.
                     accepted = self.trapezoid(unit, plan, allowed)
-                    allowed = allowed * 2 if plan.high - plan.low < 0.6 * (self.z[allowed - 1] - self.z[0]) \
-                        else LONGEST_TRAPEZOID
-                elif (plan.high - plan.low) * needed > 0.6 * LONGEST_TRAPEZOID:
+                    allowed = allowed * 2 if plan.high - plan.low < NARROWED * span else LONGEST_TRAPEZOID
+                elif span * needed > GRADED_NODES:
                     accepted = self.graded(unit, plan)
                     plan.step = 1
                 else:
@@ -287,4 +290,4 @@ cdef class Quadrature(Workspace):
                 self.unresolved = True
                 forget(plan)
                 return 0
-        return self.peak + log(self.mass * 0.3989422804014327)
+        return self.peak + log(self.mass * (1 / sqrt(2 * M_PI)))
