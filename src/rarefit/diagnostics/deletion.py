@@ -52,7 +52,7 @@ def distinct_clusters(model: Model) -> tuple[list[Cluster], Indices]:
     assert groups is not None
     code_of_cell = np.empty(design.n_cells + 1, np.intp)
     code_of_cell[design.cell_of_row] = groups.codes
-    patterns = np.repeat(np.arange(len(design.copies)), design.copies)
+    patterns = design.pattern_of_cluster()
     edges = np.r_[0, np.diff(design.start)[patterns].cumsum()]
     codes, bounds = code_of_cell[edges[:-1]].tolist(), (edges * model.family.n_categories).tolist()
     distinct: list[Cluster] = []

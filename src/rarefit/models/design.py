@@ -73,14 +73,17 @@ class Design(NamedTuple):
         """The stored row of each row of the data that has trials."""
         return self.row_of_cell()[self.cell_of_row]
 
+    def pattern_of_cluster(self) -> Indices:
+        return np.arange(len(self.copies)).repeat(self.copies)
+
+    def cluster_of_cell(self) -> Indices:
+        return np.arange(self.n_clusters).repeat((self.start[1:] - self.start[:-1]).repeat(self.copies))
+
     def row_of_cell(self) -> Indices:
         lengths = np.repeat(np.diff(self.start), self.copies)
         first_cells = np.cumsum(lengths) - lengths
         shifts: Indices = np.repeat(np.repeat(self.start[:-1], self.copies) - first_cells, lengths)
         return shifts + np.arange(len(shifts))
-
-    def cluster_of_cell(self) -> Indices:
-        return np.repeat(np.arange(self.n_clusters), np.repeat(np.diff(self.start), self.copies))
 
     def predictors(self, slopes: Floats) -> Floats:
         """The linear predictor of each stored row."""
@@ -108,6 +111,16 @@ class Design(NamedTuple):
             start=np.r_[0, np.diff(self.start)[~own].cumsum()],
             copies=self.copies[~own],
         )
+
+
+def blank_design(n_rows: int, extent: Floats) -> Design:
+    """Single trials in one cluster, with columns of zeros."""
+    stride = (n_rows + 7) // 16 * 16 + 24  # Whole blocks, and no multiple of a cache's size.
+    columns, start, one = np.zeros((len(extent), stride)), np.array([0, n_rows], np.intp), np.ones(1, np.intp)
+    return Design(columns, np.zeros(stride), np.ones(stride), start, one, extent, extent, 0, one)
+
+
+ONE_ROW = blank_design(1, np.ones(1))  # For asking a kernel what does not depend on the data.
 
 
 class RedundantColumnError(ValueError):

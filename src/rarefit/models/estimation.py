@@ -1,7 +1,7 @@
 """A model's maximum, and the limit model where the maximum is not attained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,7 @@ class Estimate(Versioned):
     information: Floats
     modes: Floats
     cone: Cone | None
+    _rivals: dict[float, Floats] = field(default_factory=dict, init=False)
 
     @property
     def converged(self) -> bool:
@@ -119,21 +120,24 @@ class Estimate(Versioned):
             return np.full(len(rows), np.nan)
         if self.diverged:
             values = self.divergence(rows, self.theta)
-        if self.cone is not None:
-            for j in np.flatnonzero(~self.cone.estimable(rows)):
-                sign = self.cone.sign(rows[j])
-                values[j] = sign * math.inf
-        return values
+        return values if self.cone is None else self.cone.limits(rows, values)
 
     @cached_property
     def _undetermined(self) -> Floats:
         return self.model.random.undetermined(self.model.kernels().integrated, self.theta)
 
-    def scaled(self, rows: Floats) -> Floats:
-        """Functions of theta in units of infinite random effects; NaN where the data leave them undetermined."""
+    def _is_determined(self, rows: Floats) -> NDArray[np.bool_]:
+        """Which functions of theta have one value, in units of infinite random effects, at every maximizer."""
         rows = rows[:, self.model.layout.coefficients]
-        fixed = np.linalg.norm(rows @ self._undetermined, axis=1) <= _ZERO_SLOPE * np.linalg.norm(rows, axis=1)
-        return np.where(fixed, rows @ self.model.random.direction(self.theta)[: rows.shape[1]], np.nan)
+        loose = np.linalg.norm(rows @ self._undetermined, axis=1)
+        return np.asarray(loose <= _ZERO_SLOPE * np.linalg.norm(rows, axis=1))
+
+    def scaled(self, rows: Floats, strict: bool) -> Floats:
+        """``limits`` in those units. If ``strict``, NaN where the data leave them undetermined."""
+        values = rows @ self.model.random.direction(self.theta)[: rows.shape[1]]
+        if strict:
+            values[~self._is_determined(rows)] = np.nan
+        return values if self.cone is None else self.cone.limits(rows, values)
 
     def divergence(self, rows: Floats, theta: Floats) -> Floats:
         """The infinity that each function of theta goes to with the random effects; NaN if none or either does."""
@@ -142,7 +146,7 @@ class Estimate(Versioned):
         units[:, : rows.shape[1]] = rows / np.where(lengths > 0, lengths, 1)
         slopes = units @ self.model.random.direction(theta)
         signs = np.where(np.abs(slopes) > _ZERO_SLOPE, np.copysign(np.inf, slopes), np.nan)
-        if self.diverged and (loose := np.isnan(self.scaled(units)) & np.isinf(signs)).any():
+        if self.diverged and (loose := ~self._is_determined(units) & np.isinf(signs)).any():
             # The maximizers form a convex set, so a function keeps its sign on it unless it can be 0.
             loose &= True if self.cone is None else self.cone.estimable(units)
             distinct, inverse = np.unique(units[loose], axis=0, return_inverse=True)
@@ -175,10 +179,6 @@ class Estimate(Versioned):
         """A start for nearby problems."""
         return self.theta if self.regular else self.model.start()
 
-    @cached_property
-    def _rivals(self) -> dict[float, Floats]:
-        return {}
-
     def modes_within(self, drop: float) -> Floats:
         """The maxima inside a confidence region. A penalized fit looked only for the highest."""
         if drop not in self._rivals:
@@ -205,7 +205,7 @@ class Estimate(Versioned):
 
 
 def find_separation(family: Family) -> Cone | None:
-    kernel = family.kernel()
+    kernel = family.kernel(family.design)
     kernel.set_outcome(family.outcome)
     search = Search(new_solver(kernel))
     _, value, extreme = Fitter(kernel, search, search, family.link.far_tails).run(family.start())

@@ -88,7 +88,7 @@ class Model:
         return self.with_family(self.family.with_counts(counts))
 
     def kernels(self) -> Kernels:
-        family = self.family.kernel()
+        family = self.family.kernel(self.design)
         integrated = self.random.integrate(family)
         objective = self.penalty.wrap(self.family, family, integrated)
         objective.set_outcome(self.family.outcome)

@@ -68,6 +68,18 @@ class Cone:
         nearest = lsq_linear(self._distinct_faces.T, sign * target, (0, np.inf), method="bvls", tol=1e-13)
         return sign if np.linalg.norm(nearest.fun) < max(100 * self.tolerance, 1e-9) else 0
 
+    def limits(self, rows: Floats, values: Floats) -> Floats:
+        """The ``values`` of these functions, made infinite where they are not estimable, or NaN without a sign."""
+        if (lost := ~self.estimable(rows)).any():
+            # Rows share a sign if they share a direction in the span, and a fitted row's is that of a face.
+            rows, faces, m = rows[lost, : len(self.span)], self._distinct_faces, len(self._distinct_faces)
+            keys = np.concatenate([faces, -faces, _unit_rows(rows @ self.span)]).round(10) + 0.0
+            _, first, inverse = np.unique(keys.view(f"V{keys[0].nbytes}").ravel(), True, True)
+            signs = np.where(first < m, 1, -1)
+            signs[first >= 2 * m] = [self.sign(rows[j - 2 * m]) for j in first[first >= 2 * m]]
+            values[lost] = np.array([-np.inf, np.nan, np.inf])[signs[inverse[2 * m :]] + 1]
+        return values
+
 
 def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding: float) -> Cone | None:
     """The cone of a model's inequalities, given that only the suspect ones can be strict; None without separation."""

@@ -18,7 +18,7 @@ def posterior(estimate: Estimate, confidence_level: float) -> Effects:
     if not estimate.diverged:
         return model.random.posterior(model.kernels().integrated, estimate.theta, z)
     cells = model.design.columns.T[model.design.row_of_cell()]
-    return model.random.infinite_posterior(Contrasts(estimate).values(cells, scaled=True, strict=False), z)
+    return model.random.infinite_posterior(Contrasts(estimate).scaled(cells, strict=False), z)
 
 
 def random_effects(estimate: Estimate, confidence_level: float) -> RandomEffects:

@@ -57,9 +57,8 @@ class Predictor:
             ends = self._at(box.swapaxes(0, 1))
             ends[-1] = ends[-1, ::-1]  # The higher level gets less likely as the cut rises.
             return ends.swapaxes(0, 1)
-        limits = np.full((2, *probabilities.shape), np.nan)
-        if not self.estimate.diverged:
-            limits = self._in_blocks(self._wald_limits, rows)
+        diverged = self.estimate.diverged
+        limits = np.full((2, *probabilities.shape), np.nan) if diverged else self._in_blocks(self._wald_limits, rows)
         lost = np.isnan(limits[0] + limits[1] + probabilities)
         wanting, size = np.flatnonzero(lost.any(axis=0)), self._block_size
         for part in (wanting[start : start + size] for start in range(0, len(wanting), size)):
@@ -103,10 +102,10 @@ class Predictor:
             cuts, forced = self.contrasts.cuts(rows.x, rows.offset)
             found = self.effects.mean(self._at, cuts, rows.clusters)
             return self._declared(found if forced is None else np.maximum(found, forced[self.shown]))
-        values = self.contrasts.values(rows.x, scaled=True)
+        values = self.contrasts.scaled(rows.x)
         if self.kind == "cluster" and np.isnan(values).any():  # Every maximizer gives a fitted row its own outcome.
             fitted = is_fitted(self.estimate.model, rows)
-            values[:, fitted] = self.contrasts.values(rows.x[fitted], scaled=True, strict=False)
+            values[:, fitted] = self.contrasts.scaled(rows.x[fitted], strict=False)
         return self._declared(self.effects.limiting(values, rows.clusters)[self.shown])
 
     @np.errstate(under="ignore")

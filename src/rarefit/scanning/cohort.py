@@ -7,7 +7,7 @@ import numpy as np
 from rarefit._kernels.families.binary import Binary
 from rarefit._kernels.scan.expansion import Expansion
 from rarefit._types import Floats
-from rarefit.models.design import Design
+from rarefit.models.design import blank_design
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.model import Model
 
@@ -41,13 +41,7 @@ class Cohort:
 
     def expansion(self) -> Expansion:
         """A kernel with its own room for everyone, which stays untouched until a variant needs it."""
-        n, size = len(self.people), len(self.extent)
-        stride = (n + 7) // 16 * 16 + 24  # Whole blocks, and no multiple of a cache's size.
-        start, one = np.array([0, n], np.intp), np.ones(1, np.intp)
-        room = Design(
-            np.zeros((size, stride)), np.zeros(stride), np.ones(stride), start, one, self.extent, self.extent, 0, one
-        )
-        return Expansion(Binary(room), self)
+        return Expansion(Binary(blank_design(len(self.people), self.extent)), self)
 
 
 def cohorts(firth: Model) -> tuple[Cohort, Cohort]:

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from rarefit._kernels.core import likelihood
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, Indices
 from rarefit.data.observations import Observations
-from rarefit.models.design import Design
+from rarefit.models.design import ONE_ROW, Design
 from rarefit.models.links import LINKS
 from rarefit.models.separation import Cone
 
@@ -86,7 +86,7 @@ class Family(ABC):
         return 0.0
 
     @abstractmethod
-    def kernel(self) -> likelihood.Family:
+    def kernel(self, design: Design) -> likelihood.Family:
         """A new likelihood, without random effects or penalty."""
 
     @abstractmethod
@@ -145,6 +145,14 @@ class Family(ABC):
         seen = np.flatnonzero(self.level_counts)
         return self.describe_constant(seen[0]) if len(seen) == 1 else None
 
+    def unit_of_cluster(self) -> Indices:
+        """Each stored cluster's place among the kernel's units, which share an integral."""
+        return np.arange(self.design.n_clusters)
+
+    def widest_gap(self, empty_level: int, drop: float, maximum: Callable[["Family"], float]) -> float:
+        """For a level that is not kept, the upper profile limit of the distance between its thresholds."""
+        raise NotImplementedError
+
     def unbounded_thresholds(self) -> list[str]:
         """Those that empty levels alone leave without a finite maximum-likelihood estimate."""
         return []
@@ -188,12 +196,13 @@ class Family(ABC):
         m = len(self.kept_levels) - 1
         return Contrasts(np.eye(m), np.eye(m + 1, m, dtype=bool), np.eye(m + 1, m, -1, dtype=bool))
 
-    def probabilities(self, cuts: Floats, passed: Floats | None = None) -> Floats:
-        """Each kept level's probability. Cuts, which may be infinite, and levels run along the first axis.
+    def probabilities(self, cuts: Floats) -> Floats:
+        """Each kept level's probability. Cuts, which may be infinite, and levels run along the first axis."""
+        return self._levels(cuts, None, False)[0]
 
-        ``passed`` can replace the cuts where they bound a level from below.
-        """
-        return self._levels(cuts, passed, False)[0]
+    def probability_bounds(self, raising: Floats, lowering: Floats) -> Floats:
+        """The same, with one set of contrasts where they raise a level and another where they lower it."""
+        return self._levels(raising, lowering, False)[0]
 
     def probability_slopes(self, cuts: Floats) -> tuple[Floats, Floats]:
         """The probabilities, and for each level and cut the derivative."""
@@ -206,7 +215,7 @@ class Family(ABC):
         given = np.zeros((1 if passed is None else 2, m, n - n % -_BLOCK))
         for padded, values in zip(given, (cuts, passed), strict=False):
             np.clip(np.reshape(np.asarray(values), (m, n)), -_INFINITE_CUT, _INFINITE_CUT, out=padded[:, :n])
-        logs, scores = self.kernel().levels(given[0], given[-1], with_scores)
+        logs, scores = self.kernel(ONE_ROW).levels(given[0], given[-1], with_scores)
         if with_scores:
             scores = scores[..., :n].reshape(m + 1, m, *shape)
         return np.exp(logs[:, :n]).reshape(m + 1, *shape), scores

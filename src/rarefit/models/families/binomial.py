@@ -13,7 +13,7 @@ from rarefit._kernels.penalties.jeffreys import Jeffreys
 from rarefit._types import Floats, Indices
 from rarefit.data.observations import Observations
 from rarefit.data.outcomes import read_events, read_indicator
-from rarefit.models.design import build_design
+from rarefit.models.design import Design, build_design
 from rarefit.models.families.base import Family, Wording
 from rarefit.models.separation import Cone
 
@@ -38,8 +38,8 @@ class Binomial(Family):
         data = self.data
         return 0.0 if data.trials is None else log_coefficients(data.y, data.trials, data.weights)
 
-    def kernel(self) -> Binary:
-        return Binary(self.design)
+    def kernel(self, design: Design) -> Binary:
+        return Binary(design)
 
     def jeffreys(self, kernel: likelihood.Family) -> Jeffreys:
         return Jeffreys(kernel, kernel, 1.0)
@@ -61,6 +61,11 @@ class Binomial(Family):
         sign = np.where(has_events, 1.0, -1.0)
         margins = np.where(has_events & has_others, -np.inf, sign * self.design.predictors(theta))
         return (design.columns[:, : design.n_rows] * sign).T, margins
+
+    def unit_of_cluster(self) -> Indices:
+        """The kernel merges the clusters of a pattern that have the same total, in order of that."""
+        totals, rank = np.unique(np.bincount(self.design.cluster_of_cell(), self.outcome), return_inverse=True)
+        return np.unique(self.design.pattern_of_cluster() * len(totals) + rank, return_inverse=True)[1]
 
     def with_data(self, data: Observations) -> "Binomial":
         return Binomial(data)

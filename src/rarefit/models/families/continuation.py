@@ -4,6 +4,7 @@ import numpy as np
 
 from rarefit._kernels.families.cumulative import Intervals
 from rarefit._lazy import cached_property
+from rarefit.models.design import Design
 from rarefit.models.families.base import Contrasts
 from rarefit.models.families.ordinal import Ordinal
 
@@ -12,8 +13,8 @@ class Continuation(Ordinal):
     name, long_name = "continuation", "continuation-ratio"
     odds_of = "going beyond a level once it is reached"
 
-    def kernel(self) -> Intervals:
-        return Intervals(self.design, len(self.kept_levels), self.link.code, True)
+    def kernel(self, design: Design) -> Intervals:
+        return Intervals(design, len(self.kept_levels), self.link.code, True)
 
     def compared(self, k: int) -> tuple[slice, slice]:
         return slice(k, k + 1), slice(k + 1, None)

@@ -10,6 +10,7 @@ from rarefit.models.random.base import BLOCK, Effects, OfCuts, Range
 from rarefit.models.random.normal import NORMAL, latent_ranges, normal_masses, smooth_scale
 
 _PRIOR_NODES = np.linspace(-8, 8, 1024)  # As many as the kernel gives any cluster.
+_PRIOR_DENSITY = np.exp(-(_PRIOR_NODES**2) / 2)
 _COARSEST_STEP, _SAME_MOMENT = 0.25, 1e-9  # Times the smooth scale, and the change allowed: each costs about 1e-10.
 _TIE = 1e-3  # At infinite tau, a smaller multiple of tau is the solver's error.
 
@@ -23,32 +24,22 @@ def _cluster_of_label(family: Family) -> Indices:
     return of_label
 
 
-def _unit_of_cluster(family: Family) -> Indices:
-    """A kernel that keeps one count merges the clusters of a pattern that have the same total, in order of that."""
-    design = family.design
-    if family.n_categories > 1:
-        return np.arange(design.n_clusters)
-    totals, rank = np.unique(np.bincount(design.cluster_of_cell(), family.outcome), return_inverse=True)
-    patterns = np.repeat(np.arange(len(design.copies)), design.copies)
-    return np.unique(patterns * len(totals) + rank, return_inverse=True)[1]
-
-
 class Posterior(Effects):
     """From the kernel's nodes, weights and gradients for each unit. Slopes are those at the posterior mean."""
 
     def __init__(self, family: Family, tau: float, units: tuple[list[Floats], ...], z: float) -> None:
         # A last unit holds the prior, for clusters without trials.
-        density = np.exp(-(_PRIOR_NODES**2) / 2)
-        nodes, weights = [*units[0], tau * _PRIOR_NODES], [*units[1], density / density.sum()]
-        unit = np.append(_unit_of_cluster(family), -1)[_cluster_of_label(family)]
+        nodes, weights = [*units[0], tau * _PRIOR_NODES], [*units[1], _PRIOR_DENSITY / _PRIOR_DENSITY.sum()]
+        unit = np.append(family.unit_of_cluster(), -1)[_cluster_of_label(family)]
         lengths, place = np.fromiter(map(len, nodes), np.intp), np.empty(len(nodes), np.intp)
         summary, self._rules = np.empty((4, len(nodes))), {}
-        for length in np.unique(lengths).tolist():
+        for length in set(lengths[unit].tolist()):
             chosen = np.flatnonzero(lengths == length)
             b, w = np.array([nodes[u] for u in chosen]), np.array([weights[u] for u in chosen])
             mean, place[chosen] = np.vecdot(w, b), np.arange(len(chosen))
             sd = np.sqrt(np.vecdot(w, (b - mean[:, None]) ** 2))
-            summary[:, chosen] = mean, sd, _quantile(b, w, -z), _quantile(b[:, ::-1], w[:, ::-1], -z)
+            ends = _quantile(np.concatenate([b, b[:, ::-1]]), np.concatenate([w, w[:, ::-1]]), -z)
+            summary[:, chosen] = mean, sd, *ends.reshape(2, -1)
             self._rules[length] = b, w
         self.family, self._summary, self._length, self._place = family, summary[:, unit], lengths[unit], place[unit]
         self._gradient = np.array([*units[2], np.zeros_like(units[2][0])])[unit].T
