@@ -19,7 +19,7 @@ MAX_NULL_PREDICTOR = 1e9
 
 
 class Restriction(NamedTuple):
-    """``rows @ theta == values``, with orthonormal rows."""
+    """``rows @ theta == values``, with orthonormal rows. The first points the way that it was stated."""
 
     rows: Floats
     values: Floats
@@ -154,6 +154,8 @@ class Layout:
         if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
             raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
         orthonormal, triangle = np.linalg.qr(rows.T / scale)
+        signs = np.copysign(1, triangle.diagonal())
+        orthonormal, triangle = orthonormal * signs, triangle * signs[:, None]
         if (np.abs(r) / MAX_NULL_PREDICTOR > scale).any():
             raise ValueError(
                 f"The hypothesis sets a value of {np.abs(r).max():.3g}, which moves the log odds by more than "

@@ -10,6 +10,7 @@ from libc.math cimport isnan
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
+from rarefit._kernels.core.algebra cimport dot, mirror
 from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, new_doubles
 from rarefit._kernels.core.streams cimport open_stream
 from rarefit._kernels.core.workspace cimport Signal
@@ -20,6 +21,8 @@ cdef enum:
     WAYS = 4  # Entries that a key may take; more gave no more hits.
     LOCKS = 128
     CACHE_BYTES = 1 << 24
+
+cdef double CONTROL_TOLERANCE = 1e-3  # Of the integrals; it moves a control's mean far less than simulation does.
 
 
 cdef class Sampler:
@@ -99,6 +102,40 @@ cdef class Cache(Workspace):
 
 
 @cython.final
+cdef class Controls(Workspace):
+    """Two control variates: the sums of a'U and of (a'U)^2 - a'Ja over the rows a of ``directions``.
+
+    U and J are the ``unpenalized`` score and information where the outcome was drawn, so both have mean 0. A first
+    outcome is drawn at ``theta``.
+    """
+
+    cdef Likelihood unpenalized
+    cdef object owner
+    cdef const double* directions
+    cdef const double* theta
+    cdef Py_ssize_t count
+
+    def __init__(self, Likelihood unpenalized, cnp.ndarray directions, cnp.ndarray theta):
+        self.unpenalized, self.owner, self.count = unpenalized, (directions, theta), directions.shape[0]
+        self.directions, self.theta = doubles(directions), doubles(theta)
+
+    cdef void compute(self, const double* outcome, const double* theta, double* out) noexcept nogil:
+        cdef Py_ssize_t j, k, n = self.unpenalized.size
+        cdef const double* a
+        cdef double score
+        self.unpenalized.adopt(outcome)  # The quadrature forgets the fits, which a cached statistic did not run.
+        out[0] = out[1] = 0 * self.unpenalized.evaluate(theta, CONTROL_TOLERANCE, True)  # NaN on failure.
+        mirror(self.unpenalized.information, n)
+        for k in range(self.count):
+            a = self.directions + k * n
+            score = dot(a, self.unpenalized.gradient, n)
+            out[0] += score
+            out[1] += score * score
+            for j in range(n):
+                out[1] -= a[j] * dot(a, self.unpenalized.information + j * n, n)
+
+
+@cython.final
 cdef class Replicator(Workspace):
     """One thread's share of a run. Replicate i uses stream i of the seed. The cache may be None."""
 
@@ -110,6 +147,7 @@ cdef class Replicator(Workspace):
     cdef int* key
     cdef double* outcome
     cdef double* result
+    cdef double* source
 
     def __init__(self, Statistic statistic, Cache cache, seed, Signal signal):
         self.statistic, self.likelihood, self.seed, self.signal = statistic, statistic.likelihood, seed, signal
@@ -118,6 +156,7 @@ cdef class Replicator(Workspace):
         self.key = <int*>self.take(self.likelihood.key_size, sizeof(int))
         self.outcome = self.zeros(self.likelihood.outcome_size)
         self.result = self.zeros(statistic.width + self.likelihood.size)
+        self.source = self.zeros(self.likelihood.size)
 
     cdef void compute(self) noexcept nogil:
         cdef bint varies = self.likelihood.adopt(self.outcome)
@@ -128,10 +167,13 @@ cdef class Replicator(Workspace):
         if keyed and not self.signal.stop:
             self.cache.exchange(self.key, self.result, True)
 
-    def run(self, Sampler sampler, Py_ssize_t first, Py_ssize_t count, bint twice=False):
-        """The numbers by replicate and level. If ``twice``, a second outcome is drawn from each one's null fit."""
-        cdef Py_ssize_t i, width = self.statistic.width
-        result = new_doubles(count * (1 + twice) * width)
+    def run(self, Sampler sampler, Py_ssize_t first, Py_ssize_t count, bint twice=False, Controls controls=None):
+        """The numbers, then any controls, by replicate and level.
+
+        If ``twice``, a second outcome is drawn from each one's null fit.
+        """
+        cdef Py_ssize_t i, level, width = self.statistic.width, stride = width + 2 * (controls is not None)
+        result = new_doubles(count * (1 + twice) * stride)
         cdef double* out = doubles(result)
         cdef Stream stream
         with nogil:
@@ -141,13 +183,17 @@ cdef class Replicator(Workspace):
                 open_stream(&stream, self.seed, first + i)
                 sampler.draw(self.likelihood, first + i, &stream, self.outcome)
                 self.compute()
-                copy(self.result, width, out + i * (1 + twice) * width)
-                if twice:
-                    if not isnan(self.result[0]):
-                        self.likelihood.simulate(self.result + width, &stream, self.outcome)
+                for level in range(1 + twice):
+                    if level and not isnan(self.result[0]):
+                        copy(self.result + width, self.likelihood.size, self.source)
+                        self.likelihood.simulate(self.source, &stream, self.outcome)
                         self.compute()
-                    copy(self.result, width, out + (2 * i + 1) * width)
-        return result.reshape(count, 1 + twice, width)
+                    copy(self.result, width, out)
+                    if controls is not None:
+                        controls.compute(self.outcome, self.source if level and not isnan(out[0]) else controls.theta,
+                                         out + width)
+                    out += stride
+        return result.reshape(count, 1 + twice, stride)
 
     def null_fit(self):
         """That of the last outcome."""

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from rarefit._display import PlainText
 from rarefit._kernels.resampling.likelihood_ratio import Flag
 from rarefit._lazy import cached_property
-from rarefit._messages import warn
+from rarefit._messages import check_choice, warn
 from rarefit._types import Floats, frozen
 from rarefit.exceptions import ConvergenceWarning, Interrupted
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 from rarefit.models.estimation import Estimate
+from rarefit.models.model import Model
 from rarefit.models.parameters import Restriction
 from rarefit.runtime.parallel import Progress, Workers, run_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed
@@ -24,12 +25,46 @@ from rarefit.runtime.seeds import Rng, read_count, read_seed
 MAX_RESAMPLES = 100_000_000
 # Discrete data tie exactly, but refits agree only to about 1e-6.
 TIE_TOLERANCE = 2e-5
-_ERROR_RESAMPLES = 200
+SIDES = {"two-sided": 0, "less": -1, "greater": 1}
+
+
+def read_side(alternative: str, model: Model, restriction: Restriction) -> int:
+    """The sign of the departures that count, or 0 for all."""
+    check_choice(alternative, "alternative", SIDES)
+    if SIDES[alternative] and len(restriction.rows) > 1:
+        raise ValueError(
+            f"alternative={alternative!r} needs one restriction, but the hypothesis has {len(restriction.rows)}. "
+            "Test one coefficient or contrast, or use alternative='two-sided'."
+        )
+    if not on_boundary(model, restriction):
+        return SIDES[alternative]
+    if alternative == "less":
+        raise ValueError("A standard deviation cannot be less than 0. Use alternative='greater', or the default.")
+    return 0
+
+
+def on_boundary(model: Model, restriction: Restriction) -> bool:
+    return bool(restriction.rows[:, model.layout.coefficients.stop :].any() and not restriction.values.any())
+
+
+def signed_root(statistic: Any, distance: Any) -> Any:
+    """Positive where the estimate is above its null value."""
+    return np.copysign(np.sqrt(statistic), distance)
+
+
+def extremity(values: Any, side: int) -> Any:
+    """Statistics, or for one side their signed roots, on a chi-square scale where larger is more extreme."""
+    return side * values * np.abs(values) if side else values
+
+
+def statistics_of(block: Floats, side: int) -> Floats:
+    """From `LikelihoodRatio`'s numbers, by replicate and level: the statistics, or for one side their signed roots."""
+    return signed_root(block[..., 0], block[..., 2]) if side else block[..., 0]
 
 
 def _is_extreme(statistics: Floats, observed: float) -> NDArray[np.bool]:
     """Ties, exceedances and failed refits."""
-    return ~(statistics < observed - TIE_TOLERANCE * max(1.0, observed))
+    return ~(statistics < observed - TIE_TOLERANCE * max(1.0, abs(observed)))
 
 
 def count_extreme(statistics: Floats, observed: float) -> int:
@@ -45,13 +80,32 @@ def check_resolution(n_resamples: int, alpha: float) -> None:
 
 
 def double_pvalue(observed: float, first: Floats, second: Floats) -> float:
-    """The fast double bootstrap of Davidson and MacKinnon. A failed second-level refit counts as 0."""
+    """The fast double bootstrap of Davidson and MacKinnon. A failed second-level refit counts as the least extreme."""
     n, extreme = len(first), count_extreme(first, observed)
     if extreme == n:
         return 1.0
     position = n - 1 - extreme
-    critical = float(np.partition(np.fmax(second, 0.0), position)[position])
+    critical = float(np.partition(np.fmax(second, -np.inf), position)[position])
     return (1 + count_extreme(first, critical)) / (1 + n)
+
+
+def double_error(observed: float, first: Floats, second: Floats) -> float:
+    """The standard deviation of `double_pvalue` over seeds, by the delta method."""
+    n, extreme = len(first), _is_extreme(first, observed)
+    rank, ranked = min(int(extreme.sum()), n - 1), np.sort(np.fmax(second, -np.inf))[::-1]
+    # Ties make steps, so the slope of one level's tail in the other's is taken over all the ranks that seeds reach.
+    reach = math.ceil(2 * math.sqrt(2 * (rank + 1) * (n - rank) / n))
+    low, high = max(rank - reach, 0), min(rank + reach, n - 1)
+    slope = (count_extreme(first, ranked[high]) - count_extreme(first, ranked[low])) / max(high - low, 1)
+    influence = _is_extreme(first, ranked[rank]) + slope * (extreme.astype(float) - (second >= ranked[rank]))
+    return float(influence.std()) / math.sqrt(n)
+
+
+def count_pvalue(observed: float, first: Floats, second: Floats | None) -> tuple[float, float]:
+    """The single or double bootstrap's p-value, and its simulation error."""
+    n = len(first)
+    p = (1 + count_extreme(first, observed)) / (1 + n) if second is None else double_pvalue(observed, first, second)
+    return p, max(math.sqrt(p * (1 - p) / n), 0 if second is None or p == 1 else double_error(observed, first, second))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +116,7 @@ class BootstrapTest(PlainText):
     ----------
     hypothesis : str
     statistic : float
-        The observed statistic, on the chi-square scale.
+        The observed statistic: on the chi-square scale or, for one side, its signed root.
     df : int
         The number of restrictions.
     null_distribution : ndarray of shape (n_resamples,)
@@ -73,6 +127,7 @@ class BootstrapTest(PlainText):
         For a sequential test, the number of extreme replicates at which it stops.
     boundary : bool
         Whether the null is tau = 0.
+    alternative : {"two-sided", "less", "greater"}
     """
 
     hypothesis: str
@@ -82,8 +137,27 @@ class BootstrapTest(PlainText):
     second_level: Floats | None
     stop_after: int | None
     boundary: bool
+    alternative: str
     _flags: NDArray[np.uint8]
     _job: ReplicateJob
+
+    @property
+    def _side(self) -> int:
+        return 0 if self.boundary else SIDES[self.alternative]
+
+    @property
+    def _extremities(self) -> tuple[float, Floats, Any]:
+        first, second, side = self.null_distribution, self.second_level, self._side
+        return (
+            extremity(self.statistic, side),
+            extremity(first, side),
+            None if second is None else extremity(second, side),
+        )
+
+    @property
+    def lr_statistic(self) -> float:
+        """The observed statistic on the chi-square scale, whatever the alternative."""
+        return abs(float(self._extremities[0]))
 
     @property
     def seed(self) -> int:
@@ -98,7 +172,8 @@ class BootstrapTest(PlainText):
     @cached_property
     def n_extreme(self) -> int:
         """Replicates that tie with the statistic, exceed it, or failed."""
-        return count_extreme(self.null_distribution, self.statistic)
+        observed, first, _ = self._extremities
+        return count_extreme(first, observed)
 
     @property
     def stopped(self) -> bool:
@@ -124,30 +199,25 @@ class BootstrapTest(PlainText):
         """The double bootstrap's p-value if it was run, otherwise the single one."""
         if self.second_level is None:
             return self.pvalue_single
-        return double_pvalue(self.statistic, self.null_distribution, self.second_level)
+        return double_pvalue(*self._extremities)
 
     def critical_value(self, alpha: float = 0.05) -> float:
-        """The statistic that must be exceeded, beyond a tie, for ``pvalue`` to be at most alpha."""
-        ranked = np.sort(np.nan_to_num(self.null_distribution, nan=np.inf))[::-1]
+        """The statistic that must be passed, beyond a tie, for ``pvalue`` to be at most alpha."""
+        (_, first, second), side = self._extremities, self._side
+        ranked = np.sort(np.nan_to_num(first, nan=np.inf))[::-1]
         allowed = min(int(alpha * (self.n_resamples + 1) + 1e-9), self.n_resamples)
-        if allowed and self.second_level is not None:
+        if allowed and second is not None:
             bar = ranked[allowed - 1]
-            allowed = int(np.count_nonzero(self.second_level > bar + TIE_TOLERANCE * max(1.0, bar)))
-        return float(ranked[allowed - 1]) if allowed else math.inf
+            allowed = int(np.count_nonzero(second > bar + TIE_TOLERANCE * max(1.0, abs(bar))))
+        critical = float(ranked[allowed - 1]) if allowed else math.inf
+        return side * float(signed_root(abs(critical), critical)) if side else critical
 
     @cached_property
     def mc_error(self) -> float:
         """The standard deviation of ``pvalue`` over seeds."""
-        n, p = self.n_resamples, self.pvalue
-        binomial = math.sqrt(p * (1 - p) / n)
         if self.second_level is None:
-            return binomial
-        # The double p-value has no simple variance, so pairs of statistics are resampled. Long runs
-        # use fewer pairs and rescale, keeping enough of them to fill the tail.
-        rng, size = np.random.default_rng(self.seed), min(n, max(10_000, round(500 / p)))
-        picks = (rng.integers(n, size=size) for _ in range(_ERROR_RESAMPLES))
-        pvalues = [double_pvalue(self.statistic, self.null_distribution[i], self.second_level[i]) for i in picks]
-        return max(float(np.std(pvalues, ddof=1)) * math.sqrt(size / n), binomial)
+            return math.sqrt(self.pvalue * (1 - self.pvalue) / self.n_resamples)
+        return count_pvalue(*self._extremities)[1]
 
     @property
     def n_failed(self) -> int:
@@ -203,8 +273,9 @@ class BootstrapTest(PlainText):
         return f"{run}; all were kept, including {kept}" if kept else run
 
     def __repr__(self) -> str:
+        name = f"({self.alternative}): signed root" if self._side else "LR statistic"
         return (
-            f"{self.method} test of {self.hypothesis}: LR statistic = {self.statistic:.4g}, p = {self.pvalue:.3g} "
+            f"{self.method} test of {self.hypothesis}{' ' if self._side else ': '}{name} = {self.statistic:.4g}, p = {self.pvalue:.3g} "
             f"(simulation error {self.mc_error:.2g})\nReplicates: {self.describe_replicates()}"
         )
 
@@ -220,7 +291,9 @@ def bootstrap_test(
     workers: Workers,
     stop_after: int | None = None,
     progress: Progress = None,
+    alternative: str = "two-sided",
 ) -> BootstrapTest:
+    side = read_side(alternative, estimate.model, restriction)
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
     if stop_after is not None:
         stop_after = read_count(stop_after, "stop_after", MAX_RESAMPLES)
@@ -232,9 +305,11 @@ def bootstrap_test(
         raise ArithmeticError("The bootstrap needs the full and the null fit, and one of them did not converge.")
     comparison = Comparison(estimate.model, restriction, theta, estimate.cone is not None)
     job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n, bool(double))
-    boundary = restriction.rows[:, estimate.model.layout.coefficients.stop :].any() and not restriction.values.any()
+    if side:
+        statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
+    boundary = on_boundary(estimate.model, restriction)
     df, second, flags = len(restriction.rows), np.empty(0) if double else None, np.empty(0, np.uint8)
-    unrun = BootstrapTest(label, statistic, df, np.empty(0), second, stop_after, bool(boundary), flags, job)
+    unrun = BootstrapTest(label, statistic, df, np.empty(0), second, stop_after, boundary, alternative, flags, job)
     return unrun.extend(n, workers=workers, progress=progress)
 
 
@@ -252,17 +327,17 @@ def _continue(test: BootstrapTest, end: int, workers: Workers, progress: Progres
         return replace(test, null_distribution=first, second_level=second if job.double else None, _flags=flags)
 
     waiting: dict[int, int] = {}
+    side, observed = test._side, test._extremities[0]
     try:
         with closing(run_blocks(job, done, end, workers, progress)) as blocks:
             for first, count, block in blocks:
-                for array, values in zip(
-                    arrays, (block[:, 0, 0], block[:, 1:, 0].ravel(), block[:, 0, 1]), strict=True
-                ):
+                found = statistics_of(block, side)
+                for array, values in zip(arrays, (found[:, 0], found[:, 1:].ravel(), block[:, 0, 1]), strict=True):
                     array[first : first + count] = values
                 waiting[first] = count
                 while done in waiting:
                     count = waiting.pop(done)
-                    extreme = np.flatnonzero(_is_extreme(arrays[0][done : done + count], test.statistic))
+                    extreme = np.flatnonzero(_is_extreme(extremity(arrays[0][done : done + count], side), observed))
                     if len(extreme) >= wanted:
                         done += int(extreme[int(wanted) - 1]) + 1
                         return result()

@@ -64,7 +64,7 @@ def bootstrap_intervals(
             lambda root: profiles.limits(parameter, root * root / 2, (side,))[0],
             lambda value: test(parameter.held_at(value)),
             math.inf if side > 0 else parameter.transform.lowest,
-            _edge_of_data(estimate, parameter, side),
+            edge_of_data(estimate, parameter, side),
             side,
             root,
             alpha,
@@ -76,7 +76,7 @@ def bootstrap_intervals(
     return interval
 
 
-def _edge_of_data(estimate: Estimate, parameter: Parameter, side: int) -> float:
+def edge_of_data(estimate: Estimate, parameter: Parameter, side: int) -> float:
     """Along a separation, the value past which the simulated data no longer change, and so neither does the test."""
     model, cone, row = estimate.model, estimate.separation, parameter.row
     if not model.penalty or parameter.bounded or cone is None or cone.estimable(row[None])[0] or cone.sign(row) != side:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rarefit._kernels.core.workspace import Signal
 from rarefit._kernels.resampling.likelihood_ratio import LikelihoodRatio, Refit
-from rarefit._kernels.resampling.replicates import Cache, Replicator, Statistic
+from rarefit._kernels.resampling.replicates import Cache, Controls, Replicator, Statistic
 from rarefit._kernels.resampling.samplers import Given, Simulated, simulate_rows
 from rarefit._kernels.solve.search import Search
 from rarefit._lazy import cached_property
@@ -27,7 +27,7 @@ MAX_SIMULATED_VALUES = 10**9
 class ReplicateJob:
     """Statistics of data simulated at ``theta``; replicate i uses stream i of the seed.
 
-    ``statistic`` makes one thread's kernel, and ``expected`` is about how many replicates will be run.
+    ``statistic`` and ``controls`` make one thread's kernels, and ``expected`` is about how many replicates will be run.
     """
 
     statistic: Callable[[Signal], Statistic]
@@ -35,6 +35,7 @@ class ReplicateJob:
     seed: int
     expected: int
     double: bool = False
+    controls: Callable[[], Controls] | None = None
 
     @cached_property
     def _cache(self) -> Cache:
@@ -45,7 +46,8 @@ class ReplicateJob:
 
     def start(self, signal: Signal) -> Callable[[int, int], Floats]:
         replicator, sampler = self.replicator(signal), Simulated(self.theta)
-        return lambda first, count: replicator.run(sampler, first, count, self.double)
+        controls = self.controls() if self.controls else None
+        return lambda first, count: replicator.run(sampler, first, count, self.double, controls)
 
     def replicator(self, signal: Signal) -> Replicator:
         return Replicator(self.statistic(signal), self._cache, stream_key(self.seed), signal)
@@ -72,6 +74,9 @@ class Comparison:
     def refit(self, signal: Signal) -> Refit:
         kernels = self.model.kernels()
         return Refit(kernels.integrated, *self._arguments(kernels, signal))
+
+    def controls(self, directions: Floats) -> Controls:
+        return Controls(self.model.kernels().integrated, directions, self.start)
 
 
 def of_outcomes(statistic: Statistic, counts: Floats, cell_of_row: Indices, signal: Signal) -> Floats:

@@ -1,0 +1,139 @@
+"""The default interval: profile limits, at cutoffs that are calibrated as far as these data need."""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from rarefit.common.chi_square import critical_value
+from rarefit.inference.calibrated.sparsity import Sparsity, assess
+from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
+from rarefit.inference.profiles import Profiles
+from rarefit.inference.resampling.bootstrap import check_resolution
+from rarefit.inference.resampling.inversion import edge_of_data
+from rarefit.models.estimation import Estimate
+from rarefit.models.parameters import Parameter
+from rarefit.runtime.parallel import Progress, Workers
+from rarefit.runtime.seeds import Rng
+
+_TAIL_COUNT = 30  # Replicates expected beyond the cutoff at a trial limit, which then errs by 4 to 8% of its reach.
+# These are on the scale of the root of the statistic.
+_CLEARANCE = 1e-5  # Keeps a limit on its side of 0, despite the error of the profile.
+_LEAST_STEP, _BRACKET = 0.1, 0.35  # One and two or three simulation errors.
+_GROWTH = 1.4  # Takes the limit of a zero count from chi-square's to just past the exact one.
+_LARGEST_ROOT = 12.0
+
+
+class CalibratedInterval(NamedTuple):
+    """``has_gap`` says that 0 lies between the limits, but in a gap of the profile where it is rejected."""
+
+    low: float
+    high: float
+    has_gap: bool
+
+
+class _Trial(NamedTuple):
+    """The root of the statistic at some value, and the normal deviate of its two-sided calibrated p-value."""
+
+    root: float
+    deviate: float
+
+
+def _trial(test: CalibratedTest) -> _Trial:
+    root = math.sqrt(test.statistic)
+    return _Trial(
+        root, -NormalDist().inv_cdf(test.pvalue / 2) if test.reference == "bootstrap" else root / test.scale**0.5
+    )
+
+
+def _is_steady(sparsity: Sparsity) -> bool:
+    return not (sparsity.lumpy or sparsity.needs_double)
+
+
+def calibrated_interval(
+    estimate: Estimate,
+    parameter: Parameter,
+    confidence_level: float,
+    test: CalibratedTest,
+    *,
+    n_resamples: int | None = None,
+    rng: Rng = DEFAULT_SEED,
+    workers: Workers = 1,
+    progress: Progress = None,
+) -> CalibratedInterval:
+    """``test`` is the two-sided one of the parameter at 0, and decides whether 0 is inside."""
+    with calibrating(estimate, n_resamples, rng, workers, progress) as calibrator:
+        low, high = (calibrated_limit(calibrator, parameter, confidence_level, test, side) for side in (-1, 1))
+    if test.pvalue > 1 - confidence_level:
+        return CalibratedInterval(min(low, 0.0), max(high, 0.0), False)
+    return CalibratedInterval(low, high, low <= 0 <= high)
+
+
+def calibrated_limit(
+    calibrator: Calibrator, parameter: Parameter, confidence_level: float, test: CalibratedTest, side: int
+) -> float:
+    estimate, target, alpha = calibrator.estimate, math.sqrt(critical_value(confidence_level)), 1 - confidence_level
+    if math.isnan(test.statistic):
+        return math.nan
+    profiles, zero = Profiles(estimate), _trial(test)
+    least, most = 0.0, math.inf
+    if side * parameter.at(estimate.theta) < 0:
+        least, most = (zero.root + _CLEARANCE, most) if test.pvalue > alpha else (least, zero.root - _CLEARANCE)
+
+    def limit_at(root: float) -> float:
+        return profiles.limits(parameter, min(max(root, least), most) ** 2 / 2, (side,))[0]
+
+    if _is_steady(test.sparsity) and _is_steady(assess(estimate.model, parameter.row[None], estimate.theta)):
+        return limit_at(target * math.sqrt(max(test.scale, 1) if target < most else test.scale))
+
+    rough = calibrator.n_resamples or min(2 * round(_TAIL_COUNT / alpha / 2), calibrator.most_resamples)
+    edge = edge_of_data(estimate, parameter, side)
+
+    def test_at(root: float) -> CalibratedTest | None:
+        value = limit_at(root)
+        if not side * value < side * edge:
+            return None
+        result = calibrator.test(parameter.held_at(value), rough=rough)
+        if result.reference == "bootstrap":
+            check_resolution(rough, alpha)
+        return None if math.isnan(result.statistic) else result
+
+    inside = zero if least else _Trial(0.0, 0.0)
+    # Sparse p-values rise and fall along the profile, so none is trusted to make an interval narrower than
+    # chi-square's, unless that is needed to leave out 0.
+    start = max(target * math.sqrt(max(test.scale, 1)), least + _LEAST_STEP)
+    if start >= most:
+        start = most * target / zero.deviate
+    root = _find_root(test_at, start, inside, zero if most < math.inf else None, target)
+    value = limit_at(max(root, target) if target < most else root)
+    # Past the edge of the data only the penalty speaks, so the limit goes no further than it must.
+    return side * min(side * value, max(side * edge, side * limit_at(target))) if np.isfinite(edge) else value
+
+
+def _find_root(
+    test_at: Callable[[float], CalibratedTest | None],
+    root: float,
+    inside: _Trial,
+    outside: _Trial | None,
+    target: float,
+) -> float:
+    """Where the calibrated deviate reaches the target, by false position. There is no test past the last limit."""
+    while root < _LARGEST_ROOT and (test := test_at(root)) is not None:
+        trial = _trial(test)._replace(root=root)
+        if test.reference != "bootstrap" and inside.root <= target * math.sqrt(test.scale):
+            return target * math.sqrt(test.scale)  # A scale changes slowly along the profile.
+        inside, outside = (trial, outside) if trial.deviate < target else (inside, trial)
+        if outside is None:
+            root = max(root * target / max(trial.deviate, target / _GROWTH), root + _LEAST_STEP)
+            if root - inside.root < _BRACKET / 2:
+                return root
+            continue
+        width = outside.root - inside.root
+        share = (target - inside.deviate) / (outside.deviate - inside.deviate)
+        if width <= _BRACKET or (1 - share) * width <= _BRACKET / 2 or outside.root <= target + _LEAST_STEP:
+            return inside.root + share * width
+        root = inside.root + min(max(share, 1 / 3), 2 / 3) * width  # A p-value that falls in steps can stall it.
+        root = max(root, target) if inside.root < target else root
+    return min(root, _LARGEST_ROOT)
