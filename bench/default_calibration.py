@@ -2,14 +2,15 @@
 
     python bench/default_calibration.py [--first-seed 1000] [--designs 40] [--data-sets 1000] [--processes 1]
 
-Each finished job is a line of --results, and is not run again. Every fourth design also gets one-sided tests, at 0 and
+Each finished round of 100 data sets is a line of --results, and is not run again. All designs take a round before any
+takes the next, so a run that is cut short is still balanced, and --report prints it. Every fourth design also gets one-sided tests, at 0 and
 at a margin, a joint test, and a comparison of power with the double bootstrap of 499 replicates.
 
 Only data sets near a cutoff are simulated in full. The shortcuts are these.
 
 - A statistic below 1 does not reject.
 - A count runs on the default's own first replicates, and ends once its p-value is three errors from every cutoff.
-  With --most it also ends there, which gives a noisier test than the default.
+  With --most it also ends there. That test is noisier than the default, so each data set then has its own seed.
 - An interval holds 0 if its test does not reject; a flagged gap counts as a miss.
 - An interval holds the profile interval unless it must leave out 0, so other truths need a limit only if they lie
   outside that. Only the limit on the truth's side is found.
@@ -22,6 +23,7 @@ import json
 import math
 import time
 import warnings
+import zlib
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +41,7 @@ from rarefit.inference.calibrated.intervals import calibrated_limit
 from rarefit.inference.calibrated.testing import calibrating
 
 EFFECT, MARGIN, CUTOFF = 1.5, 0.7, 3.8414588
-STAGES = 40, 160, 640, 2000
+STAGES, ROUND = (40, 160, 640, 2000), 100
 # Each rate's bound, and whether that is a ceiling.
 GOALS = {
     "size 5%": (0.06, True),
@@ -86,7 +88,7 @@ def draw_design(seed):
         return math.exp(rng.uniform(math.log(low), math.log(high)))
 
     events, n_clusters = round(between(3, 200)), round(between(6, 100)) * (rng.random() < 0.6)
-    n = int(np.clip(events / between(0.03, 0.4), max(24, 2 * n_clusters), 800))
+    n = int(np.clip(events / between(0.03, 0.4), max(24, 3 * n_clusters), 600))
     groups, tau = None, 0.0
     if n_clusters:
         shares = rng.dirichlet(np.full(n_clusters, rng.choice([2, 1000])))
@@ -123,8 +125,9 @@ def settled(fit, h, cutoffs, most, alternative="two-sided"):
     """The default test, or a start of it that lies on the same side of each cutoff."""
     estimate = fit._estimate
     hypothesis = hypothesis_of(estimate.model, h)
+    seed = DEFAULT_SEED if most > STAGES[-1] else zlib.crc32(estimate.model.family.outcome.tobytes())
     for n in STAGES:
-        test = calibrated_test(estimate, hypothesis, alternative=alternative, n_resamples=n)
+        test = calibrated_test(estimate, hypothesis, alternative=alternative, n_resamples=n, rng=seed)
         if test.reference == "chi-square":
             return test
         if test.reference != "bootstrap":
@@ -195,41 +198,42 @@ def joint_job(design, rng, count, most):
 
 
 def power_job(design, rng, count, most):
-    for seed, fit in enumerate(design.fits(rng, count, EFFECT)):
-        ours, theirs = pvalue(fit, "x0", [0.05], most) <= 0.05, bootstrap_rejects(fit, seed + 1)
+    for fit in design.fits(rng, count, EFFECT):
+        ours, theirs = pvalue(fit, "x0", [0.05], most) <= 0.05, bootstrap_rejects(fit, rng.integers(2**32))
         yield {"power": ours, "power lost": int(theirs) - int(ours)}
 
 
 JOBS = {"null": null_job, "coverage": coverage_job, "sides": sides_job, "joint": joint_job, "power": power_job}
 
 
-def run(seed, job, count, most):
-    began, rng = time.process_time(), np.random.default_rng([seed, list(JOBS).index(job)])
+def run(seed, job, turn, most):
+    began, rng = time.process_time(), np.random.default_rng([seed, list(JOBS).index(job), turn])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        rows = list(JOBS[job](draw_design(seed), rng, count, most))
+        rows = list(JOBS[job](draw_design(seed), rng, ROUND, most))
     rates = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
     unconverged = sum(issubclass(each.category, rf.ConvergenceWarning) for each in caught)
-    return {"key": [seed, job, count, most], "rates": rates, "warnings": unconverged, "seconds": time.process_time() - began}
+    return {"key": [seed, job, turn, most], "rates": rates, "warnings": unconverged, "seconds": time.process_time() - began}
 
 
 def falls_short(name, rate, allowance):
     if name not in GOALS:
         return False
     goal, ceiling = GOALS[name]
-    return (rate - goal) * (1 if ceiling else -1) > allowance * math.sqrt(goal * (1 - goal)) + 1e-12
+    return bool((rate - goal) * (1 if ceiling else -1) > allowance * math.sqrt(goal * (1 - goal)) + 1e-12)
 
 
-def report(results, count):
-    by_seed, pooled = {}, {}
-    for result in sorted(results, key=lambda result: result["key"][0]):
-        by_seed.setdefault(result["key"][0], []).append(result)
-    for seed, own in by_seed.items():
-        rates = {name: rate for result in own for name, rate in result["rates"].items()}
-        for name, rate in rates.items():
-            pooled.setdefault(name, []).append(rate)
-        cells = [f"{name} {100 * rate:.1f}{'!' * falls_short(name, rate, 3 / count**0.5)}" for name, rate in rates.items()]
-        print(f"{seed}: {draw_design(seed).label} ({sum(each['seconds'] for each in own):.0f} s)\n    {'; '.join(cells)}")
+def report(results):
+    pooled = {}
+    for seed in sorted({result["key"][0] for result in results}):
+        own, rounds, cells = [result for result in results if result["key"][0] == seed], {}, []
+        for name, rate in (pair for result in own for pair in result["rates"].items()):
+            rounds.setdefault(name, []).append(rate)
+        for name, rates in rounds.items():
+            pooled.setdefault(name, []).append(rate := np.mean(rates))
+            cells.append(f"{name} {100 * rate:.1f}{'!' * falls_short(name, rate, 3 / math.sqrt(ROUND * len(rates)))}")
+        run = f"{ROUND * min(map(len, rounds.values()))} data sets, {sum(each['seconds'] for each in own):.0f} s"
+        print(f"{seed}: {draw_design(seed).label} ({run})\n    {'; '.join(cells)}")
     print("\nPercentages. ! marks a miss: by three standard errors for one design, and by any amount when pooled.")
     for name, rates in pooled.items():
         mean, span = np.mean(rates), f"{100 * min(rates):.1f} to {100 * max(rates):.1f}"
@@ -245,10 +249,12 @@ def main():
     parser.add_argument("--most", type=int, choices=STAGES, default=10**9, help="end every count of a p-value here")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--results", type=Path, default=Path("build/default_calibration.jsonl"))
+    parser.add_argument("--report", action="store_true", help="run nothing more")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.designs)
     keys = [
-        [seed, job, options.data_sets, options.most]
+        [seed, job, turn, options.most]
+        for turn in range(math.ceil(options.data_sets / ROUND))
         for job in options.jobs
         for seed in seeds
         if job in ("null", "coverage") or seed % 4 == 0
@@ -258,10 +264,10 @@ def main():
         file.seek(0)
         results = [result for result in map(json.loads, file) if result["key"] in keys]
         done = [result["key"] for result in results]
-        for future in as_completed([pool.submit(run, *key) for key in keys if key not in done]):
+        for future in as_completed([pool.submit(run, *key) for key in keys if key not in done and not options.report]):
             results.append(future.result())
             print(json.dumps(results[-1]), file=file, flush=True)
-    report(results, options.data_sets)
+    report(results)
 
 
 if __name__ == "__main__":

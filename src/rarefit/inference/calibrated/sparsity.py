@@ -90,7 +90,7 @@ def assess(model: Model, rows: Floats, theta: Floats, *, boundary: bool = False)
     if (
         boundary
     ):  # Its score is a sum of squares over clusters, with a squared skewness of 8 each, and of pairs of events.
-        return Sparsity(8 / n_clusters + 2 / (design.copies @ totals**2), nuisance, True)
+        return Sparsity(float(8 / n_clusters + 2 / (design.copies @ totals**2)), float(nuisance), True)
 
     directions, q = efficient_directions(information, rows @ basis), len(rows)
     # As for Student's t, whose degrees of freedom are the clusters less the coefficients that they must estimate.
@@ -101,7 +101,7 @@ def assess(model: Model, rows: Floats, theta: Floats, *, boundary: bool = False)
     if not leverage.sum() > q / 2:  # The ridge has the rest.
         return EXTREME
     kurtosis, skewness = leverage @ (scores**2).sum(axis=0) / q, np.sum((scores @ leverage) ** 2) / q
-    return Sparsity(kurtosis, nuisance, bool(kurtosis * _FEW_EVENTS > q or skewness * _FEW_CARRIERS > q))
+    return Sparsity(float(kurtosis), float(nuisance), bool(kurtosis * _FEW_EVENTS > q or skewness * _FEW_CARRIERS > q))
 
 
 def assess_null(model: Model, restriction: Restriction, theta: Floats) -> Sparsity:
