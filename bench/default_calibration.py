@@ -9,8 +9,9 @@ at a margin, a joint test, and a comparison of power with the double bootstrap o
 Only data sets near a cutoff are simulated in full. The shortcuts are these.
 
 - A statistic below 1 does not reject.
-- A count runs on the default's own first replicates, and ends once its p-value is three errors from every cutoff.
-  With --most it also ends there. That test is noisier than the default, so each data set then has its own seed.
+- A test runs on the default's own first replicates, and ends once its p-value is three errors from every cutoff,
+  or once no replicate is as extreme as the data where the lowest cutoff expects three.
+  With --most every simulation ends there. That is noisier than the default, so each data set then has its own seed.
 - An interval holds 0 if its test does not reject; a flagged gap counts as a miss.
 - An interval holds the profile interval unless it must leave out 0, so other truths need a limit only if they lie
   outside that. Only the limit on the truth's side is found.
@@ -41,7 +42,7 @@ from rarefit.inference.calibrated.intervals import calibrated_limit
 from rarefit.inference.calibrated.testing import calibrating
 
 EFFECT, MARGIN, CUTOFF = 1.5, 0.7, 3.8414588
-STAGES, ROUND = (40, 160, 640, 2000), 100
+STAGES, ROUND = (60, 200, 600, 2000), 100
 # Each rate's bound, and whether that is a ceiling.
 GOALS = {
     "size 5%": (0.06, True),
@@ -114,11 +115,17 @@ def draw_design(seed):
     return Design(f"{label}, {options['penalty'] or 'ML'}", X, groups, tau, rng.normal(0, 0.4, k), rates, options)
 
 
-def clear(test, double, cutoffs):
-    """Whether more replicates are unlikely to carry a count across a cutoff. A second level adds four variances."""
-    return all(
-        abs(test.pvalue - cutoff) > 3 * math.sqrt((1 + 4 * double) * cutoff / test.n_resamples) for cutoff in cutoffs
-    )
+def count_is_clear(p, n, double, cutoffs):
+    """Whether more replicates are unlikely to carry it across a cutoff. A second level adds four variances."""
+    if p * (n + 1) < 1.5 and n * min(cutoffs) >= 3:
+        return True
+    return all(abs(p - cutoff) > 3 * math.sqrt((1 + 4 * double) * cutoff / n) for cutoff in cutoffs)
+
+
+def clear(test, cutoffs):
+    if test.reference == "bootstrap":
+        return count_is_clear(test.pvalue, test.n_resamples, test.double, cutoffs)
+    return all(abs(math.log(cutoff) - test.logpvalue) * test.pvalue >= 3 * test.mc_error for cutoff in cutoffs)
 
 
 def settled(fit, h, cutoffs, most, alternative="two-sided"):
@@ -130,11 +137,9 @@ def settled(fit, h, cutoffs, most, alternative="two-sided"):
         test = calibrated_test(estimate, hypothesis, alternative=alternative, n_resamples=n, rng=seed)
         if test.reference == "chi-square":
             return test
-        if test.reference != "bootstrap":
-            if abs(test.pvalue - max(cutoffs)) > 4 * test.mc_error and test.pvalue > 3 * max(cutoffs):
-                return test
-            break
-        if clear(test, test.double, cutoffs) or n >= most:
+        if test.reference != "bootstrap" and not test.double:
+            break  # The default is as quick.
+        if n >= most or clear(test, cutoffs):
             return test
     return calibrated_test(estimate, hypothesis, alternative=alternative)
 
@@ -158,17 +163,20 @@ def covers(fit, truth, most):
     test = settled(fit, "x0", [0.05], most)
     if inside and test.pvalue > 0.05:
         return True
-    if test.reference != "bootstrap":
+    if test.reference != "bootstrap" and most > STAGES[-1]:
         test = calibrated_test(estimate, hypothesis_of(estimate.model, "x0"))
-    with calibrating(estimate, None, DEFAULT_SEED, 1, False) as calibrator:
+    with calibrating(estimate, most if most < 600 else None, test.seed, 1, False) as calibrator:
         return side * calibrated_limit(calibrator, parameter, 0.95, test, side) >= side * truth
 
 
 def bootstrap_rejects(fit, seed):
     if fit.lr_test("x0").statistic < 1:
         return False
-    test = fit.bootstrap_test("x0", n_resamples=59, rng=seed, progress=False)
-    return not (clear(test, True, [0.05]) and test.pvalue > 0.05) and test.extend(440, progress=False).pvalue <= 0.05
+    test = fit.bootstrap_test("x0", n_resamples=60, rng=seed, progress=False)
+    for n in 200, 499:
+        if not count_is_clear(test.pvalue, test.n_resamples, True, [0.05]):
+            test = test.extend(n - test.n_resamples, progress=False)
+    return test.pvalue <= 0.05
 
 
 def null_job(design, rng, count, most):

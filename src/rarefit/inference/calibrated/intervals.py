@@ -5,8 +5,6 @@ from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
-import numpy as np
-
 from rarefit.common.chi_square import critical_value
 from rarefit.inference.calibrated.sparsity import Sparsity, assess
 from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
@@ -88,12 +86,15 @@ def calibrated_limit(
     if _is_steady(test.sparsity) and _is_steady(assess(estimate.model, parameter.row[None], estimate.theta)):
         return limit_at(target * math.sqrt(max(test.scale, 1) if target < most else test.scale))
 
+    if most == math.inf and math.isfinite(edge := edge_of_data(estimate, parameter, side)):
+        # No test rejects anything along a separation. Only the penalty gives a limit, which is measured from 0 if
+        # that is on the way, and lies at least where simulated data stop changing.
+        return side * max(side * edge, side * limit_at(math.hypot(target, least)))
+
     rough = calibrator.n_resamples or min(2 * round(_TAIL_COUNT / alpha / 2), calibrator.most_resamples)
-    edge = edge_of_data(estimate, parameter, side)
 
     def test_at(root: float) -> CalibratedTest | None:
-        value = limit_at(root)
-        if not side * value < side * edge:
+        if not math.isfinite(value := limit_at(root)):
             return None
         result = calibrator.test(parameter.held_at(value), rough=rough)
         if result.reference == "bootstrap":
@@ -107,9 +108,7 @@ def calibrated_limit(
     if start >= most:
         start = most * target / zero.deviate
     root = _find_root(test_at, start, inside, zero if most < math.inf else None, target)
-    value = limit_at(max(root, target) if target < most else root)
-    # Past the edge of the data only the penalty speaks, so the limit goes no further than it must.
-    return side * min(side * value, max(side * edge, side * limit_at(target))) if np.isfinite(edge) else value
+    return limit_at(max(root, target) if target < most else root)
 
 
 def _find_root(
