@@ -76,7 +76,9 @@ class Design:
         cuts = np.quantile(latent + self.tau * np.random.default_rng(1).normal(size=latent.shape), 1 - self.rates)
         model = rf.ordinal if len(cuts) > 1 else rf.logistic
         while count:
-            y = np.searchsorted(cuts, eta + self.tau * rng.normal(size=len(eta))[clusters] + rng.logistic(size=len(eta)))
+            y = np.searchsorted(
+                cuts, eta + self.tau * rng.normal(size=len(eta))[clusters] + rng.logistic(size=len(eta))
+            )
             if np.ptp(y):
                 count -= 1
                 yield model(y, self.X, groups=self.groups, **self.options)
@@ -221,7 +223,12 @@ def run(seed, job, turn, most):
         rows = list(JOBS[job](draw_design(seed), rng, ROUND, most))
     rates = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
     unconverged = sum(issubclass(each.category, rf.ConvergenceWarning) for each in caught)
-    return {"key": [seed, job, turn, most], "rates": rates, "warnings": unconverged, "seconds": time.process_time() - began}
+    return {
+        "key": [seed, job, turn, most],
+        "rates": rates,
+        "warnings": unconverged,
+        "seconds": time.process_time() - began,
+    }
 
 
 def falls_short(name, rate, allowance):

@@ -106,7 +106,7 @@ cdef class Controls(Workspace):
     """Two control variates: the sums of a'U and of (a'U)^2 - a'Ja over the rows a of ``directions``.
 
     U and J are the ``unpenalized`` score and information where the outcome was drawn, so both have mean 0. A first
-    outcome is drawn at ``theta``.
+    outcome is drawn at ``theta``. The likelihood is not the statistic's, whose state depends on what was cached.
     """
 
     cdef Likelihood unpenalized
@@ -123,7 +123,7 @@ cdef class Controls(Workspace):
         cdef Py_ssize_t j, k, n = self.unpenalized.size
         cdef const double* a
         cdef double score
-        self.unpenalized.adopt(outcome)  # The quadrature forgets the fits, which a cached statistic did not run.
+        self.unpenalized.adopt(outcome)
         out[0] = out[1] = 0 * self.unpenalized.evaluate(theta, CONTROL_TOLERANCE, True)  # NaN on failure.
         mirror(self.unpenalized.information, n)
         for k in range(self.count):

@@ -64,6 +64,7 @@ def calibrated_interval(
     """``test`` is the two-sided one of the parameter at 0, and decides whether 0 is inside."""
     with calibrating(estimate, n_resamples, rng, workers, progress) as calibrator:
         low, high = (calibrated_limit(calibrator, parameter, confidence_level, test, side) for side in (-1, 1))
+    calibrator.warn_of_failures()
     if test.pvalue > 1 - confidence_level:
         return CalibratedInterval(min(low, 0.0), max(high, 0.0), False)
     return CalibratedInterval(low, high, low <= 0 <= high)
@@ -91,7 +92,7 @@ def calibrated_limit(
         # that is on the way, and lies at least where simulated data stop changing.
         return side * max(side * edge, side * limit_at(math.hypot(target, least)))
 
-    rough = calibrator.n_resamples or min(2 * round(_TAIL_COUNT / alpha / 2), calibrator.most_resamples)
+    rough = calibrator.n_resamples or min(2 * round(_TAIL_COUNT / min(alpha, 0.05) / 2), calibrator.most_resamples)
 
     def test_at(root: float) -> CalibratedTest | None:
         if not math.isfinite(value := limit_at(root)):

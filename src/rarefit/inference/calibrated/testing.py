@@ -43,8 +43,8 @@ _SCALE_ERROR = 0.07  # That allowed in a scale whatever the p-value, which is 3.
 # p-value is exactly 0.05 or 0.01, on which readers differ.
 _FIRST_SCALED, _FIRST_SCALED_DOUBLE, _FIRST_COUNTED = 40, 200, 400
 # The bound on one test's work, in cells times categories times parameters of each replicate: some seconds' worth.
-_MOST_WORK, _LEAST_BOUND, _GREATEST_BOUND = 2e8, 200, 20_000
-_BLOCK_WORK = 2e5  # Between chances to show progress or be interrupted.
+_MOST_WORK, _LEAST_BOUND, _GREATEST_BOUND = 5e8, 200, 20_000
+_BLOCK_WORK, _LONGEST_BLOCK = 2e5, 50  # Between chances to show progress or be interrupted.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +72,8 @@ class CalibratedTest(PlainText):
     stopped_short : bool
         Whether the bound on the work was reached before the error was small enough.
     seed : int
+    sparsity : Sparsity
+        What the choice of reference was made from.
     """
 
     hypothesis: str
@@ -80,7 +82,7 @@ class CalibratedTest(PlainText):
     df: int
     logpvalue: float
     seed: int
-    sparsity: Sparsity = field(repr=False)
+    sparsity: Sparsity
     reference: str = "chi-square"
     mc_error: float = 0.0
     scale: float = 1.0
@@ -215,13 +217,21 @@ class Calibrator:
         assert result is not None
         return result
 
+    def warn_of_failures(self) -> None:
+        if failed := sum(self.failures):
+            warn(
+                f"{counted(failed, 'replicate')} could not be refitted, counting against the effect.",
+                ConvergenceWarning,
+            )
+
     def _simulate(
         self, test: CalibratedTest, job: ReplicateJob, judge: Callable[[Floats], _Answer | None], first: int, most: int
     ) -> CalibratedTest | None:
         """Add batches whose sizes depend only on the replicates so far."""
         own = job.start(Signal()) if self.workers == 1 else None
         blocks: dict[int, Floats] = {}
-        done, end, step = 0, self.n_resamples or min(first, most), math.ceil(_BLOCK_WORK / _work(self.estimate.model))
+        done, end = 0, self.n_resamples or min(first, most)
+        step = min(math.ceil(_BLOCK_WORK / _work(self.estimate.model)), _LONGEST_BLOCK)
         while True:
             if own is None:
                 with closing(run_blocks(job, done, end, self.workers, False)) as finished:
@@ -258,11 +268,7 @@ def calibrating(
     n = None if n_resamples is None else read_count(n_resamples, "n_resamples", MAX_RESAMPLES)
     workers = workers if isinstance(workers, Executor) else count_threads(workers)
     with tracking(progress, None) as advance:
-        yield (calibrator := Calibrator(estimate, n, read_seed(rng), workers, advance))
-    if failed := sum(calibrator.failures):
-        warn(
-            f"{counted(failed, 'replicate')} could not be refitted; they count against the effect.", ConvergenceWarning
-        )
+        yield Calibrator(estimate, n, read_seed(rng), workers, advance)
 
 
 def calibrated_test(
@@ -277,4 +283,6 @@ def calibrated_test(
 ) -> CalibratedTest:
     """``n_resamples`` fixes the number of replicates, where any are needed."""
     with calibrating(estimate, n_resamples, rng, workers, progress) as calibrator:
-        return calibrator.test(hypothesis.restriction(estimate.model), hypothesis.label, alternative)
+        test = calibrator.test(hypothesis.restriction(estimate.model), hypothesis.label, alternative)
+    calibrator.warn_of_failures()
+    return test
