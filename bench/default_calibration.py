@@ -1,6 +1,6 @@
 """How often the default tests reject true nulls, and the default intervals cover, on random sparse designs.
 
-    python bench/default_calibration.py [--first-seed 1000] [--designs 40] [--data-sets 1000] [--processes 1]
+    OPENBLAS_NUM_THREADS=1 python bench/default_calibration.py [--first-seed 1000] [--designs 40] [--data-sets 1000]
 
 Each finished round of 100 data sets is a line of --results, and is not run again. All designs take a round before any
 takes the next, so a run that is cut short is still balanced, and --report prints it. Every fourth design also gets one-sided tests, at 0 and
@@ -28,10 +28,6 @@ import zlib
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
-
-from harness import pin_blas
-
-pin_blas()
 
 import numpy as np
 

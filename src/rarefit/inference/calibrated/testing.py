@@ -1,4 +1,4 @@
-"""The default test: the likelihood ratio, referred to chi-square, to a scaled chi-square or to a count of replicates."""
+"""The default test: the likelihood ratio, referred to chi-square, a scaled chi-square or a count of replicates."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -156,7 +156,7 @@ def _scale(observed: float, df: int, table: Floats) -> _Answer | None:
 
 
 def _work(model: Model) -> int:
-    return len(model.family.outcome) * model.layout.size
+    return int(model.family.outcome.size * model.layout.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,7 +235,8 @@ class Calibrator:
         while True:
             if own is None:
                 with closing(run_blocks(job, done, end, self.workers, False)) as finished:
-                    for start, count, blocks[start] in finished:
+                    for start, count, block in finished:
+                        blocks[start] = block
                         self.advance(count)
             else:
                 for start in range(done, end, step):

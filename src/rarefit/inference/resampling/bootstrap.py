@@ -273,9 +273,9 @@ class BootstrapTest(PlainText):
         return f"{run}; all were kept, including {kept}" if kept else run
 
     def __repr__(self) -> str:
-        name = f"({self.alternative}): signed root" if self._side else "LR statistic"
+        name = f" ({self.alternative}): signed root" if self._side else ": LR statistic"
         return (
-            f"{self.method} test of {self.hypothesis}{' ' if self._side else ': '}{name} = {self.statistic:.4g}, p = {self.pvalue:.3g} "
+            f"{self.method} test of {self.hypothesis}{name} = {self.statistic:.4g}, p = {self.pvalue:.3g} "
             f"(simulation error {self.mc_error:.2g})\nReplicates: {self.describe_replicates()}"
         )
 
