@@ -3,8 +3,8 @@
     OPENBLAS_NUM_THREADS=1 python bench/default_calibration.py [--first-seed 1000] [--designs 40] [--data-sets 1000]
 
 Each finished round of 100 data sets is a line of --results, and is not run again. All designs take a round before any
-takes the next, so a run that is cut short is still balanced, and --report prints it. Every fourth design also gets one-sided tests, at 0 and
-at a margin, a joint test, and a comparison of power with the double bootstrap of 499 replicates.
+takes the next, so a run that is cut short is still balanced, and --report prints it. Every fourth design also gets
+one-sided tests, at 0 and at a margin, a joint test, and its power beside the double bootstrap's with 499 replicates.
 
 Only data sets near a cutoff are simulated in full. The shortcuts are these.
 

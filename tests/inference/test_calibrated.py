@@ -261,3 +261,15 @@ def test_a_side_needs_one_unbounded_restriction():
         with pytest.raises(ValueError, match=message):
             calibrated(fit, h, alternative=alternative)
     assert calibrated(fit, "tau", alternative="greater").pvalue == calibrated(fit, "tau").pvalue
+
+
+def test_a_rejected_zero_between_two_maxima_is_a_gap():
+    """One far point gives Firth's likelihood a maximum on each side of 0."""
+    x = [15, 0, 2, -1, 2, 2, 1, 3, -2, 1, 2, -1, 1, -1, 3, 2, 1, 0, 3, 1]
+    other = [-4, 1, 1, 2, 0, 0, -1, 1, 0, 1, 0, 0, -1, 0, 0, 1, 0, 1, 24, -1]
+    fit = rf.logistic(~np.isin(np.arange(20), [0, 8, 11]), np.c_[x, other], penalty="firth")
+    test = calibrated(fit)
+    low, high, has_gap = interval(fit, 1 - 1.05 * test.pvalue, test)
+    assert has_gap
+    assert low < 0 < high
+    assert not interval(fit, 0.95, test).has_gap
