@@ -65,17 +65,12 @@ def assess(model: Model, rows: Floats, theta: Floats, *, boundary: bool = False)
     variance = sum(each.at(theta) ** 2 for each in layout.random if each.bounded)
     flattening = math.sqrt(1 + _LOGISTIC_PRECISION * variance)
     thresholds = theta[layout.kept_thresholds, None] if layout.kept_thresholds.stop else np.zeros((1, 1))
-    chances, slopes = model.family.probability_slopes(
-        (thresholds - design.predictors(theta[layout.columns])) / flattening
-    )
+    cuts = (thresholds - design.predictors(theta[layout.columns])) / flattening
+    chances, slopes = model.family.probability_slopes(cuts)
     # Each stored row's information on its linear predictor: for a rare outcome, its expected events.
     weights = design.trials[:n] * (slopes.sum(axis=1) ** 2 / np.maximum(chances, 1e-300)).sum(axis=0) / flattening
     lengths, starts, basis = np.diff(design.start), design.start[:-1], shifts(model)
-    x = (
-        design.columns[:, :n]
-        if len(design.columns) == basis.shape[1]
-        else np.vstack([np.ones(n), design.columns[:, :n]])
-    )
+    x = np.vstack([np.ones((basis.shape[1] - len(design.columns), n)), design.columns[:, :n]])  # With any thresholds.
     totals, events = np.add.reduceat(weights, starts), weights * np.repeat(design.copies, lengths)
     if not events.sum() > _RIDGE:
         return EXTREME
@@ -86,10 +81,8 @@ def assess(model: Model, rows: Floats, theta: Floats, *, boundary: bool = False)
     between = (means * of_means) @ means.T
     information = (x * events) @ x.T - (means * design.copies * totals) @ means.T + between
     n_clusters = of_means.sum() ** 2 / (of_means**2 / design.copies).sum() if model.random else math.inf
-    nuisance = len(x) / events.sum() / 2
-    if (
-        boundary
-    ):  # Its score is a sum of squares over clusters, with a squared skewness of 8 each, and of pairs of events.
+    nuisance = len(x) / events.sum() / 2  # Matches Bartlett's factor for 6 predictors of 60 rows.
+    if boundary:  # Its score sums a square for each cluster, of squared skewness 8, and counts pairs of events.
         return Sparsity(float(8 / n_clusters + 2 / (design.copies @ totals**2)), float(nuisance), True)
 
     directions, q = efficient_directions(information, rows @ basis), len(rows)
