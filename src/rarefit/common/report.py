@@ -1,13 +1,20 @@
-"""One layout for every result, rendered as aligned text or as HTML."""
+"""The forms that results take: one layout, rendered as aligned text or as HTML; a pair; a data frame."""
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
+from rarefit._optional import require
 from rarefit._version import Versioned
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+DataFrame: TypeAlias = "pd.DataFrame"
+T = TypeVar("T")
 _WIDTH = 100
 
 
@@ -78,9 +85,24 @@ class Reportable(Versioned):
         return self.report()._repr_html_()
 
 
-def name_outcome(name: str, event: object) -> str:
-    """What a risk or an odds is of, such as "state = relapsed". A plain 0/1 outcome needs only its name."""
-    return name if event is None else f"{name} = {event}"
+class Unpacks(Generic[T]):
+    """A result with ``statistic`` and ``pvalue`` that also serves as that pair, or as another that it iterates."""
+
+    __slots__ = ()
+
+    def __iter__(self: Any) -> Iterator[T]:
+        return iter((self.statistic, self.pvalue))
+
+    def __len__(self) -> int:
+        return 2
+
+    def __getitem__(self, index: int) -> T:
+        return tuple(self)[index]
+
+
+def data_frame(data: Any, index: Any = None, columns: Any = None) -> DataFrame:
+    frame: DataFrame = require("pandas", "formula").DataFrame(data, index, columns)
+    return frame
 
 
 def one_line(text: str) -> str:
@@ -99,10 +121,8 @@ def _wrap(text: str, lead: str) -> str:
 
 
 def _html_row(cells: Iterable[str], tag: str) -> str:
-    sides = ("left" if i == 0 else "right" for i, _ in enumerate(cells))
-    pairs = zip(cells, sides, strict=True)
-    inner = "".join(f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>' for cell, side in pairs)
-    return f"<tr>{inner}</tr>"
+    styled = (f'<{tag} style="text-align: {"right" if i else "left"}">{escape(c)}</{tag}>' for i, c in enumerate(cells))
+    return f"<tr>{''.join(styled)}</tr>"
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -5,7 +5,7 @@ Throughout, ``what`` is how an error message refers to the column.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from numbers import Complex, Number, Real
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -49,6 +49,11 @@ def is_pandas(values: Any, ndim: int) -> bool:
 def is_mapping(values: Any) -> bool:
     """Whether ``values`` is a dict of columns. SciPy's DOK matrices are dicts too, but of cells."""
     return isinstance(values, Mapping) and not hasattr(values, "toarray")
+
+
+def as_list(values: Any) -> list[Any]:
+    """Several values, or a single one. Text is a single one."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
 def named_columns(frame: Any) -> list[tuple[Any, Any]] | None:
@@ -145,14 +150,12 @@ def is_missing(value: object) -> bool:
 
 
 def find_missing(array: NDArray[Any]) -> NDArray[np.bool]:
-    """Which entries of a column are missing."""
     if array.dtype.kind in "OUT":
         return np.fromiter(map(is_missing, array.tolist()), np.bool, len(array))
     return np.asarray(array != array)
 
 
 def refuse_missing(array: NDArray[Any], what: str) -> None:
-    """Raise if a column has missing entries."""
     rows = np.flatnonzero(find_missing(array))
     if rows.size:
         raise ValueError(
@@ -162,7 +165,6 @@ def refuse_missing(array: NDArray[Any], what: str) -> None:
 
 
 def refuse_nonfinite(numbers: Floats, what: str) -> None:
-    """Raise if a column holds NaN or infinity."""
     if np.count_nonzero(np.isfinite(numbers)) < numbers.size:
         refuse_missing(numbers, what)
         refuse_rows(np.isinf(numbers), numbers, f"{what} must be finite", "Correct or remove the infinite values.")

@@ -92,11 +92,8 @@ def read_binary(
                 events = outcomes.read_indicator(outcome, event, what, given.caller)
                 event = outcomes.event_label(outcome, events, event)
             else:
-                events, trials, weights = (
-                    outcomes.events_from_proportions(shares, weights, what, "weights"),
-                    weights,
-                    None,
-                )
+                events = outcomes.events_from_proportions(shares, weights, what, "weights")
+                trials, weights = weights, None
         except ValueError as error:
             if what == "y" and _could_be_outcome(X) and given.estimable and shares is None:
                 raise ValueError(f"{error}{_SWAPPED}") from None

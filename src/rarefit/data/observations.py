@@ -18,6 +18,12 @@ class Factor:
     codes: NDArray[np.intp]
     labels: tuple[Hashable, ...] | NDArray[np.generic]
 
+    @property
+    def plain_labels(self) -> tuple[Hashable, ...]:
+        """Numbers as Python's own. Times stay NumPy's, which would otherwise become counts of nanoseconds."""
+        labels = self.labels
+        return tuple(labels.tolist() if isinstance(labels, np.ndarray) and labels.dtype.kind not in "mM" else labels)
+
     def take(self, rows: Indices) -> "Factor":
         return Factor(self.name, frozen(self.codes[rows]), self.labels)
 
@@ -118,9 +124,23 @@ class Observations:
     def n_weighted_rows(self) -> int:
         return len(self.y) if self.weights is None else int(self.weights.sum())
 
+    @property
+    def outcome_label(self) -> str:
+        """What a risk or an odds is of, such as "state = relapsed". A plain 0/1 outcome needs only its name."""
+        return self.outcome_name if self.event is None else f"{self.outcome_name} = {self.event}"
+
     def source_of(self, rows: Indices) -> Indices:
         """Where these rows are in the user's data."""
         return rows if self.source_rows is None else self.source_rows[rows]
+
+    def cluster_obstacle(self, sizes: Floats) -> str | None:
+        """Why rows of these sizes cannot support the random intercept, if they cannot."""
+        if self.groups is None:
+            return None
+        totals = np.bincount(self.groups.codes, sizes)
+        if np.count_nonzero(totals) < 2:
+            return "fewer than two clusters are left"
+        return "every cluster left has a single trial" if totals.max() == 1 else None
 
     def take_rows(self, rows: Indices) -> "Observations":
         """These rows, which may repeat. Factors and groups keep every label."""

@@ -35,7 +35,13 @@ def read_predictors(
         return _read_columns([column for _, column in columns], found, n_rows, caller), found
     sparse = hasattr(X, "toarray")
     array = X if sparse else as_array(X, what)
-    _check_shape(array.shape, n_rows, caller)
+    shape = array.shape
+    if not 1 <= len(shape) <= 2:
+        raise ValueError(f"{what} must have a row for each observation and a column for each predictor, not {shape=}.")
+    if shape[0] != n_rows:
+        advice = "Transpose it" if shape[-1] == n_rows else "Give one for each observation"
+        raise ValueError(f"{what} has {counted(shape[0], 'row')} but the outcome has {n_rows:,}. {advice}.")
+    check_width(shape[1] if len(shape) == 2 else 1, what, caller)
     array = X.toarray(order="C") if sparse else array
     array = array[:, None] if array.ndim == 1 else array
     found = _read_names(names, array.shape[1], intercept, caller)
@@ -54,16 +60,6 @@ def check_width(n_columns: int, what: str, caller: Caller = LOGISTIC) -> None:
             f"{what} has {n_columns:,} columns, and at most {MAX_COLUMNS:,} are supported. Use fewer predictors"
             f"{caller.offer('groups', '; a factor with many levels can be a random intercept instead')}."
         )
-
-
-def _check_shape(shape: tuple[int, ...], n_rows: int, caller: Caller) -> None:
-    what = caller.predictors
-    if not 1 <= len(shape) <= 2:
-        raise ValueError(f"{what} must have a row for each observation and a column for each predictor, not {shape=}.")
-    if shape[0] != n_rows:
-        advice = "Transpose it" if shape[-1] == n_rows else "Give one for each observation"
-        raise ValueError(f"{what} has {counted(shape[0], 'row')} but the outcome has {n_rows:,}. {advice}.")
-    check_width(shape[1] if len(shape) == 2 else 1, what, caller)
 
 
 def _read_columns(columns: Iterable[Any], names: tuple[str, ...], n_rows: int, caller: Caller) -> Floats:

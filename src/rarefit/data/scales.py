@@ -118,10 +118,8 @@ def _tidy_position(label: Any, scale: Sequence[Hashable]) -> int:
 
 
 def _scale_of(levels: tuple[Hashable, ...], skips_codes: bool = False) -> Scale:
-    merged: dict[Hashable, tuple[Hashable, ...]] = {
-        level: parts for level in levels if isinstance(level, str) and len(parts := parts_of(level)) > 1
-    }
-    return Scale(levels, merged, skips_codes=skips_codes)
+    parts = ((level, parts_of(level)) for level in levels if isinstance(level, str))
+    return Scale(levels, {level: own for level, own in parts if len(own) > 1}, skips_codes=skips_codes)
 
 
 def _plain(labels: Any) -> list[Any]:

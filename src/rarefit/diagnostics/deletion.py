@@ -18,11 +18,10 @@ from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats, Indices
 from rarefit.inference.asymptotic import lr_statistic, lr_test
 from rarefit.inference.hypothesis import Hypothesis
-from rarefit.models.design import RedundantColumnError
+from rarefit.models.design import RedundantColumnError, find_redundant
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.model import Kernels, Model, new_solver
 from rarefit.models.parameters import Restriction
-from rarefit.models.subsets import cluster_obstacle, find_redundant
 
 # With this many clusters, and tau this many standard errors above 0, a move of less than a standard error
 # stays on the one peak that the full fit found, so tau's profile need not be walked again.
@@ -162,7 +161,7 @@ class DeletionJob:
         rest = own.data.groups.codes != cluster.code
         data = replace(own.data, weights=rest * (1.0 if own.data.weights is None else own.data.weights))
         params, sizes = np.full(len(own.layout.names), np.nan), own.family.row_sizes * rest
-        if cluster_obstacle(data, sizes):
+        if data.cluster_obstacle(sizes):
             return Refit(params, math.nan, math.nan, "too_few_clusters")
         kept, undefined, slopes = np.arange(len(params)), np.zeros(len(params), bool), own.layout.slopes
         try:

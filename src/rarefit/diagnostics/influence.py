@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +12,13 @@ from rarefit._optional import require
 from rarefit._types import Floats, Indices, frozen
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_fraction
 from rarefit.common.findings import Finding
-from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 from rarefit.data.observations import Factor
-from rarefit.diagnostics.deletion import Cluster, DeletionJob, Refit, distinct_clusters, status_of
+from rarefit.diagnostics.deletion import Cluster, DeletionJob, distinct_clusters, status_of
 from rarefit.inference.asymptotic import hypothesis_of, lr_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimation import Estimate
-from rarefit.runtime.parallel import Workers, run_blocks
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rarefit.runtime.parallel import Workers, gather_blocks
 
 _MOST_ROWS, _MOST_FINDINGS = 10, 5  # To fit a screen.
 _RETESTED_SHIFT = 0.5  # In standard errors. A retest costs fits, and needs a gap in z of at least 0.8 to be reported.
@@ -88,7 +83,7 @@ class ClusterInfluence(Reportable):
         sizes = sizes[:, self._watched]
         return self._watched[sizes.argmax(axis=1)], sizes.max(axis=1)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each cluster and parameter, with the cluster's tau, test and status repeated."""
         pandas = require("pandas", "formula")
         each = {"tau": self.tau, "status": np.array(self.status)}
@@ -98,7 +93,7 @@ class ClusterInfluence(Reportable):
         columns |= {name: values.repeat(len(self.names)) for name, values in each.items()}
         labels = pandas.Index(self.labels, tupleize_cols=False)
         index = pandas.MultiIndex.from_product([labels, self.names], names=["cluster", "name"])
-        return cast("pd.DataFrame", pandas.DataFrame(columns, index=index))
+        return data_frame(columns, index=index)
 
     def report(self) -> Report:
         moved, sizes = self._largest_shifts()
@@ -132,14 +127,12 @@ def cluster_influence(
     if groups is None or estimate.tau is None:
         raise ValueError("influence leaves out clusters, and this model has none. Fit it with groups= or (1 | group).")
     alpha = read_fraction(alpha, "alpha", 0.05)
-    labels = list(groups.labels)
-    if isinstance(groups.labels, np.ndarray) and groups.labels.dtype.kind in "biuf":
-        labels = groups.labels.tolist()
+    labels = groups.plain_labels
     distinct, set_of_code = distinct_clusters(model)
-    codes = _chosen_codes(groups, labels, set_of_code >= 0, clusters)
+    codes = _chosen_codes(groups, set_of_code >= 0, clusters)
     needed, owner = np.unique(set_of_code[codes], return_inverse=True)
     job = DeletionJob(estimate, hypothesis, [distinct[i] for i in needed])
-    refits = _run(job, workers)
+    refits = [refit for block in gather_blocks(job, len(needed), workers) for refit in block]
     params, tau, statistics, status = (np.array(column)[owner] for column in zip(*refits, strict=True))
     test = None if hypothesis is None else lr_test(estimate, hypothesis, job.statistic)
     pvalues = np.array([math.nan if test is None else replace(test, statistic=r.statistic).pvalue for r in refits])
@@ -166,10 +159,10 @@ def cluster_influence(
     return _with_findings(result, estimate, [job.clusters[i] for i in owner], alpha)
 
 
-def _chosen_codes(groups: Factor, labels: list[Hashable], observed: NDArray[np.bool], clusters: object) -> Indices:
+def _chosen_codes(groups: Factor, observed: NDArray[np.bool], clusters: object) -> Indices:
     if clusters is None:
         return np.flatnonzero(observed)
-    code_of = {label: code for code, label in enumerate(labels) if observed[code]}
+    code_of = {label: code for code, label in enumerate(groups.plain_labels) if observed[code]}
     single = isinstance(clusters, str) or (isinstance(clusters, tuple) and clusters in code_of)
     asked = list(dict.fromkeys(clusters)) if isinstance(clusters, Iterable) and not single else [clusters]
     if (unknown := [label for label in asked if label not in code_of]) or not asked:
@@ -178,12 +171,6 @@ def _chosen_codes(groups: Factor, labels: list[Hashable], observed: NDArray[np.b
             f"{groups.name!r} are {show_some(code_of)}. Name some of those, or leave it out for all."
         )
     return np.array([code_of[label] for label in asked], np.intp)
-
-
-def _run(job: DeletionJob, workers: Workers) -> list[Refit]:
-    with closing(run_blocks(job, 0, len(job.clusters), workers)) as blocks:
-        done = {first: refits for first, _, refits in blocks}
-    return [refit for first in sorted(done) for refit in done[first]]
 
 
 def _retests(
@@ -203,7 +190,7 @@ def _retests(
                 hypothesis = hypothesis_of(model, term)
                 job = DeletionJob(fit, hypothesis, [clusters[i]])
                 test = lr_test(fit, hypothesis, job.statistic)
-                yield i, test, replace(test, statistic=_run(job, 1)[0].statistic)
+                yield i, test, replace(test, statistic=gather_blocks(job, 1, 1)[0][0].statistic)
 
 
 def _with_findings(result: ClusterInfluence, fit: Estimate, clusters: list[Cluster], alpha: float) -> ClusterInfluence:

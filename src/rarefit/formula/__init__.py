@@ -99,7 +99,7 @@ def ordinal(
     """
     scope = _enter()
     from rarefit.api import fit_ordinal
-    from rarefit.formula.ordinal_reading import read_ordinal_formula
+    from rarefit.formula.reading import read_ordinal_formula
 
     observations = read_ordinal_formula(
         formula, data, scope, missing=missing, levels=levels, weights=weights, offset=offset, not_offered=not_offered
@@ -136,8 +136,7 @@ def diagnose(
     """
     scope = _enter()
     from rarefit.api import read_and_diagnose
-    from rarefit.formula.ordinal_reading import read_ordinal_formula
-    from rarefit.formula.reading import read_binary_formula
+    from rarefit.formula.reading import read_binary_formula, read_ordinal_formula
 
     shared: dict[str, Any] = {"missing": missing, "weights": weights, "offset": offset, "estimable": False}
     return read_and_diagnose(

@@ -142,7 +142,6 @@ class FormulaEncoder:
     relations: Floats | None = None
 
     def encode(self, data: Any) -> Floats:
-        """The columns of ``X`` for each row of ``data``."""
         if not self.predictors:
             return np.empty((max(Table(data).lengths, default=0), 0))
         frame = self._read(data, self.predictors)[1]
@@ -166,11 +165,9 @@ class FormulaEncoder:
         return np.ascontiguousarray(np.delete(X, self.omitted, axis=1))
 
     def group_labels(self, data: Any) -> NDArray[Any] | None:
-        """Each row's cluster label."""
         return read_grouping(self.grouping, *self._read(data, self.grouping)) if self.grouping else None
 
     def offset(self, data: Any) -> Floats | None:
-        """Each row's offset."""
         if self.offset_column is None:
             return None
         what = repr(self.offset_column)

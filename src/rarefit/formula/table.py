@@ -36,13 +36,11 @@ class Column:
         return self.stored if self.codes is None else self.stored[self.codes]
 
     def take(self, rows: NDArray[Any]) -> "Column":
-        """The chosen rows."""
         if self.codes is None:
             return replace(self, stored=self.stored[rows])
         return replace(self, codes=self.codes[rows])
 
     def find_missing(self) -> NDArray[np.bool]:
-        """Which rows are missing."""
         gaps = find_missing(self.stored)
         return gaps if self.codes is None else gaps[self.codes]
 

@@ -163,9 +163,7 @@ class ConstraintReader:
         return token
 
     def _unit(self, index: int) -> Floats:
-        unit = np.zeros(self.n_params + 1)
-        unit[index] = 1
-        return unit
+        return np.eye(1, self.n_params + 1, index).ravel()
 
     def _error(self, cause: str) -> ValueError:
         return ValueError(f"Cannot use the hypothesis {show(self.text)}: {cause}.")

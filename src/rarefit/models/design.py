@@ -228,6 +228,11 @@ def factorize(columns: Floats, standardizer: Floats) -> tuple[Floats, Redundancy
     return triangle, Redundancy([j + skipped - 1 for j in found], parts, relations)
 
 
+def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
+    columns, standardizer = reduction.standardized_columns(data.X, np.flatnonzero(rows), data.intercept)
+    return factorize(columns[:, : np.count_nonzero(rows)], standardizer)[1]
+
+
 def describe_redundancy(partners: Mapping[str, tuple[str, ...]]) -> str:
     clauses = [
         f"{name!r} is " + (f"a linear combination of {show_some(others)}" if others else "0 in every row")

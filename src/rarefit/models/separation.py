@@ -49,7 +49,7 @@ class Cone:
 
     def estimable(self, rows: Floats) -> NDArray[np.bool_]:
         """Which linear functions of theta stay finite."""
-        rows = _unit_rows(rows[:, : len(self.span)])
+        rows = unit_rows(rows[:, : len(self.span)])
         return np.asarray(np.linalg.norm(rows @ self.span, axis=1) <= max(10 * self.tolerance, 1e-10))
 
     def only_thresholds(self, n_thresholds: int) -> bool:
@@ -58,7 +58,7 @@ class Cone:
 
     def sign(self, row: Floats) -> int:
         """Where a function that is not estimable goes: +1, -1, or 0 if either sign reaches the supremum."""
-        target = _unit_rows(_unit_rows(row[None, : len(self.span)]) @ self.span)[0]
+        target = unit_rows(unit_rows(row[None, : len(self.span)]) @ self.span)[0]
         sign = 1 if target @ self.interior > 0 else -1
         # By Farkas's lemma the sign is forced if the function is a positive combination of faces.
         if np.abs(self._distinct_faces - sign * target).max(axis=1).min() < 1e-9:
@@ -73,7 +73,7 @@ class Cone:
         if (lost := ~self.estimable(rows)).any():
             # Rows share a sign if they share a direction in the span, and a fitted row's is that of a face.
             rows, faces, m = rows[lost, : len(self.span)], self._distinct_faces, len(self._distinct_faces)
-            keys = np.concatenate([faces, -faces, _unit_rows(rows @ self.span)]).round(10) + 0.0
+            keys = np.concatenate([faces, -faces, unit_rows(rows @ self.span)]).round(10) + 0.0
             _, first, inverse = np.unique(keys.view(f"V{keys[0].nbytes}").ravel(), True, True)
             signs = np.where(first < m, 1, -1)
             signs[first >= 2 * m] = [self.sign(rows[j - 2 * m]) for j in first[first >= 2 * m]]
@@ -87,11 +87,11 @@ def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding:
     span = _null_space(rows[~suspect], tolerance)
     if span.shape[1] == 0:
         return None
-    faces = _unit_rows(rows[suspect]) @ span
+    faces = unit_rows(rows[suspect]) @ span
     moved = np.linalg.norm(faces, axis=1) > 10 * tolerance
     separated = suspect.copy()
     separated[suspect] = moved
-    faces, interior = _unit_rows(faces[moved]), theta @ span
+    faces, interior = unit_rows(faces[moved]), theta @ span
     if not len(faces):
         return None
     if not (faces @ interior > tolerance * np.linalg.norm(interior)).all():
@@ -102,7 +102,7 @@ def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding:
     return Cone(span, faces, interior, separated, tolerance)
 
 
-def _unit_rows(rows: Floats) -> Floats:
+def unit_rows(rows: Floats) -> Floats:
     rows = rows / np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-300)
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300))
 

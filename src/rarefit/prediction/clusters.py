@@ -6,7 +6,6 @@ import numpy as np
 
 from rarefit._types import frozen
 from rarefit.common.chi_square import critical_value
-from rarefit.common.report import name_outcome
 from rarefit.models.estimation import Estimate
 from rarefit.models.random.base import Effects
 from rarefit.prediction.contrasts import Contrasts
@@ -32,9 +31,7 @@ def random_effects(estimate: Estimate, confidence_level: float) -> RandomEffects
         columns = np.zeros((4, len(groups.labels)))
     else:
         columns = posterior(estimate, confidence_level).summary()
-    labels = groups.labels
-    if isinstance(labels, np.ndarray):
-        labels = tuple(labels) if labels.dtype.kind in "mM" else tuple(labels.tolist())
     mean, sd, low, high = frozen(columns)
-    outcome = name_outcome(model.data.outcome_name, model.data.event)
-    return RandomEffects(groups.name, labels, mean, sd, low, high, confidence_level, outcome)
+    return RandomEffects(
+        groups.name, groups.plain_labels, mean, sd, low, high, confidence_level, model.data.outcome_label
+    )

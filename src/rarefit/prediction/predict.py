@@ -6,7 +6,6 @@ from typing import Any
 from rarefit._messages import show
 from rarefit._types import frozen
 from rarefit.common.chi_square import critical_value
-from rarefit.common.report import name_outcome
 from rarefit.data.columns import check_aligned
 from rarefit.models.estimation import Estimate
 from rarefit.prediction.corrections import corrected, prevalence_shift
@@ -41,7 +40,7 @@ def predict(
         if value is not None and scale is not None:
             raise ValueError(f"{option}={show(value)} is for binary outcomes, and this one is ordinal. Leave it out.")
     rows = read_rows(model, new, groups, offset, kind == "cluster")
-    of = "" if model.data.event is None else f" of {name_outcome(model.data.outcome_name, model.data.event)}"
+    of = model.family.mention_event(" of")
     title = [f"Predicted probabilities{of}" + f" {_KINDS[kind]}" * bool(model.random)]
     if correction is not None:
         estimate = corrected(estimate, correction)

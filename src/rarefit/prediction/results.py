@@ -1,22 +1,17 @@
 """Predictions and random effects, as users receive them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from rarefit._lazy import cached_property
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
-from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 from rarefit.prediction.bounds import TooManyProfilesError
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from numpy.typing import DTypeLike, NDArray
 
 _SHOWN = 10
 
@@ -58,9 +53,9 @@ class Prediction(Reportable):
     def _columns(self) -> dict[str, Floats]:
         return {"probability": self.probability, "low": self.low, "high": self.high}
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """Columns probability, low and high, with the index of the predicted rows if they had one."""
-        return cast("pd.DataFrame", require("pandas", "formula").DataFrame(self._columns(), index=self._index))
+        return data_frame(self._columns(), index=self._index)
 
     def report(self) -> Report:
         notes = []
@@ -86,15 +81,15 @@ class LevelPrediction(Prediction):
 
     levels: tuple[Hashable, ...]
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """Columns probability, low and high, indexed by row and level. ``unstack()`` gives a column for each level."""
         pandas = require("pandas", "formula")
         columns = {name: values.ravel() for name, values in self._columns().items()}
         rows = pandas.RangeIndex(len(self), name="row") if self._index is None else self._index
-        frame = pandas.DataFrame(columns, index=rows.repeat(len(self.levels)))
+        frame = data_frame(columns, index=rows.repeat(len(self.levels)))
         codes = np.tile(np.arange(len(self.levels)), len(self))
         levels = pandas.Categorical.from_codes(codes, pandas.Index(self.levels, tupleize_cols=False), ordered=True)
-        return cast("pd.DataFrame", frame.set_index(pandas.CategoricalIndex(levels, name="level"), append=True))
+        return frame.set_index(pandas.CategoricalIndex(levels, name="level"), append=True)
 
     def _table(self, with_limits: bool) -> Table:
         n, each_end = len(self), max(2 * _SHOWN // len(self.levels), 1)
@@ -131,11 +126,10 @@ class RandomEffects(Reportable):
     def _columns(self) -> dict[str, Floats]:
         return {"mean": self.mean, "sd": self.sd, "low": self.low, "high": self.high}
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """Columns mean, sd, low and high, indexed by cluster label."""
-        pandas = require("pandas", "formula")
-        index = pandas.Index(list(self.labels), name=self.name, tupleize_cols=False)
-        return cast("pd.DataFrame", pandas.DataFrame(self._columns(), index=index))
+        index = require("pandas", "formula").Index(list(self.labels), name=self.name, tupleize_cols=False)
+        return data_frame(self._columns(), index=index)
 
     def report(self) -> Report:
         facts = [("Outcome", self._outcome), ("Intervals", f"{100 * self.confidence_level:g}%, given the estimates")]

@@ -127,9 +127,8 @@ def _read_matrix(new: Any, data: Observations) -> Floats:
                 f"new lacks the fitted columns {show_some(absent)}.{suggestion(absent[0], found)} Name its columns "
                 f"as in the fit, or pass a plain array with the columns in the order {show_some(names)}."
             )
-        if repeated := [
-            name for name, n in Counter(str(label) for label, _ in columns).items() if n > 1 and name in names
-        ]:
+        counts = Counter(str(label) for label, _ in columns)
+        if repeated := [name for name in counts if counts[name] > 1 and name in names]:
             raise ValueError(f"new has more than one column named {show_some(repeated)}. Keep one of each.")
         n_rows = len(next(iter(found.values()), [0])) if is_mapping(new) else len(new)
         new = {name: found[name] for name in names}

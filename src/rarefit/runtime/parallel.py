@@ -10,13 +10,14 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import ExitStack, closing
 from itertools import islice
 from numbers import Integral
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 from rarefit._kernels.core.workspace import Signal
 from rarefit._version import Versioned
 from rarefit.runtime.progress import Progress, tracking
 
-__all__ = ["Job", "Progress", "Workers", "count_threads", "run_blocks", "run_each"]
+__all__ = ["Job", "Progress", "Workers", "count_threads", "gather_blocks", "run_blocks", "run_each"]
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -65,6 +66,11 @@ def run_blocks(
             size = max(1, min(int(count * seconds / max(elapsed, 1e-7)), 16 * max(size, count)))
             yield start, count, result
             advance(count)
+
+
+def gather_blocks(job: Job[T], count: int, workers: Workers) -> list[T]:
+    """The blocks' results, in order."""
+    return [result for _, _, result in sorted(run_blocks(job, 0, count, workers), key=itemgetter(0))]
 
 
 def run_each(

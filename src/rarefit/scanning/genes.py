@@ -1,6 +1,6 @@
 """Collapse variants into a carrier flag for each gene."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +10,7 @@ from scipy import sparse
 from rarefit._kernels.scan.variants import LEAST_CARRIED
 from rarefit._messages import counted, show
 from rarefit._version import Versioned
-from rarefit.data.columns import as_array, is_missing
+from rarefit.data.columns import as_array, as_list, is_missing
 from rarefit.scanning.genotypes import Labels, split
 
 
@@ -80,9 +80,7 @@ def collapse_variants(genotypes: Any, genes: Any, *, missing_code: float | None 
 
 
 def _listed(value: Any) -> list[Any]:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    return as_list(value.tolist() if hasattr(value, "tolist") else value)
 
 
 def _by_variant(genes: Any, n_variants: int) -> dict[Hashable, set[int]]:

@@ -173,7 +173,8 @@ def _dense_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices,
 
 def _for_rarer_allele(calls: Calls, n_people: int, haploid: bool) -> Calls:
     """Count the other allele where it is the rarer. A carrier flag has no other allele."""
-    crowded = np.flatnonzero(2 * np.diff(calls.starts) >= n_people - np.diff(_missing_before(calls)))
+    n_missing = np.diff(np.searchsorted(np.flatnonzero(np.isnan(calls.doses)), calls.starts))
+    crowded = np.flatnonzero(2 * np.diff(calls.starts) >= n_people - n_missing)
     changed = {}
     for j in crowded.tolist():
         people, doses = calls.variant(j)
@@ -190,7 +191,3 @@ def _for_rarer_allele(calls: Calls, n_people: int, haploid: bool) -> Calls:
     starts = np.cumsum([0, *(len(people) for people, _ in columns)], dtype=np.intp)
     people, doses = map(np.concatenate, zip(*columns, strict=True))
     return Calls(starts, people, doses, calls.flipped)
-
-
-def _missing_before(calls: Calls) -> Indices:
-    return np.searchsorted(np.flatnonzero(np.isnan(calls.doses)), calls.starts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,10 @@ from rarefit._kernels.scan.variants import COLUMNS, STATUSES
 from rarefit._kernels.tables import fisher
 from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, counted
-from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
-from rarefit.common.report import Report, Reportable, Table, name_outcome, number, ratio
+from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number, ratio
 from rarefit.data.observations import Observations
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SHOWN = 10
 _EVIDENCE = np.array(["fewer cases", "", "more cases"])
@@ -122,17 +118,16 @@ class Scan(Reportable):
         adjusted[tested] = false_discovery_control(adjusted[tested], method="by" if method == "by" else "bh")
         return adjusted
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each variant."""
         columns = {name: values for name in _FRAME.split() if (values := getattr(self, name)) is not None}
-        frame: pd.DataFrame = require("pandas", "formula").DataFrame(columns, index=self.names and list(self.names))
-        return frame.rename_axis("variant")
+        return data_frame(columns, self.names and list(self.names)).rename_axis("variant")
 
     def report(self) -> Report:
         statuses, counts = np.unique(self.status, return_counts=True)
         facts = [
             ("People", f"{counted(self.n_cases, 'case')} and {counted(self.n_controls, 'control')}"),
-            *([] if self.event is None else [("Event", name_outcome("y", self.event))]),
+            *([] if self.event is None else [("Event", f"y = {self.event}")]),
             ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
         ]
         header = ("Variant", "Case carriers", "Expected", "Control carriers", "Carriers have", "Firth OR", "p-value")

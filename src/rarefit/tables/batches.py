@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from rarefit._types import Counts, Floats
+from rarefit._types import Counts, Floats, frozen
 
 if TYPE_CHECKING:
-    from rarefit.runtime.parallel import Workers
+    from rarefit.runtime import parallel
+
+Workers: TypeAlias = "parallel.Workers"  # One table's test need not import threads.
 
 # A float for one table and an array for a batch, which only the caller's input decides.
 PerTable: TypeAlias = Any
@@ -31,11 +33,11 @@ class _BatchJob:
         return self.kernel(self.counts[first : first + count], *self.arguments)
 
 
-def map_tables(kernel: Callable[..., Floats], counts: Counts, workers: "Workers", *arguments: object) -> Floats:
+def map_tables(kernel: Callable[..., Floats], counts: Counts, workers: Workers, *arguments: object) -> Floats:
     """The kernel's results, whose last axis becomes the batch's shape."""
     job = _BatchJob(kernel, counts.reshape(-1, 2, 2), arguments)
     n = len(job.counts)
-    result = np.empty((*job.run(0, 0).shape[:-1], n))
+    result = np.empty((*job.run(0, 0).shape[:-1], n))  # Joining the blocks afterwards takes a quarter longer.
     if workers == 1 and type(workers) is int:
         for first in range(0, n, _BLOCK):
             result[..., first : first + _BLOCK] = job.run(first, _BLOCK)
@@ -48,13 +50,10 @@ def map_tables(kernel: Callable[..., Floats], counts: Counts, workers: "Workers"
     return result.reshape(result.shape[:-1] + counts.shape[:-2])
 
 
-def lasting(workers: "Workers") -> int:
+def lasting(workers: Workers) -> int:
     """The threads for what a result computes later, by when an executor may have shut down."""
     return int(workers) if isinstance(workers, int | np.integer) else 1
 
 
 def per_table(values: np.typing.NDArray[Any]) -> PerTable:
-    if values.ndim == 0:
-        return values.item()
-    values.setflags(write=False)
-    return values
+    return values.item() if values.ndim == 0 else frozen(values)

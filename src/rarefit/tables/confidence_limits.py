@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +12,9 @@ from rarefit._messages import check_choice
 from rarefit._types import Counts, Floats
 from rarefit._version import Versioned
 from rarefit.common.chi_square import read_level
+from rarefit.common.report import Unpacks
 from rarefit.tables import estimates
-from rarefit.tables.batches import PerTable, map_tables, per_table
-from rarefit.tables.unpacking import Unpacks
-
-if TYPE_CHECKING:
-    from rarefit.runtime.parallel import Workers
+from rarefit.tables.batches import PerTable, Workers, map_tables, per_table
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 
@@ -53,7 +49,7 @@ def tail_probabilities(confidence_level: float, alternative: str) -> tuple[float
 
 
 def tail_interval(
-    counts: Counts, kind: str, confidence_level: float, alternative: str, midp: bool, workers: "Workers"
+    counts: Counts, kind: str, confidence_level: float, alternative: str, midp: bool, workers: Workers
 ) -> OddsRatioInterval:
     """Limits that each invert a one-sided test."""
 
@@ -63,10 +59,10 @@ def tail_interval(
             return np.full(counts.shape[:-2], unbounded)
         if kind == "conditional":
             return map_tables(odds.limits, counts, workers, upper, tail, 0.5 if midp else 1.0)
-        z = NormalDist().inv_cdf(tail) * (-1 if upper else 1)
+        ratio, z = estimates.cross_product_ratio(counts), NormalDist().inv_cdf(tail) * (-1 if upper else 1)
         if kind == "sample":
-            return np.asarray(estimates.cross_product_ratio(counts) * np.exp(z * estimates.log_standard_error(counts)))
-        return np.where(estimates.has_empty_margin(counts), unbounded, map_tables(estimates.firth_limit, counts, 1, z))
+            return np.asarray(ratio * np.exp(z * estimates.log_standard_error(counts)))
+        return np.where(np.isnan(ratio), unbounded, map_tables(estimates.firth_limit, counts, 1, z))
 
     lower_tail, upper_tail = tail_probabilities(confidence_level, alternative)
     sides = "central" if alternative == "two-sided" else "one-sided"
@@ -79,7 +75,7 @@ def tail_interval(
 
 
 def matching_interval(
-    counts: Counts, rule: str, confidence_level: float, midp: bool, workers: "Workers"
+    counts: Counts, rule: str, confidence_level: float, midp: bool, workers: Workers
 ) -> OddsRatioInterval:
     """The hull of the odds ratios that a two-sided test does not reject."""
     alpha = 1 - read_level(confidence_level)

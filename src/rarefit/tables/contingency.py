@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,12 +13,11 @@ from rarefit._kernels.tables.network import TooLarge
 from rarefit._kernels.tables.random_tables import Margins
 from rarefit._types import Counts, Floats
 from rarefit.common.chi_square import format_pvalue
-from rarefit.common.report import Report, Reportable
-from rarefit.runtime.parallel import Workers, run_blocks
+from rarefit.common.report import Report, Reportable, Unpacks
+from rarefit.runtime.parallel import Workers, gather_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.tables.crosstabs import Labels
 from rarefit.tables.network import log_pvalue_ratio
-from rarefit.tables.unpacking import Unpacks
 from rarefit.tables.wording import counts_table
 
 MAX_RESAMPLES = 10**10
@@ -74,8 +72,7 @@ def contingency_test(
         logpvalue = _exact_logpvalue(occupied, log_observed, tie_share)
         return ContingencyTest(statistic, math.exp(logpvalue), logpvalue, f"exact, {convention}", counts, labels)
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
-    with closing(run_blocks(_RandomTables(cells, stream_key(seed)), 0, n, workers)) as blocks:
-        below, tied = map(sum, zip(*(result for _, _, result in blocks), strict=True))
+    below, tied = map(sum, zip(*gather_blocks(_RandomTables(cells, stream_key(seed)), n, workers), strict=True))
     pvalue = (1 + below + tie_share * tied) / (1 + n)
     variance = pvalue * (1 - pvalue) - tie_share * (1 - tie_share) * tied / (1 + n)
     error = math.sqrt(max(variance, 0) / n)

@@ -1,13 +1,13 @@
 """One table of counts or a batch of them, however the user holds it."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.tables.fisher import narrowed
 from rarefit._messages import show
-from rarefit._types import Counts
+from rarefit._types import Counts, frozen
 from rarefit.data.columns import as_array, is_missing, is_number, is_pandas, without_rounding_error
 from rarefit.tables.crosstabs import Crosstab, Labels, align, from_rows, read_crosstab
 
@@ -45,9 +45,7 @@ def read_tables(
             f"{array.shape}.{hint}"
         )
     found = narrowed(np.ascontiguousarray(array, np.int64)) if array.dtype.kind in "iu" else None
-    counts = _checked(array, labels, what) if found is None else found
-    counts.setflags(write=False)
-    return counts, labels
+    return frozen(_checked(array, labels, what) if found is None else found), labels
 
 
 def read_two_by_two(table: Any, what: str = "table", *, same_labels: bool = False) -> tuple[Counts, Labels | None]:
@@ -81,14 +79,10 @@ def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:
         raise TypeError(f"{what} must hold counts, but has dtype {array.dtype}. Tabulate the observations first.")
     numbers = without_rounding_error(numbers.astype(np.float64, copy=False), array.dtype)
     good = (numbers >= 0) & (numbers <= MAX_CELL) & (numbers == np.floor(numbers))
-    if not good.all():
-        _refuse_cell(array, int(good.argmin()), labels, what)
-    return numbers.astype(np.uint32).reshape(array.shape)
-
-
-def _refuse_cell(array: NDArray[Any], position: int, labels: Labels | None, what: str) -> NoReturn:
-    *batch, row, column = map(int, np.unravel_index(position, array.shape))
-    value = array.flat[position]
+    if good.all():
+        return numbers.astype(np.uint32).reshape(array.shape)
+    *batch, row, column = map(int, np.unravel_index(good.argmin(), array.shape))
+    value = array.flat[good.argmin()]
     cell = f"({labels.rows[row]}, {labels.columns[column]})" if labels else f"[{row}, {column}]"
     place = f"Cell {cell} of {what}{batch or ''}"
     if is_missing(value):

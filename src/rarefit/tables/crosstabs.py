@@ -100,11 +100,11 @@ def align(
     """
     crosstabs = [table for table in tables if isinstance(table, Crosstab)]
     if not crosstabs or any(max(table.cells.shape) > 2 for table in crosstabs):
-        shapes = [(table.cells if isinstance(table, Crosstab) else table).shape for table in tables]
+        cells = [table.cells if isinstance(table, Crosstab) else table for table in tables]
         if crosstabs and len(tables) > 1:
-            i = next(i for i, shape in enumerate(shapes) if max(shape, default=0) > 2)
-            raise ValueError(f"{what}[{i}] has shape {shapes[i]}, but the tables in a list must be 2 x 2.")
-        return [table.cells if isinstance(table, Crosstab) else table for table in tables], None
+            i = next(i for i, each in enumerate(cells) if max(each.shape, default=0) > 2)
+            raise ValueError(f"{what}[{i}] has shape {cells[i].shape}, but the tables in a list must be 2 x 2.")
+        return cells, None
     pairs, shared = [], []
     for side, axes in zip(("rows", "columns"), zip(*(table.axes for table in crosstabs), strict=True), strict=True):
         pairs.append(pair_of := _pairs([axis.keys for axis in axes]))

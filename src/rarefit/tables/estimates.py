@@ -22,11 +22,6 @@ def log_standard_error(counts: Counts, added: float = 0.0) -> Floats:
     return np.asarray(np.sqrt((1 / np.where(cells > 0, cells, np.nan)).sum(axis=0)))
 
 
-def has_empty_margin(counts: Counts) -> np.typing.NDArray[np.bool]:
-    a, b, c, d = _cells(counts)
-    return np.asarray((a * d == 0) & (b * c == 0))
-
-
 def firth_limit(counts: Counts, z: float) -> Floats:
     """Where the signed root of the penalized deviance is z; negative z gives a lower limit.
 

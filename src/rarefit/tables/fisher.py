@@ -8,17 +8,15 @@ from rarefit._kernels.tables.fisher import RULES, pvalues
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
-from rarefit.common.report import Report, Reportable
-from rarefit.tables.batches import PerTable, lasting, map_tables, per_table
+from rarefit.common.report import Report, Reportable, Unpacks
+from rarefit.tables.batches import PerTable, Workers, lasting, map_tables, per_table
 from rarefit.tables.confidence_limits import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
 from rarefit.tables.counts import read_tables
 from rarefit.tables.crosstabs import Labels
 from rarefit.tables.estimates import cross_product_ratio
-from rarefit.tables.unpacking import Unpacks
 from rarefit.tables.wording import batch_report, counts_table, effect_facts
 
 if TYPE_CHECKING:
-    from rarefit.runtime.parallel import Workers
     from rarefit.runtime.seeds import Rng
 
 _TWO_SIDED = {
@@ -98,7 +96,7 @@ def fisher_exact(
     midp: bool = False,
     n_resamples: int | None = None,
     rng: "Rng" = None,
-    workers: "Workers" = 1,
+    workers: Workers = 1,
 ) -> Any:
     """Fisher's exact test of independence, for a 2 x 2 table, a batch of them, or an r x c table.
 

@@ -1,7 +1,7 @@
 """The odds ratio of 2 x 2 tables."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,11 @@ from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.report import Report, Reportable
 from rarefit.tables import estimates
-from rarefit.tables.batches import PerTable, lasting, map_tables, per_table
+from rarefit.tables.batches import PerTable, Workers, lasting, map_tables, per_table
 from rarefit.tables.confidence_limits import OddsRatioInterval, tail_interval
 from rarefit.tables.counts import read_two_by_two
 from rarefit.tables.crosstabs import Labels
 from rarefit.tables.wording import batch_report, counts_table, effect_facts
-
-if TYPE_CHECKING:
-    from rarefit.runtime.parallel import Workers
 
 _KINDS = {
     "conditional": "conditional maximum likelihood",
@@ -64,7 +61,7 @@ class OddsRatio(Reportable):
         return Report("Unadjusted odds ratio", facts, [counts_table(self.table, self.labels)])
 
 
-def odds_ratio(table: Any, *, kind: str = "conditional", workers: "Workers" = 1) -> OddsRatio:
+def odds_ratio(table: Any, *, kind: str = "conditional", workers: Workers = 1) -> OddsRatio:
     """Estimate the odds ratio of a 2 x 2 table, or of each in a batch.
 
     Parameters
@@ -84,8 +81,8 @@ def odds_ratio(table: Any, *, kind: str = "conditional", workers: "Workers" = 1)
     counts, labels = read_two_by_two(table)
     if kind == "conditional":
         statistic = map_tables(odds.estimates, counts, workers)
-    elif kind == "sample":
-        statistic = estimates.cross_product_ratio(counts)
     else:
-        statistic = np.where(estimates.has_empty_margin(counts), np.nan, estimates.cross_product_ratio(counts, 0.5))
+        statistic = estimates.cross_product_ratio(counts)
+    if kind == "firth":
+        statistic = np.where(np.isnan(statistic), np.nan, estimates.cross_product_ratio(counts, 0.5))
     return OddsRatio(per_table(statistic), kind, counts, labels, lasting(workers))

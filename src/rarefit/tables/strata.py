@@ -33,9 +33,6 @@ class _Window(NamedTuple):
         kept = np.flatnonzero(self.mass > self.mass.max() * (1e-3 if self.fourier else 1e-17))
         return range(self.first + int(kept[0]), self.first + int(kept[-1]) + 1)
 
-    def log_at(self, total: int) -> float:
-        return math.log(self.mass[total - self.first])
-
     @np.errstate(under="ignore")
     def tail(self, total: int, side: int, tilt: float = 0.0) -> tuple[float, float]:
         """From ``total`` outwards, weighted by exp(tilt * (sum - total)): the log mass and the mean of sum - total."""
@@ -223,8 +220,8 @@ class Strata:
                 result += math.log(2)
             else:
                 near = (tilted, window) if tilted is null else None
-                opposite = self._opposite_tail(scale + window.log_at(total), side, null.excess(0), near)
-                result = float(np.logaddexp(result, opposite))
+                level = scale + math.log(window.mass[total - window.first])
+                result = float(np.logaddexp(result, self._opposite_tail(level, side, null.excess(0), near)))
         return min(result, 0.0)
 
     def _opposite_tail(self, level: float, side: int, mean: float, near: tuple[_Tilted, _Window] | None) -> float:

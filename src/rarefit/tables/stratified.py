@@ -10,13 +10,12 @@ from rarefit._lazy import cached_property
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
-from rarefit.common.report import Report, Reportable
+from rarefit.common.report import Report, Reportable, Unpacks
 from rarefit.tables.confidence_limits import ALTERNATIVES, OddsRatioInterval, tail_probabilities
 from rarefit.tables.counts import read_two_by_two
 from rarefit.tables.crosstabs import Labels, split_strata
 from rarefit.tables.fisher import CONVENTIONS, fisher_exact
 from rarefit.tables.strata import Strata
-from rarefit.tables.unpacking import Unpacks
 from rarefit.tables.wording import counts_table, effect_facts
 
 

@@ -10,8 +10,10 @@ from rarefit._messages import show_some
 from rarefit._types import Floats
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Observations
+from rarefit.data.outcomes import is_zero_one
 from rarefit.diagnostics.checks.counts import categorical_terms
 from rarefit.models.families.base import Family
+from rarefit.models.separation import unit_rows
 
 _HIGH_VIF = 10  # The usual rule of thumb.
 _NEARLY_CONSTANT = 1e4  # A standard deviation of 1% of the mean.
@@ -51,10 +53,6 @@ class Collinearity:
         return {term: vif ** (1 / self.df[term]) for term, vif in self.vif.items()}
 
 
-def _r_factor(columns: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(columns, mode="r"))
-
-
 def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
     """The R factor of the centred columns at unit length, and their means and standard deviations."""
     X, sizes, first = data.X, data.sizes, int(data.intercept)
@@ -66,14 +64,14 @@ def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
         if first:  # A column of ones takes up what rounding left of the means.
             block = np.column_stack([np.ones(len(block)), block])
         block *= np.sqrt(shares[start : start + step, None])
-        triangle = _r_factor(np.vstack([triangle, block]))
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     spread = np.hypot.reduce(triangle[first:, first:], axis=0, initial=0)
     return triangle[first:, first:] / spread, centre, spread
 
 
 def _log_volume(columns: Floats) -> float:
     """log det(A'A)."""
-    return float(2 * np.log(np.abs(_r_factor(columns).diagonal())).sum())
+    return float(2 * np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
 
 
 def measure_collinearity(data: Observations, family: Family, redundant: Mapping[str, tuple[str, ...]]) -> Collinearity:
@@ -103,10 +101,10 @@ def measure_collinearity(data: Observations, family: Family, redundant: Mapping[
         findings.append(_set_finding(reduced, terms, scaled, bases))
         advised.update(terms if bases else ())
     by_intercept = 1 + np.square(centre / spread)
-    findings += [
+    findings += [  # A flag that is nearly always 1 has low cells, and centring would not help.
         _intercept_finding(family, term, centre[j], spread[j])
         for term, (j, *others) in reduced.terms.items()
-        if by_intercept[j] > _NEARLY_CONSTANT and not (others or term in advised or _is_flag(reduced.X[:, j]))
+        if by_intercept[j] > _NEARLY_CONSTANT and not (others or term in advised or is_zero_one(reduced.X[:, j]))
     ]
     intercept_vif = dict(zip(reduced.names, by_intercept.tolist(), strict=True)) if data.intercept else {}
     df = {term: len(own) for term, own in data.terms.items()}
@@ -136,11 +134,6 @@ def _is_coding_artefact(terms: Sequence[str], categorical: Mapping[str, tuple[st
         return False
     crossed = {name for term in terms if len(categorical[term]) > 1 for name in categorical[term]}
     return all(crossed.issuperset(categorical[term]) for term in terms)
-
-
-def _is_flag(column: Floats) -> bool:
-    """A flag that is nearly always 1 has low cells, and centring would not help."""
-    return bool(np.isin(column, (0, 1)).all())
 
 
 def _intercept_finding(family: Family, term: str, mean: float, sd: float) -> Finding:
@@ -174,19 +167,15 @@ def _bases_of_products(data: Observations, columns: list[int], candidates: list[
         pieces = {piece for j in columns if ":" in data.names[j] for piece in data.names[j].split(":")}
         return [data.names[j] for j in candidates if data.names[j] in pieces and data.names[j] in data.terms]
     rows = data.X[:: max(len(data.X) // 512, 1), columns]
-    sample, bases, products = _unit_columns(rows), [], set()
+    sample, bases, products = unit_rows(rows.T).T, [], set()
     for j in candidates:
         i = columns.index(j)
         if len(np.unique(rows[:, i])) > 2:
-            formed = _unit_columns(sample[:, [i]] * np.column_stack([sample, sample[:, i] ** 2]))
-            matches = np.abs(formed.T @ sample) > 1 - 1e-11
+            formed = unit_rows(sample[:, i] * np.vstack([sample.T, sample[:, i] ** 2]))
+            matches = np.abs(formed @ sample) > 1 - 1e-11
             matches[:, i] = False
             np.fill_diagonal(matches, False)
             if matches.any():
                 bases.append(i)
                 products.update(np.flatnonzero(matches.any(axis=0)).tolist())
     return [data.names[columns[i]] for i in bases if i not in products]
-
-
-def _unit_columns(columns: Floats) -> Floats:
-    return np.asarray(columns / np.maximum(np.hypot.reduce(columns, axis=0), 1e-300))

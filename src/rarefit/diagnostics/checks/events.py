@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from rarefit._messages import counted
-from rarefit.common.report import name_outcome
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.checks.counts import tabulate, tabulate_all
 
@@ -67,7 +66,7 @@ def event_pattern(data: Observations) -> EventPattern | LevelPattern:
     table = tabulate_all(data) if data.groups is None else tabulate(data, data.groups)
     counts, n_clusters = table.counts.sum(axis=0).tolist(), None if data.groups is None else len(table.labels)
     if data.scale is None:
-        event = None if data.event is None else name_outcome(data.outcome_name, data.event)
+        event = None if data.event is None else data.outcome_label
         with_events = n_clusters and int(np.count_nonzero(table.counts[:, 1]))
         return EventPattern(counts[1], sum(counts), n_clusters, with_events, event)
     that_vary = n_clusters and int(np.count_nonzero(np.count_nonzero(table.counts, axis=1) > 1))

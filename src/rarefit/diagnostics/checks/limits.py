@@ -20,13 +20,10 @@ def infinite_parameters(estimate: Estimate) -> dict[str, int]:
     return {layout.names[j]: cone.sign(layout.basis[j]) for j in np.flatnonzero(~cone.estimable(layout.basis))}
 
 
-def _next_step(estimate: Estimate) -> str:
-    penalty = estimate.model.applicable_penalty
-    return _USE_THE_LIMIT + (f' For finite estimates, fit with penalty="{penalty}".' if penalty else "")
-
-
 def limit_findings(estimate: Estimate) -> list[Finding]:
     model, findings, separated = estimate.model, scale_findings(estimate.model), []
+    penalty = model.applicable_penalty
+    way_out = _USE_THE_LIMIT + (f' For finite estimates, fit with penalty="{penalty}".' if penalty else "")
     if model.is_separated(estimate.separation):  # Empty levels have their own finding.
         explained = model.family.unbounded_thresholds()
         separated = [name for name in infinite_parameters(estimate) if name not in explained]
@@ -38,7 +35,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
     elif separated and estimate.cone is not None:
         kind = "completely" if estimate.cone.complete else "quasi-completely"
         evidence = f"The data are {kind} separated: no finite estimate exists for {show_some(separated)}."
-        findings.append(Finding("separation", evidence, _next_step(estimate)))
+        findings.append(Finding("separation", evidence, way_out))
     elif separated:
         evidence = f"The data are separated: only the penalty keeps {show_some(separated)} finite."
         next_step = "The penalty sets such an estimate, so report profile intervals, and name the penalty."
@@ -46,7 +43,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
     if estimate.tau == math.inf:
         cause = f"as when each cluster has {model.family.wording.uniform}"
         evidence = f"The estimate of tau is infinite, {cause}, so no coefficient has a finite estimate."
-        findings.append(Finding("tau_infinite", evidence, _next_step(estimate)))
+        findings.append(Finding("tau_infinite", evidence, way_out))
     if estimate.regular and np.isnan(estimate.covariance).any():
         evidence = "There are no standard errors: the unpenalized likelihood is not concave at the estimate."
         findings.append(Finding("no_standard_errors", evidence, _USE_THE_LIMIT))

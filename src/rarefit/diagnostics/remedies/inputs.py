@@ -8,6 +8,7 @@ import numpy as np
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats
+from rarefit.data.columns import as_list
 from rarefit.data.observations import Factor, Observations
 from rarefit.data.outcomes import is_zero_one
 from rarefit.diagnostics.checks.counts import categorical_terms
@@ -78,10 +79,6 @@ def _read_indicators(data: Observations, names: list[str]) -> Variable:
     codes = (columns @ np.arange(first, first + len(names))).astype(np.intp)
     reference = REFERENCE + "_" * (REFERENCE in names)
     return Variable(Factor(f"factor({', '.join(names)})", codes, (*[reference] * first, *names)), positions)
-
-
-def as_list(levels: Any) -> list[Any]:
-    return list(levels) if isinstance(levels, Iterable) and not isinstance(levels, str) else [levels]
 
 
 def _position(factor: Factor, level: object) -> int | None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rarefit._types import Floats, frozen
 from rarefit.data.observations import Encoder, Factor, Observations
 from rarefit.inference.interactions import holds
-from rarefit.models.subsets import cluster_obstacle, find_redundant
+from rarefit.models.design import find_redundant
 
 
 class NotApplicableError(Exception):
@@ -204,7 +204,7 @@ def drop_rows(
     observed = keep & (sizes > 0)
     if not observed.any():
         raise NotApplicableError("No rows would be left.")
-    if obstacle := cluster_obstacle(data, sizes * keep):
+    if obstacle := data.cluster_obstacle(sizes * keep):
         raise NotApplicableError(f"Without those rows, {obstacle}.")
     left, new = np.unique(factor.codes[observed]).tolist(), []
     for block in blocks:

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from rarefit._messages import show, show_some, suggestion
-from rarefit._optional import require
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest, format_pvalue
-from rarefit.common.report import Report, Reportable, Table, number
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 
 # Fit lies in the layer above, which passes its constructor in.
 F = TypeVar("F")
@@ -105,7 +101,7 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
     def __len__(self) -> int:
         return len(self._remedies)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each remedy and coefficient; one without a name for a remedy that leaves nothing of the term."""
         columns = ["remedy", "name", "estimate", "profile_low", "profile_high", "lr_pvalue"]
         columns += ["rows", "term_pvalue", "check_pvalue", "change"]
@@ -115,9 +111,7 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
             entries = list(zip(each.names, each.estimates, each.low, each.high, each.pvalues, strict=True))
             for entry in entries or [("", math.nan, math.nan, math.nan, math.nan)]:
                 rows.append((each.name, *entry, each.n_rows, *tests, each.change))
-        return cast(
-            "pd.DataFrame", require("pandas", "formula").DataFrame(rows, columns=columns).set_index(columns[:2])
-        )
+        return data_frame(rows, columns=columns).set_index(columns[:2])
 
     def report(self) -> Report:
         remedies = list(self.values())

@@ -46,10 +46,7 @@ def find_zero_cells(model: Model, variables: list[Variable]) -> Iterator[tuple[S
             zero = observed[fresh & (table.other_than(end) == 0)]
             covered |= np.isin(codes, zero)
             for key in keys[zero]:
-                yield (
-                    Subgroup(crossing, tuple(map(int, np.unravel_index(key, shape)))),
-                    family.describe_constant(end),
-                )
+                yield Subgroup(crossing, tuple(map(int, np.unravel_index(key, shape)))), family.describe_constant(end)
 
 
 def holds_all(term: str, variables: list[Variable]) -> bool:

@@ -2,32 +2,26 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from rarefit._kernels.core.workspace import Signal
 from rarefit._kernels.resampling.slope_scores import SlopeScores
 from rarefit._messages import show_some, warn
-from rarefit._optional import require
 from rarefit._types import Floats
 from rarefit.common.chi_square import log_upper_tail
 from rarefit.common.findings import Finding
-from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.resampling.bootstrap import count_extreme
 from rarefit.inference.resampling.replicates import ReplicateJob, of_outcomes
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
-from rarefit.runtime.parallel import Workers, run_blocks
+from rarefit.runtime.parallel import Workers, gather_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_RESAMPLES = 1_000_000
 MOST_COEFFICIENTS = 500  # Thresholds times slopes; each replicate decomposes a matrix of this order.
@@ -87,11 +81,11 @@ class CommonSlopeTest(Reportable, SlopeTest):
     def _rows(self) -> list[tuple[str, SlopeTest]]:
         return [("(all terms)", self), *self.terms.items()]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for all terms together, and then one for each."""
-        pandas, (names, tests) = require("pandas", "formula"), zip(*self._rows(), strict=True)
+        names, tests = zip(*self._rows(), strict=True)
         columns = {field: [getattr(test, field) for test in tests] for field in SlopeTest.__annotations__}
-        return cast("pd.DataFrame", pandas.DataFrame(columns, index=pandas.Index(names, name="term")))
+        return data_frame(columns, list(names)).rename_axis("term")
 
     def report(self) -> Report:
         replicates = f"{self.n_resamples:,} (seed {self.seed}), {self.n_failed:,} failed"
@@ -125,7 +119,8 @@ def _slope_scores(model: Model, start: Floats, signal: Signal) -> SlopeScores:
     return SlopeScores(search, kernels.family, start, np.hstack(tested).T.copy(), edges)
 
 
-def _check(model: Model) -> None:
+def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Workers) -> CommonSlopeTest:
+    model = null.model
     if not isinstance(model.family, Ordinal):
         raise ValueError("common_slope_test is for ordinal outcomes, and this one is binary. Fit it with ordinal().")
     if model.family.n_thresholds < 2:
@@ -137,11 +132,6 @@ def _check(model: Model) -> None:
             f"Separate slopes would number {size:,}, and at most {MOST_COEFFICIENTS} can be tested. Fit fewer "
             "predictors, or join levels with merge_levels."
         )
-
-
-def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Workers) -> CommonSlopeTest:
-    model = null.model
-    _check(model)
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
     if model.penalty:
         model = Model(model.family)
@@ -150,10 +140,8 @@ def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Worke
     own = of_outcomes(statistic(Signal()), model.family.outcome.reshape(1, len(cells), -1), cells, Signal())[0]
     if not null.converged or np.isnan(own).any():
         raise ArithmeticError("The test needs the maximum-likelihood fit, which did not converge.")
-    replicates, tests = np.empty((n, len(own))), []
-    with closing(run_blocks(ReplicateJob(statistic, null.theta, seed, n), 0, n, workers)) as blocks:
-        for first, count, block in blocks:
-            replicates[first : first + count] = block[:, 0]
+    blocks = gather_blocks(ReplicateJob(statistic, null.theta, seed, n), n, workers)
+    replicates, tests = np.concatenate(blocks)[:, 0], []
     for j in range(0, len(own) - 1, 2):
         surprise, *simulated = _surprise(np.vstack([own[j : j + 2], replicates[:, j : j + 2]]))
         p = (1 + count_extreme(np.array(simulated), surprise)) / (1 + n)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,8 @@ from rarefit._display import PlainText
 from rarefit._kernels.core.workspace import Signal
 from rarefit._lazy import cached_property
 from rarefit._messages import counted, show
-from rarefit._optional import require
 from rarefit._types import Floats, frozen
+from rarefit.common.report import DataFrame, data_frame
 from rarefit.data.columns import as_array, check_aligned, is_number
 from rarefit.data.outcomes import is_zero_one, read_indicator
 from rarefit.inference.hypothesis import Hypothesis
@@ -22,9 +22,6 @@ from rarefit.inference.resampling.replicates import Comparison
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 from rarefit.runtime.parallel import Progress, Workers, run_each
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # A thread's task is small, to keep progress smooth. An executor's holds many batches, to repay its pickling.
 _LOCAL_BATCH, _REMOTE_BATCHES = 256, 32
@@ -79,17 +76,13 @@ class Refits(PlainText):
         with np.errstate(under="ignore"):
             return None if self.lr_logpvalue is None else np.exp(self.lr_logpvalue)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> DataFrame:
         """A row for each outcome."""
-        pandas = require("pandas", "formula")
-        others = {name: getattr(self, name) for name in ("tau", "loglik", "separated", "statistic", "lr_pvalue")}
-        parts = [
-            pandas.DataFrame(self.params, columns=self.names),
-            pandas.DataFrame(self.se, columns=[f"se({name})" for name in self.names]),
-            pandas.DataFrame({name: values for name, values in others.items() if values is not None}),
-        ]
-        frame: pd.DataFrame = pandas.concat(parts, axis=1).set_axis(list(self.labels or range(len(self))))
-        return frame.rename_axis("outcome")
+        others = [(name, getattr(self, name)) for name in ("tau", "loglik", "separated", "statistic", "lr_pvalue")]
+        pairs = zip([*self.names, *(f"se({name})" for name in self.names)], [*self.params.T, *self.se.T], strict=True)
+        names, columns = zip(*pairs, *(pair for pair in others if pair[1] is not None), strict=True)
+        frame = data_frame(dict(enumerate(columns))).set_axis(list(names), axis=1)  # Names may repeat.
+        return frame.set_axis(list(self.labels or range(len(self)))).rename_axis("outcome")
 
 
 @dataclass(frozen=True, eq=False)

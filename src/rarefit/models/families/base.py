@@ -173,9 +173,7 @@ class Family(ABC):
 
     @property
     def outcome_label(self) -> str:
-        from rarefit.common.report import name_outcome  # A fit alone does not need the reports' imports.
-
-        return name_outcome(self.data.outcome_name, self.data.event)
+        return self.data.outcome_label
 
     def mention_event(self, lead: str) -> str:
         """The outcome's label after ``lead``, if a reader could not guess which value is the event."""
