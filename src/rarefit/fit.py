@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
 from rarefit._version import Versioned
-from rarefit.common.chi_square import ChiSquareTest, log_upper_tail
+from rarefit.common.chi_square import ChiSquareTest
 from rarefit.inference import asymptotic, intervals, profiles, published
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimation import Estimate
@@ -29,21 +29,33 @@ if TYPE_CHECKING:
     from rarefit.diagnostics.influence import ClusterInfluence
     from rarefit.diagnostics.levels import LevelCounts
     from rarefit.diagnostics.remedies.results import Remedies
+    from rarefit.inference.anova import Anova
+    from rarefit.inference.calibrated.method import Method, Test
+    from rarefit.inference.contrasts import Contrast
     from rarefit.inference.resampling.bootstrap import BootstrapTest
     from rarefit.inference.resampling.common_slopes import CommonSlopeTest
     from rarefit.inference.resampling.outcomes import Refits
     from rarefit.prediction.results import Prediction, RandomEffects
-    from rarefit.reporting.methods import Test
-    from rarefit.reporting.summary import Coefficients
+    from rarefit.reporting.results import Reported
     from rarefit.runtime.parallel import Progress, Workers
     from rarefit.runtime.seeds import Rng
+
+
+def _method(*arguments: Any, **options: Any) -> Method:
+    from rarefit.inference.calibrated.method import read_method
+
+    return read_method(*arguments, **options)
 
 
 class Fit(Versioned):
     """A fitted model: immutable, picklable, and safe to use from several threads.
 
     A hypothesis ``h`` is a term or coefficient name, a list of them, a constraint such as ``"a - b = 1"``,
-    or a tuple ``(R, r)`` over ``params``. ``"tau"`` or ``"sd(groups)"`` tests for no cluster variation.
+    or a tuple ``(R, r)`` over ``params``. ``"tau"`` or ``"sd(groups)"`` tests for no cluster variation. A test of
+    one restriction takes ``alternative="less"`` or ``"greater"``.
+
+    `summary`, ``pvalues``, `confidence_interval` and the other reports are calibrated by simulation where the data
+    need it, and show the same numbers. They take the options of `summary`.
     """
 
     _estimate: Estimate
@@ -123,33 +135,42 @@ class Fit(Versioned):
         return self._estimate.bic
 
     @cached_property
-    def _lr_statistics(self) -> Floats:
-        return asymptotic.coefficient_statistics(self._estimate)
+    def _tests(self) -> list[Test]:
+        from rarefit.inference.coefficients import Coefficients
+
+        with _method().on(self._estimate) as inference:
+            return Coefficients(inference, self._estimate.model.layout.fixed).tests
 
     @cached_property
     def pvalues(self) -> Floats:
-        """Each coefficient's likelihood-ratio p-value, computed when first asked for."""
-        return frozen(np.array([math.exp(log_upper_tail(statistic, 1)) for statistic in self._lr_statistics]))
+        """Each coefficient's p-value in the default `summary`, simulated when first asked for."""
+        return frozen(np.array([test.pvalue for test in self._tests]))
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """What each of ``pvalues`` is referred to: "bootstrap", "scaled chi-square" or "chi-square"."""
+        return tuple(test.reference for test in self._tests)
 
     def _hypothesis(self, h: object) -> Hypothesis:
         return asymptotic.hypothesis_of(self._estimate.model, h)
 
-    def wald_test(self, h: object) -> ChiSquareTest:
+    def wald_test(self, h: object, *, alternative: str = "two-sided") -> ChiSquareTest:
         """The Wald test; NaN, with a warning that names the cause, where it is undefined."""
-        return asymptotic.wald_test(self._estimate, self._hypothesis(h))
+        return asymptotic.wald_test(self._estimate, self._hypothesis(h)).facing(alternative)
 
-    def lr_test(self, h: object) -> ChiSquareTest:
+    def lr_test(self, h: object, *, alternative: str = "two-sided") -> ChiSquareTest:
         """The likelihood-ratio test, referred to chi-square or, for tau, to the boundary mixture."""
-        return asymptotic.lr_test(self._estimate, self._hypothesis(h))
+        return asymptotic.lr_test(self._estimate, self._hypothesis(h)).facing(alternative)
 
-    def score_test(self, h: object) -> ChiSquareTest:
+    def score_test(self, h: object, *, alternative: str = "two-sided") -> ChiSquareTest:
         """Rao's score test, for models without groups. It does not depend on any penalty."""
-        return asymptotic.score_test(self._estimate, self._hypothesis(h))
+        return asymptotic.score_test(self._estimate, self._hypothesis(h)).facing(alternative)
 
     def bootstrap_test(
         self,
         h: object,
         *,
+        alternative: str = "two-sided",
         n_resamples: int = 9999,
         double: bool = True,
         stop_after: int | None = None,
@@ -161,6 +182,8 @@ class Fit(Versioned):
 
         Parameters
         ----------
+        alternative : {"two-sided", "less", "greater"}
+            One side counts the statistic's signed root. For non-inferiority, give the margin in ``h``.
         n_resamples : int
             The number of replicates.
         double : bool
@@ -183,7 +206,7 @@ class Fit(Versioned):
         from rarefit.inference.resampling.bootstrap import bootstrap_test
 
         hypothesis = self._hypothesis(h)
-        return bootstrap_test(
+        result = bootstrap_test(
             self._estimate,
             hypothesis.restriction(self._estimate.model),
             hypothesis.label,
@@ -193,7 +216,9 @@ class Fit(Versioned):
             rng=rng,
             workers=workers,
             progress=progress,
+            alternative=alternative,
         )
+        return replace(result, _null=hypothesis)
 
     def refit(
         self,
@@ -231,17 +256,33 @@ class Fit(Versioned):
         self,
         confidence_level: float = 0.95,
         *,
-        method: str = "profile",
+        method: str = "calibrated",
         names: str | Iterable[str] | None = None,
-        **bootstrap_options: Any,
+        **options: Any,
     ) -> profiles.Interval:
         """Arrays ``(low, high)`` for ``params``, or for ``names``, which may include ``"tau"``.
 
-        ``method`` is ``"profile"``, ``"wald"`` or ``"bootstrap"``. A profile set with gaps is reported by its hull.
-        The bootstrap interval holds the values that `bootstrap_test` does not reject. It takes that test's
-        ``n_resamples`` (here 1,999), ``double``, ``rng`` and ``workers``.
+        ``method`` is ``"calibrated"``, as in `summary` and with its options, or ``"profile"``, ``"wald"`` or
+        ``"bootstrap"``. A set with gaps is reported by its hull. The bootstrap interval holds the values that
+        `bootstrap_test` does not reject. It takes that test's ``n_resamples`` (here 1,999), ``double``, ``rng`` and
+        ``workers``.
         """
-        return intervals.confidence_interval(self._estimate, confidence_level, method, names, **bootstrap_options)
+        return intervals.confidence_interval(self._estimate, confidence_level, method, names, **options)
+
+    def contrast(self, h: object, *, alternative: str = "two-sided", **options: Any) -> Contrast:
+        """The estimate, calibrated test and interval of one weighted sum of coefficients, such as ``"a + 12*b"``.
+
+        It is tested against 0, or against a margin as in ``"treated = 0.4"``. The options are those of `summary`.
+        """
+        from rarefit.inference.contrasts import Contrast
+
+        return Contrast(alternative, self._estimate, self._hypothesis(h), _method(**options))
+
+    def anova(self, **options: Any) -> Anova:
+        """A calibrated test of each term, jointly with every term that contains it. It takes `summary`'s options."""
+        from rarefit.inference.anova import anova
+
+        return anova(self._estimate, _method(**options))
 
     def calibration(
         self,
@@ -368,6 +409,7 @@ class Fit(Versioned):
         drop: Any = None,
         scores: Any = None,
         confidence_level: float = 0.95,
+        **options: Any,
     ) -> Remedies[Fit]:
         """The ways round a zero cell, side by side, each with its own `Fit`. This fit stays as it is.
 
@@ -382,10 +424,12 @@ class Fit(Versioned):
         scores : list or mapping, optional
             Every level from lowest to highest, scored 1, 2, ..., or each level's score. Numeric levels are their
             own default; no other order is assumed.
+        **options
+            Those of `summary`.
         """
         from rarefit.diagnostics.remedies.compare import compare_remedies
 
-        return compare_remedies(self._estimate, Fit, term, collapse, drop, scores, confidence_level)
+        return compare_remedies(self._estimate, Fit, term, collapse, drop, scores, confidence_level, _method(**options))
 
     def level_counts(self) -> LevelCounts:
         """For an ordinal fit, each declared level's count and each split's information, also by subgroup."""
@@ -403,34 +447,43 @@ class Fit(Versioned):
 
         return common_slope_test(self._estimate, n_resamples, rng, workers)
 
-    def compare_families(
-        self,
-        h: object = None,
-        *,
-        confidence_level: float = 0.95,
-        n_resamples: int | None = None,
-        rng: Rng = None,
-        workers: Workers = 1,
-    ) -> FamilyComparison:
+    def compare_families(self, h: object = None, *, confidence_level: float = 0.95, **options: Any) -> FamilyComparison:
         """Fit the three ordinal families to the same rows, and show whether they agree on ``h``, or on each term.
 
-        With ``n_resamples``, the p-values come from `bootstrap_test` and not from chi-square.
+        The options are those of `summary`.
         """
         from rarefit.diagnostics.families import compare_families
 
-        return compare_families(self._estimate, h, confidence_level, n_resamples, rng, workers)
+        return compare_families(self._estimate, h, confidence_level, _method(**options))
 
-    def _coefficients(self, confidence_level: float) -> Coefficients:
-        from rarefit.reporting.summary import Coefficients
+    def summary(
+        self,
+        confidence_level: float = 0.95,
+        *,
+        method: str = "calibrated",
+        n_resamples: int | None = None,
+        rng: Rng = None,
+        workers: Workers = 1,
+        progress: Progress = None,
+    ) -> Report:
+        """Estimates, odds ratios, intervals, p-values and what is sparse in these data, as text or HTML.
 
-        interval = self.confidence_interval(confidence_level)
-        return Coefficients(self.params, self.se, interval, self._lr_statistics, confidence_level)
-
-    def summary(self, confidence_level: float = 0.95) -> Report:
-        """Estimates, odds ratios, profile intervals, likelihood-ratio p-values and findings, as text or HTML."""
+        Parameters
+        ----------
+        method : {"calibrated", "profile"}
+            Likelihood-ratio tests and profile intervals, calibrated by simulation where chi-square may mislead, or
+            by chi-square throughout. Intercepts, thresholds and tau always go by chi-square.
+        n_resamples : int, optional
+            The replicates of each test that needs any. By default a test runs until its simulation error is small.
+        rng : int or numpy.random.Generator, optional
+            The default is one fixed seed, so the same data always give the same table.
+        workers, progress
+            As for `bootstrap_test`. They do not change the numbers.
+        """
         from rarefit.reporting.summary import summarize
 
-        return summarize(self._estimate, self._coefficients(confidence_level))
+        with _method(method, n_resamples, rng, workers, progress).on(self._estimate) as inference:
+            return summarize(inference, confidence_level)
 
     def _repr_html_(self) -> str:
         from rarefit.reporting.summary import overview
@@ -439,28 +492,33 @@ class Fit(Versioned):
 
     def methods(
         self,
-        test: Test | list[Test] | None = None,
+        test: Reported | list[Reported] | None = None,
         *,
         confidence_level: float = 0.95,
-        interval: str | profiles.Interval = "profile",
+        interval: str | profiles.Interval = "calibrated",
+        **options: Any,
     ) -> str:
-        """A paragraph for a paper: the model, estimator, counts and intervals, and how each ``test`` was made.
+        """A paragraph for a paper: the model, estimator and counts, and the estimates, intervals and tests.
 
-        ``test`` is a result of this fit's tests, or a list of them. ``interval`` is ``"profile"`` or ``"wald"``,
-        as you report them, or the result of ``confidence_interval(method="bootstrap")``.
+        It reports the slopes of `summary`, whose options it takes, or else each ``test``: a result of this fit's
+        tests or `contrast`, or a list of them. ``interval`` is ``"calibrated"``, ``"profile"`` or ``"wald"``, as you
+        report them, or the result of ``confidence_interval(method="bootstrap")``.
         """
         from rarefit.reporting.methods import methods
 
-        return methods(self._estimate, test, confidence_level, interval)
+        return methods(self._estimate, test, confidence_level, interval, options)
 
-    def to_frame(self, confidence_level: float = 0.95) -> pd.DataFrame:
-        """A pandas frame with a row for each of ``names``, and one for tau: estimates, intervals and tests."""
+    def to_frame(self, confidence_level: float = 0.95, **options: Any) -> pd.DataFrame:
+        """A pandas frame with a row for each of ``names``, and one for tau. The options are those of `summary`."""
         from rarefit.reporting.frame import tidy_frame
 
-        return tidy_frame(self._estimate, self._coefficients(confidence_level))
+        with _method(**options).on(self._estimate) as inference:
+            return tidy_frame(inference, confidence_level)
 
 
-def lr_test(loglik_full: Fit | float, loglik_reduced: Fit | float, df: int | None = None) -> ChiSquareTest:
+def lr_test(
+    loglik_full: Fit | float, loglik_reduced: Fit | float, df: int | None = None, *, alternative: str = "two-sided"
+) -> ChiSquareTest:
     """Likelihood-ratio test of two nested models, from their fits or from their maximized log-likelihoods.
 
     Parameters
@@ -471,6 +529,8 @@ def lr_test(loglik_full: Fit | float, loglik_reduced: Fit | float, df: int | Non
         Or the log-likelihoods (not deviances) of two unpenalized fits.
     df : int, optional
         For log-likelihoods, how many more parameters the full model has.
+    alternative : {"two-sided", "less", "greater"}
+        For fits that differ by one coefficient.
 
     Returns
     -------
@@ -485,7 +545,7 @@ def lr_test(loglik_full: Fit | float, loglik_reduced: Fit | float, df: int | Non
     if isinstance(loglik_full, Fit) and isinstance(loglik_reduced, Fit) and df is None:
         from rarefit.inference.nested import compare_fits
 
-        return compare_fits(loglik_full._estimate, loglik_reduced._estimate)
+        return compare_fits(loglik_full._estimate, loglik_reduced._estimate).facing(alternative)
     if isinstance(loglik_full, Fit) or isinstance(loglik_reduced, Fit) or df is None:
         raise TypeError("lr_test takes two fits and no df, or two log-likelihoods and their df.")
-    return published.compare_logliks(loglik_full, loglik_reduced, df)
+    return published.compare_logliks(loglik_full, loglik_reduced, df).facing(alternative)

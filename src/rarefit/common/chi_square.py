@@ -1,14 +1,16 @@
 """Tests referred to the chi-square distribution. Only the standard library is used, since SciPy is slow to import."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import count
 from numbers import Real
+from typing import Any, ClassVar
 
 from rarefit._display import PlainText
-from rarefit._messages import show
+from rarefit._messages import check_choice, show
 
+SIDES = {"two-sided": 0, "less": -1, "greater": 1}
 _EPSILON = 2.0**-52
 _SERIES_LEVEL = 1e-3  # Below it, 1 - level has lost more digits than a two-term series does.
 
@@ -31,7 +33,12 @@ class ChiSquareTest(PlainText):
         For one restriction, the sign of the estimate minus its null value.
     boundary : bool
         Whether the null is tau = 0, where the statistic is an equal mixture of 0 and chi-square.
+    alternative : {"two-sided", "less", "greater"}
+        For one side, the p-value refers ``z`` to the normal distribution.
     """
+
+    reference: ClassVar[str] = "chi-square"
+    mc_error: ClassVar[float] = 0.0
 
     method: str
     hypothesis: str
@@ -39,15 +46,28 @@ class ChiSquareTest(PlainText):
     df: int
     sign: float = math.nan
     boundary: bool = False
+    alternative: str = "two-sided"
+    _null: Any = field(default=None, compare=False)  # The Hypothesis, if it came from a fit.
+
+    def facing(self, alternative: str) -> "ChiSquareTest":
+        """The same test against another alternative."""
+        if read_side(alternative, self.df, self.boundary) and math.isnan(self.sign) and self.statistic > 0:
+            raise ValueError(
+                f"The test of {self.hypothesis} has no direction, so it cannot be one-sided. Name the coefficient or "
+                "contrast, as in fit.lr_test('treated', alternative=...)."
+            )
+        return self if alternative == self.alternative else replace(self, alternative=alternative)
 
     @property
     def logpvalue(self) -> float:
         """The natural logarithm of the p-value, accurate where the p-value itself underflows."""
-        return log_pvalue(self.statistic, self.df, self.boundary)
+        if self.alternative == "two-sided" or self.boundary:
+            return log_pvalue(self.statistic, self.df, self.boundary)
+        return log_normal_tail(SIDES[self.alternative] * self.z)
 
     @property
     def pvalue(self) -> float:
-        """The upper-tail probability of the statistic."""
+        """The chance of a statistic at least as extreme."""
         return math.exp(self.logpvalue)
 
     @property
@@ -62,7 +82,29 @@ class ChiSquareTest(PlainText):
         if math.isnan(self.statistic):
             return f"{title}: undefined"
         reference = "boundary mixture" if self.boundary else f"{self.df} df"
-        return f"{title}: chi-square = {self.statistic:.4g} ({reference}), p = {format_pvalue(self.logpvalue)}"
+        statistic = f"chi-square = {self.statistic:.4g} ({reference})"
+        if self.alternative != "two-sided" and not self.boundary:
+            title, statistic = f"{title} ({self.alternative})", f"z = {self.z:.4g}"
+        return f"{title}: {statistic}, p = {format_pvalue(self.logpvalue)}"
+
+
+def read_side(alternative: str, df: int, boundary: bool = False) -> int:
+    """The sign of the departures that count, or 0 for all. On a boundary there is only one side anyway."""
+    check_choice(alternative, "alternative", SIDES)
+    if SIDES[alternative] and df > 1:
+        raise ValueError(
+            f"alternative={alternative!r} needs one restriction, but the hypothesis has {df}. "
+            "Test one coefficient or contrast, or use alternative='two-sided'."
+        )
+    if boundary and alternative == "less":
+        raise ValueError("A standard deviation cannot be less than 0. Use alternative='greater', or the default.")
+    return 0 if boundary else SIDES[alternative]
+
+
+def log_normal_tail(z: float) -> float:
+    """log P(standard normal >= z)."""
+    half = log_upper_tail(z * z, 1) - math.log(2)
+    return math.log1p(-math.exp(half)) if z < 0 else half
 
 
 def format_pvalue(logpvalue: float) -> str:

@@ -130,8 +130,8 @@ def number(value: float, digits: int = 4) -> str:
     return "-" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
 
 
-def ratio(logarithm: float) -> str:
+def ratio(logarithm: float, digits: int = 4) -> str:
     """exp of a number, even where a float could not hold it."""
     if math.isfinite(logarithm) and abs(logarithm) > 700:
         return f"exp({logarithm:.4g})"
-    return number(math.exp(logarithm))
+    return number(math.exp(logarithm), digits)

@@ -30,7 +30,7 @@ class TestComparison(Reportable):
 
     @property
     def statistic(self) -> float:
-        """The likelihood-ratio statistic."""
+        """The likelihood-ratio statistic or, for one side, its signed root."""
         return self.bootstrap.statistic
 
     @property
@@ -48,19 +48,22 @@ class TestComparison(Reportable):
             ("Replicates", bootstrap.describe_replicates()),
         ]
         table = Table(("Test", "Statistic", "Reference", "p-value"), rows)
-        return Report(f"Test of {bootstrap.hypothesis}", facts, [table], [str(finding) for finding in self.findings])
+        side = "" if bootstrap.alternative == "two-sided" else f", against {bootstrap.alternative}"
+        return Report(f"Test of {bootstrap.hypothesis}{side}", facts, [table], list(map(str, self.findings)))
 
 
 def _row(test: ChiSquareTest) -> tuple[str, str, str, str]:
     if math.isnan(test.statistic):
         return test.method, "-", "-", "undefined"
+    if test.alternative != "two-sided" and not test.boundary:
+        return test.method, number(test.z), "normal", format_pvalue(test.logpvalue)
     reference = "boundary mixture" if test.boundary else f"chi-square, {test.df} df"
     return test.method, number(test.statistic), reference, format_pvalue(test.logpvalue)
 
 
 def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: BootstrapTest) -> TestComparison:
-    wald = wald_test(estimate, hypothesis, quiet=True)
-    lr = lr_test(estimate, hypothesis, bootstrap.statistic)
+    wald = wald_test(estimate, hypothesis, quiet=True).facing(bootstrap.alternative)
+    lr = lr_test(estimate, hypothesis, bootstrap.lr_statistic).facing(bootstrap.alternative)
     findings = scale_findings(estimate.model) + _bootstrap_findings(bootstrap, [wald, lr])
     if obstacle := wald_obstacle(estimate, hypothesis):
         findings.append(Finding("wald_undefined", f"The Wald test is undefined: {obstacle}.", "Use the bootstrap."))

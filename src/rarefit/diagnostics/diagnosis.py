@@ -25,6 +25,7 @@ from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.families.base import Family
 from rarefit.models.model import Model
 
+MIN_COUNT = 5  # The textbook least count for a cell.
 _MAX_SHOWN = 12  # Predictors, and rows of each, to keep the report readable.
 _CHEAP_INFLUENCE = 5e6  # Clusters times distinct rows times parameters: a fraction of a second.
 
@@ -184,6 +185,18 @@ def _diagnose(
         collinearity=collinearity,
         findings=(*findings, *collinearity.findings),
     )
+
+
+def sparse_findings(fitted: Estimate) -> list[Finding]:
+    """Those that say how little data the estimates rest on."""
+    family, data = fitted.model.family, fitted.model.data
+    findings = Cells(family, data, tabulate_predictors(data)).findings(MIN_COUNT) + count_findings(
+        family, data, MIN_COUNT
+    )
+    if data.groups is not None:
+        by_cluster = tabulate(data, data.groups)
+        findings += cluster_findings(by_cluster, concentration(family, by_cluster))
+    return findings
 
 
 def _label_findings(data: Observations) -> list[Finding]:

@@ -1,6 +1,5 @@
 """The three ordinal families fitted to the same rows, side by side."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
@@ -12,18 +11,15 @@ from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import read_level
 from rarefit.common.findings import Finding
 from rarefit.common.report import Report, Reportable, Table, number
-from rarefit.inference.asymptotic import hypothesis_of, lr_test
+from rarefit.inference.asymptotic import hypothesis_of
+from rarefit.inference.calibrated.digits import describe_calibration, limits_text, pvalue_text
+from rarefit.inference.calibrated.method import Method, Test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.profiles import profile_intervals
-from rarefit.inference.resampling.bootstrap import bootstrap_test
-from rarefit.inference.restrictions import describe
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.families import ORDINAL_FAMILIES
 from rarefit.models.families.ordinal import Ordinal
 from rarefit.models.model import Model
-from rarefit.models.parameters import Parameter
-from rarefit.runtime.parallel import Workers
-from rarefit.runtime.seeds import Rng, read_seed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,10 +37,8 @@ class FamilyComparison(Reportable):
     names : tuple of str
         The coefficients or contrasts that the hypotheses concern.
     estimates, low, high : ndarray of shape (3, len(names))
-        With their profile intervals.
+        With their intervals, as in each family's summary.
     hypotheses : tuple of str
-    pvalues : ndarray of shape (3, len(hypotheses))
-        Likelihood-ratio tests: by the double bootstrap with this ``seed`` or, if that is None, by chi-square.
     """
 
     outcome_name: str
@@ -57,10 +51,16 @@ class FamilyComparison(Reportable):
     low: Floats
     high: Floats
     hypotheses: tuple[str, ...]
-    pvalues: Floats
     confidence_level: float
     seed: int | None
     _hypothesis_of_name: tuple[int, ...]
+    _tests: tuple[tuple[Test, ...], ...]
+    _profile_limits: Floats
+
+    @property
+    def pvalues(self) -> Floats:
+        """Of shape (3, len(hypotheses)): calibrated with ``seed`` or, if that is None, by chi-square."""
+        return np.array([[test.pvalue for test in tests] for tests in self._tests])
 
     @property
     def agrees(self) -> bool:
@@ -96,8 +96,11 @@ class FamilyComparison(Reportable):
     def to_frame(self) -> "pd.DataFrame":
         """A row for each name and family. The p-value is that of the hypothesis that the name belongs to."""
         pandas = require("pandas", "formula")
-        columns = {"estimate": self.estimates, "profile_low": self.low, "profile_high": self.high}
-        columns["pvalue"] = self.pvalues[:, self._hypothesis_of_name]
+        columns = {"estimate": self.estimates, "low": self.low, "high": self.high}
+        references = np.array([[test.reference for test in tests] for tests in self._tests])
+        columns |= {"pvalue": self.pvalues[:, self._hypothesis_of_name]}
+        columns |= {"reference": references[:, self._hypothesis_of_name]}
+        columns["profile_low"], columns["profile_high"] = self._profile_limits
         flat = {name: values.T.ravel() for name, values in columns.items()}
         flat |= {"loglik": np.tile(self.loglik, len(self.names)), "aic": np.tile(self.aic, len(self.names))}
         index = pandas.MultiIndex.from_product([self.names, self.families], names=["name", "family"])
@@ -105,20 +108,20 @@ class FamilyComparison(Reportable):
 
     def report(self) -> Report:
         rows = [["Link", *self.links]]
-        for i, label in enumerate(self.hypotheses):
+        for i, (label, *tests) in enumerate(zip(self.hypotheses, *self._tests, strict=True)):
             for j in (j for j, owner in enumerate(self._hypothesis_of_name) if owner == i):
                 rows.append([self.names[j], *map(number, self.estimates[:, j])])
-                limits = zip(self.low[:, j], self.high[:, j], strict=True)
-                rows.append(["  interval", *(f"{number(low)} to {number(high)}" for low, high in limits)])
-            rows.append([f"  p-value of {label}", *(number(p, 3) for p in self.pvalues[:, i])])
+                entries = zip(self.estimates[:, j], self.low[:, j], self.high[:, j], tests, strict=True)
+                rows.append(["  interval", *(limits_text(*entry, False) for entry in entries)])
+            rows.append([f"  p-value of {label}", *(pvalue_text(test, 1 - self.confidence_level) for test in tests)])
+            rows.append(["  reference", *(test.reference for test in tests)])
         rows.append(["Log-likelihood", *(f"{value:.2f}" for value in self.loglik)])
         rows.append(["AIC", *(f"{value:.2f}" for value in self.aic)])
         notes = [*map(str, self.findings), "Slopes have a different scale in each family: compare signs and p-values."]
-        tests = "chi-square; with sparse data, pass n_resamples= to calibrate them"
         facts = [
             ("Conclusion", "the same in all three" if self.agrees else "not the same in all three"),
-            ("Intervals", f"{100 * self.confidence_level:g}% profile"),
-            ("Tests", f"likelihood ratio, by {tests if self.seed is None else f'double bootstrap (seed {self.seed})'}"),
+            ("Intervals", f"{100 * self.confidence_level:g}% {'profile' if self.seed is None else 'calibrated'}"),
+            *describe_calibration([test for tests in self._tests for test in tests]),
         ]
         return Report(f"Ordinal families for {self.outcome_name}", facts, [Table(["", *self.families], rows)], notes)
 
@@ -136,27 +139,26 @@ def _hypotheses(model: Model, h: object) -> list[Hypothesis]:
     return found
 
 
-def _tested(model: Model, hypothesis: Hypothesis) -> list[Parameter]:
-    if hypothesis.random is not None:
-        return [model.layout.random_names[hypothesis.random]]
-    names = [describe(row[None], np.zeros(1), model.layout.names).removesuffix(" = 0") for row in hypothesis.R]
-    return list(map(Parameter, model.layout.rows(hypothesis.R), names))
+def _infer(
+    fit: Estimate, hypotheses: list[Hypothesis], confidence_level: float, method: Method
+) -> tuple[tuple[Test, ...], Floats]:
+    """The tests, and five rows for what they set to 0: the estimates, their limits, and their profile limits."""
+    singles = [
+        each if each.boundary else Hypothesis(each.R[[k]], each.r[[k]], each.label)
+        for each in hypotheses
+        for k in range(each.df)
+    ]
+    chosen = [each.tested(fit.model)[0] for each in singles]
+    with method.on(fit) as inference:
+        tests = tuple(map(inference.test, hypotheses))
+        limits = np.array([inference.limits(each, confidence_level)[:2] for each in singles])
+    return tests, np.c_[list(map(fit.value_of, chosen)), limits, profile_intervals(fit, chosen, confidence_level)].T
 
 
-def _estimates(fit: Estimate, hypotheses: list[Hypothesis], confidence_level: float) -> Floats:
-    """Three rows: the estimates of what the hypotheses set to 0, and their low and high limits."""
-    chosen = [each for hypothesis in hypotheses for each in _tested(fit.model, hypothesis)]
-    return np.vstack([[fit.value_of(each) for each in chosen], profile_intervals(fit, chosen, confidence_level).T])
-
-
-def compare_families(
-    own: Estimate, h: object, confidence_level: float, n_resamples: int | None, rng: Rng, workers: Workers
-) -> FamilyComparison:
+def compare_families(own: Estimate, h: object, confidence_level: float, method: Method) -> FamilyComparison:
     model, level = own.model, read_level(confidence_level)
     if not isinstance(model.family, Ordinal):
         raise ValueError("compare_families is for ordinal outcomes, and this one is binary, where the families agree.")
-    if n_resamples is None and rng is not None:
-        raise ValueError("rng is used only by the bootstrap. Pass n_resamples= too, or leave rng out.")
     hypotheses = _hypotheses(model, h)
     if not hypotheses:
         raise ValueError("The model has no predictors or groups, so every family gives the same fit.")
@@ -164,20 +166,10 @@ def compare_families(
     links = {name: link if link in family.links else family.links[0] for name, family in ORDINAL_FAMILIES.items()}
     families = (family(model.data, links[name]) for name, family in ORDINAL_FAMILIES.items())
     fits = [own if type(each) is type(model.family) else estimate(model.with_family(each)) for each in families]
-    seed = None if n_resamples is None else read_seed(rng)
-
-    def pvalue(fit: Estimate, hypothesis: Hypothesis) -> float:
-        if not fit.converged:
-            return math.nan
-        if n_resamples is None:
-            return lr_test(fit, hypothesis).pvalue
-        null = hypothesis.restriction(fit.model)
-        return bootstrap_test(fit, null, "", n_resamples=n_resamples, double=True, rng=seed, workers=workers).pvalue
-
-    pvalues = np.array([[pvalue(fit, hypothesis) for hypothesis in hypotheses] for fit in fits])
-    owned = [(i, each.name) for i, hypothesis in enumerate(hypotheses) for each in _tested(model, hypothesis)]
+    tests, numbers = zip(*(_infer(fit, hypotheses, level, method) for fit in fits), strict=True)
+    owned = [(i, each.name) for i, hypothesis in enumerate(hypotheses) for each in hypothesis.tested(model)]
     owners, names = zip(*owned, strict=True)
-    estimates, low, high = frozen(np.stack([_estimates(fit, hypotheses, level) for fit in fits], axis=1))
+    table = frozen(np.stack(numbers, axis=1))
     return FamilyComparison(
         outcome_name=model.data.outcome_name,
         families=tuple(links),
@@ -185,12 +177,13 @@ def compare_families(
         loglik=frozen(np.array([fit.plain_loglik for fit in fits])),
         aic=frozen(np.array([fit.aic for fit in fits])),
         names=names,
-        estimates=estimates,
-        low=low,
-        high=high,
+        estimates=table[0],
+        low=table[1],
+        high=table[2],
         hypotheses=tuple(hypothesis.label for hypothesis in hypotheses),
-        pvalues=frozen(pvalues),
         confidence_level=level,
-        seed=seed,
+        seed=method.seed if method.calibrated else None,
         _hypothesis_of_name=owners,
+        _tests=tests,
+        _profile_limits=table[3:],
     )

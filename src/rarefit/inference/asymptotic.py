@@ -1,6 +1,7 @@
 """Wald, likelihood-ratio and score tests of a fitted model."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from rarefit.inference.interactions import place_of_test
 from rarefit.inference.published import wald_statistic
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model, new_solver
+from rarefit.models.parameters import Parameter
 
 _NO_GAIN = 1e-9  # Within the error of two fits. Calling it 0 matters for the point mass on a boundary.
 
@@ -28,13 +30,17 @@ def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
     return Hypothesis(R, r, label + place_of_test(model.data, R[:, model.layout.slopes]))
 
 
-def _result(method: str, estimate: Estimate, hypothesis: Hypothesis, statistic: float) -> ChiSquareTest:
-    if hypothesis.boundary:
-        return ChiSquareTest(method, hypothesis.label, statistic, 1, 1.0, boundary=True)
-    sign = math.nan
+def _result(
+    method: str, estimate: Estimate, hypothesis: Hypothesis, statistic: float, theta: Floats | None = None
+) -> ChiSquareTest:
+    """The sign is that of ``theta``, by default the estimate."""
+    sign = 1.0 if hypothesis.boundary else math.nan
     if len(hypothesis.R) == 1:
-        sign = float(np.sign(estimate.model.layout.rows(hypothesis.R)[0] @ estimate.theta - hypothesis.r[0]))
-    return ChiSquareTest(method, hypothesis.label, statistic, len(hypothesis.R), sign)
+        row = estimate.model.layout.rows(hypothesis.R)[0]
+        sign = float(np.sign(row @ (estimate.theta if theta is None else theta) - hypothesis.r[0]))
+    return ChiSquareTest(
+        method, hypothesis.label, statistic, hypothesis.df, sign, hypothesis.boundary, _null=hypothesis
+    )
 
 
 def wald_obstacle(estimate: Estimate, hypothesis: Hypothesis) -> str | None:
@@ -69,32 +75,36 @@ def lr_statistic(estimate: Estimate, null_value: float) -> float:
     return 0.0 if gain < _NO_GAIN else 2 * gain
 
 
+def _lr_name(model: Model) -> str:
+    return f"{model.penalty.adjective}likelihood-ratio".capitalize()
+
+
 def lr_test(estimate: Estimate, hypothesis: Hypothesis, statistic: float | None = None) -> ChiSquareTest:
     if statistic is None:
         statistic = lr_statistic(estimate, estimate.refit(hypothesis.restriction(estimate.model))[1])
-    return _result(f"{estimate.model.penalty.adjective}likelihood-ratio".capitalize(), estimate, hypothesis, statistic)
+    return _result(_lr_name(estimate.model), estimate, hypothesis, statistic)
 
 
-def overall_test(estimate: Estimate) -> ChiSquareTest | None:
-    """The likelihood-ratio test that every slope is 0; None if there are no slopes."""
-    R = np.eye(len(estimate.model.layout.names))[estimate.model.layout.slopes]
-    return lr_test(estimate, Hypothesis(R, np.zeros(len(R)), "every slope = 0")) if len(R) else None
+def every_slope(model: Model) -> Hypothesis:
+    R = np.eye(len(model.layout.names))[model.layout.slopes]
+    return Hypothesis(R, np.zeros(len(R)), "every slope = 0")
 
 
-def coefficient_statistics(estimate: Estimate) -> Floats:
-    """Each parameter's likelihood-ratio statistic against 0."""
-    model = estimate.model
+def coefficient_tests(estimate: Estimate, parameters: Sequence[Parameter]) -> list[ChiSquareTest]:
+    """The likelihood-ratio test of each coefficient against 0; quicker than one `lr_test` after another."""
+    model, tests = estimate.model, []
     search, zero = model.search(), np.zeros(1)
     search.solver.relax(1e-10, 1e-6)
-    statistics, rows = np.empty(len(model.layout.names)), model.unit_rows
+    rows = model.unit_rows[[model.layout.names.index(each.name) for each in parameters]]
     starts = np.tile(estimate.restart(), (len(rows), 1))
     if estimate.regular and not model.random and not math.isnan(estimate.covariance[0, 0]):
         paths = rows @ estimate.covariance
         starts -= paths * (rows @ estimate.theta / np.vecdot(paths, rows))[:, None]  # Where Wald's parabola leads.
-    for j, start in enumerate(starts):
+    for j, (each, sign) in enumerate(zip(parameters, np.sign(rows @ estimate.theta).tolist(), strict=True)):
         search.solver.restrict(rows[j : j + 1], zero)
-        statistics[j] = lr_statistic(estimate, search.run(start)[1])
-    return statistics
+        statistic = lr_statistic(estimate, search.run(starts[j])[1])
+        tests.append(ChiSquareTest(_lr_name(model), f"{each.name} = 0", statistic, 1, sign))
+    return tests
 
 
 def score_test(estimate: Estimate, hypothesis: Hypothesis) -> ChiSquareTest:
@@ -108,5 +118,5 @@ def score_test(estimate: Estimate, hypothesis: Hypothesis) -> ChiSquareTest:
     # A null fit that is separated has neither score nor information along the separation.
     sizes, directions = np.linalg.eigh(information)
     informative = sizes > 1e-13 * max(sizes[-1], 1)
-    statistic = float(((score @ directions[:, informative]) ** 2 / sizes[informative]).sum())
-    return _result("Score", estimate, hypothesis, math.nan if math.isnan(value) else statistic)
+    step = directions[:, informative] @ (score @ directions[:, informative] / sizes[informative])
+    return _result("Score", estimate, hypothesis, math.nan if math.isnan(value) else float(score @ step), theta + step)

@@ -13,7 +13,7 @@ from rarefit.inference.labelled import ordered_restrictions
 from rarefit.inference.restrictions import check_independent, describe
 from rarefit.models.design import MAX_UNIT
 from rarefit.models.model import Model
-from rarefit.models.parameters import Layout, Restriction
+from rarefit.models.parameters import Layout, Parameter, Restriction
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,6 +58,13 @@ class Hypothesis:
                 f"{self.random} on the fit with penalty=None."
             )
         return model.layout.random_names[self.random].held_at(0)
+
+    def tested(self, model: Model) -> list[Parameter]:
+        """What each restriction sets, under a name such as "a - b"."""
+        if self.random is not None:
+            return [model.layout.random_names[self.random]]
+        names = [describe(row[None], np.zeros(1), model.layout.names).removesuffix(" = 0") for row in self.R]
+        return list(map(Parameter, model.layout.rows(self.R), names))
 
     def logpvalue(self, statistic: float) -> float:
         """Of a statistic's large-sample p-value."""

@@ -29,6 +29,12 @@ def places(data: Observations) -> dict[str, str]:
     return {term: place for term in variables if (place := _place(data, variables, term, set()))}
 
 
+def containing(data: Observations) -> dict[str, tuple[str, ...]]:
+    """For each term, the interactions that hold all of its variables."""
+    variables = {term: set(parts) for term, parts in _variables(data).items()}
+    return {term: tuple(other for other in variables if variables[term] < variables[other]) for term in data.terms}
+
+
 def describe_places(found: dict[str, str]) -> str:
     """One sentence, or none."""
     clauses = "; ".join(f"{term} {place}" for term, place in found.items())

@@ -15,6 +15,13 @@ from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 from rarefit.models.parameters import Parameter
 
+_OPTIONS = {
+    "calibrated": ("n_resamples", "rng", "workers", "progress"),
+    "profile": (),
+    "wald": (),
+    "bootstrap": ("n_resamples", "double", "rng", "workers"),
+}
+
 
 def select_one(model: Model, name: str) -> Parameter:
     chosen = model.layout.select(name)
@@ -46,20 +53,23 @@ def wald_intervals(estimate: Estimate, chosen: list[Parameter], confidence_level
 def confidence_interval(
     estimate: Estimate, confidence_level: float, method: str, names: str | Iterable[str] | None, **options: Any
 ) -> Interval:
-    check_choice(method, "method", ("profile", "wald", "bootstrap"))
+    check_choice(method, "method", _OPTIONS)
     for option in options:
-        if method != "bootstrap" or option not in ("n_resamples", "double", "rng", "workers"):
-            raise TypeError(
-                f"method={method!r} takes no {option}=. Only method='bootstrap' has options: n_resamples, double, rng "
-                "and workers."
-            )
+        if option not in _OPTIONS[method]:
+            others = f"Its options are {', '.join(_OPTIONS[method])}" if _OPTIONS[method] else "It has no options"
+            raise TypeError(f"method={method!r} takes no {option}=. {others}.")
     chosen = estimate.model.layout.select(names)
-    if method == "profile":
-        limits = profile_intervals(estimate, chosen, confidence_level)
-    elif method == "wald":
-        limits = wald_intervals(estimate, chosen, confidence_level)
-    else:
+    if method == "bootstrap":
         from rarefit.inference.resampling.inversion import bootstrap_intervals
 
         return bootstrap_intervals(estimate, chosen, confidence_level, **options)
-    return Interval(*limits.T.copy())
+    if method == "calibrated":
+        from rarefit.inference.calibrated.method import read_method
+        from rarefit.inference.coefficients import Coefficients
+
+        with read_method(**options).on(estimate) as inference:
+            return Coefficients(inference, chosen, confidence_level).interval
+    limits = (wald_intervals if method == "wald" else profile_intervals)(estimate, chosen, confidence_level)
+    return Interval(*limits.T.copy()).described(
+        [each.name for each in chosen], confidence_level, [method] * len(chosen)
+    )

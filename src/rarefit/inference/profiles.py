@@ -3,25 +3,60 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import compress, zip_longest
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._display import PlainText
 from rarefit._kernels.solve.profile import Profiler
 from rarefit._messages import warn
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import critical_value
+from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Parameter
 
 
-class Interval(NamedTuple):
-    """The arrays ``low`` and ``high`` of confidence limits. Unpacks as ``(low, high)``."""
-
+class _Pair(NamedTuple):
     low: Floats
     high: Floats
+
+
+class Interval(Reportable, _Pair):
+    """The arrays ``low`` and ``high`` of confidence limits. Unpacks as ``(low, high)``, and prints with its names.
+
+    Attributes
+    ----------
+    names, methods : tuple of str
+        Of each interval. A method is "calibrated", "profile", "wald" or "bootstrap".
+    confidence_level : float
+    has_gap : ndarray of bool
+        Where a calibrated interval spans the null value, but that lies in a gap of the profile and is rejected.
+    """
+
+    names: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+    confidence_level: float = math.nan
+    has_gap: NDArray[np.bool] = np.zeros(0, bool)
+
+    def described(
+        self, names: Sequence[str], level: float, methods: Sequence[str], has_gap: NDArray[np.bool] | None = None
+    ) -> Self:
+        self.names, self.methods, self.confidence_level = tuple(names), tuple(methods), level
+        self.has_gap = np.zeros(len(names), bool) if has_gap is None else has_gap
+        return self
+
+    def report(self) -> Report:
+        low, high = (map(number, np.atleast_1d(limits)) for limits in self)
+        rows = list(zip_longest(self.names, low, high, self.methods, fillvalue=""))
+        notes = [
+            f"{name} has a gap, in which the null value is rejected." for name in compress(self.names, self.has_gap)
+        ]
+        title = f"{100 * self.confidence_level:g}% confidence intervals" if self.names else "Confidence intervals"
+        return Report(title, (), [Table(("", "Low", "High", "Method"), rows)], notes)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -122,5 +157,7 @@ class Profiles:
 
 def profile_intervals(estimate: Estimate, parameters: Sequence[Parameter], confidence_level: float) -> Floats:
     """A low and a high limit for each parameter."""
+    if not parameters:
+        return np.empty((0, 2))
     profiles, drop = Profiles(estimate), critical_value(confidence_level) / 2
-    return np.array([profiles.limits(each, drop) for each in parameters]).reshape(-1, 2)
+    return np.array([profiles.limits(each, drop) for each in parameters])

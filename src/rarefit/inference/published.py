@@ -39,7 +39,12 @@ def wald_statistic(difference: Floats, covariance: Floats) -> float:
 
 
 def wald_test(
-    params: ArrayLike, cov: ArrayLike, R: ArrayLike | None = None, r: ArrayLike | None = None
+    params: ArrayLike,
+    cov: ArrayLike,
+    R: ArrayLike | None = None,
+    r: ArrayLike | None = None,
+    *,
+    alternative: str = "two-sided",
 ) -> ChiSquareTest:
     """Wald test of ``R @ params = r`` from estimates and their covariance.
 
@@ -53,6 +58,8 @@ def wald_test(
         Independent restrictions. By default every estimate is tested.
     r : float or array_like of shape (q,), optional
         Their values under the null; 0 by default.
+    alternative : {"two-sided", "less", "greater"}
+        One side needs one restriction.
 
     Returns
     -------
@@ -84,7 +91,7 @@ def wald_test(
             "rounded too coarsely."
         )
     sign = float(np.sign(difference[0])) if len(matrix) == 1 else math.nan
-    return ChiSquareTest("Wald", label, statistic, len(matrix), sign)
+    return ChiSquareTest("Wald", label, statistic, len(matrix), sign).facing(alternative)
 
 
 def _read_covariance(cov: ArrayLike, k: int, labels: list[str] | None) -> Floats:

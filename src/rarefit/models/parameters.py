@@ -6,7 +6,7 @@ structure's parameters. Each of the user's parameters is a monotone function of 
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,17 @@ class Transform:
 IDENTITY = Transform()
 
 
+@dataclass(frozen=True)
+class _Excess(Transform):
+    origin: float
+
+    def to_user(self, t: float) -> float:
+        return t - self.origin
+
+    def from_user(self, value: float) -> float:
+        return value + self.origin
+
+
 @dataclass(frozen=True, eq=False)
 class Parameter:
     """``transform`` of ``row @ theta``. A ``kind`` is "threshold", "intercept", "slope" or "sd"."""
@@ -59,6 +70,10 @@ class Parameter:
 
     def at(self, theta: Floats) -> float:
         return self.transform.to_user(float(self.row @ theta))
+
+    def less(self, origin: float) -> "Parameter":
+        """A linear function, measured from another origin."""
+        return replace(self, transform=_Excess(origin))
 
     def held_at(self, value: float) -> Restriction:
         length = math.hypot(*self.row)

@@ -22,7 +22,7 @@ def forest(
     names: str | Iterable[str] | None = None,
     *,
     confidence_level: float = 0.95,
-    method: str = "profile",
+    method: str = "calibrated",
     ax: canvas.Axes | None = None,
     **interval_options: Any,
 ) -> canvas.Axes:
@@ -66,7 +66,8 @@ def forest(
         figures = f"{point} ({_figure(low)} to {_figure(high)})"
         place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
         ax.annotate(figures, (1, row), (6, 0), va="center", fontsize="small", usetex=False, **place)
-    interval = f"{100 * confidence_level:g}% {'Wald' if method == 'wald' else method} interval"
+    made = " or ".join(dict.fromkeys(limits.methods)).replace("wald", "Wald")
+    interval = f"{100 * confidence_level:g}% {made} interval"
     what = ("Odds ratio" if ratios else "Estimate") + model.family.mention_event(" for")
     canvas.label_axes(ax, f"{what}, with {interval}")
     return ax

@@ -63,6 +63,8 @@ def bootstrap(test: BootstrapTest | TestComparison, *, ax: canvas.Axes | None = 
     canvas.check_call(test, "test", (BootstrapTest, TestComparison), expected, ax)
     run = test.bootstrap if isinstance(test, TestComparison) else test
     n, null, boundary = run.n_resamples, run.null_distribution, run.boundary
+    if run.alternative != "two-sided" and not boundary:
+        raise ValueError("This plot is for a two-sided test. Run the test again without alternative=.")
     largest = max(np.nanmax(null, initial=0), run.df + 3.0)
     # A statistic far beyond every replicate would squeeze the curves against the axis.
     in_view = run.statistic <= 3 * largest

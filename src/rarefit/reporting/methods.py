@@ -5,38 +5,44 @@ from typing import Any
 
 from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
-from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.common.chi_square import read_level
 from rarefit.common.report import number
 from rarefit.diagnostics.checks.events import event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
+from rarefit.inference.calibrated.method import read_method
 from rarefit.inference.interactions import describe_places, places
-from rarefit.inference.resampling.bootstrap import BootstrapTest
 from rarefit.inference.resampling.inversion import BootstrapInterval
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
+from rarefit.reporting.results import Reported, Results, name_bootstrap
 
-Test = ChiSquareTest | BootstrapTest | TestComparison
 
-
-def methods(estimate: Estimate, test: object, confidence_level: float, interval: object) -> str:
-    model, tests = estimate.model, _read_tests(test)
-    sentences = [_model(model), _counts(model), *_caveats(estimate)]
-    sentences.append(_intervals(model, confidence_level, interval))
-    sentences += [_test(model, one) for one in tests]
-    if not tests:
-        sentences.append(f"P-values are from {model.penalty.adjective}likelihood-ratio tests, referred to chi-square.")
-    if any(one.pvalue > min(1 - confidence_level, 0.05) for one in tests):
-        sentences.append("A large p-value does not show that the hypothesis is true.")
+def methods(
+    estimate: Estimate, test: object, confidence_level: float, interval: object, options: dict[str, Any]
+) -> str:
+    model, tests, level = estimate.model, _read_tests(test), read_level(confidence_level)
+    if isinstance(interval, BootstrapInterval):
+        level = interval.confidence_level
+    elif not (isinstance(interval, str) and interval in ("calibrated", "profile", "wald")):
+        raise ValueError(
+            "interval must be 'calibrated', 'profile', 'wald', or the result of "
+            f"confidence_interval(method='bootstrap'), not {show(interval)}."
+        )
+    sentences = [_model(model), _counts(model), *_caveats(estimate), _intervals(model, level, interval)]
+    plain = isinstance(interval, str) and interval != "calibrated"
+    with read_method("profile" if plain else "calibrated", **options).on(estimate) as inference:
+        results = Results(inference, level, interval)
+        sentences += results.of_tests(tests) if tests else results.of_slopes()
     return " ".join([*sentences, f"Computations used rarefit {__version__}."])
 
 
-def _read_tests(test: object) -> list[Test]:
+def _read_tests(test: object) -> list[Reported]:
     tests: list[Any] = [] if test is None else list(test) if isinstance(test, list | tuple) else [test]
     for one in tests:
-        if not isinstance(one, Test):
+        if not isinstance(one, Reported):
             raise TypeError(f"test must be a result such as fit.test('treated'), or a list of them, not {show(one)}.")
-    return tests
+    return [one.bootstrap if isinstance(one, TestComparison) else one for one in tests]
 
 
 def _model(model: Model) -> str:
@@ -79,44 +85,15 @@ def _caveats(estimate: Estimate) -> list[str]:
 def _intervals(model: Model, confidence_level: float, interval: object) -> str:
     if isinstance(interval, BootstrapInterval):
         failures = f"{interval.n_failed:,} refits failed" + ", which can only widen them" * bool(interval.n_failed)
-        test = f"{_bootstrap(interval.double)} of the {model.penalty.adjective}likelihood-ratio test"
+        test = f"{name_bootstrap(interval.double)} of the {model.penalty.adjective}likelihood-ratio test"
         return (
             f"Confidence intervals ({100 * interval.confidence_level:g}%) hold the values that a {test} does not "
             f"reject, with {interval.n_resamples:,} replicates (seed {interval.seed}) at each value tried; {failures}."
         )
-    if not (isinstance(interval, str) and interval in ("profile", "wald")):
-        raise ValueError(
-            "interval must be 'profile', 'wald', or the result of confidence_interval(method='bootstrap'), "
-            f"not {show(interval)}."
-        )
-    lead = f"Confidence intervals ({100 * read_level(confidence_level):g}%)"
-    if interval == "profile":
-        return f"{lead} are from the profile {model.penalty.adjective}likelihood, with a chi-square cut-off."
-    return f"{lead} are Wald intervals, from the standard errors and a normal reference."
-
-
-def _bootstrap(double: bool) -> str:
-    return "fast double parametric bootstrap" if double else "parametric bootstrap"
-
-
-def _test(model: Model, test: Test) -> str:
-    if isinstance(test, ChiSquareTest):
-        name = test.method if test.method == "Wald" else test.method.lower()
-        if math.isnan(test.statistic):
-            return f"The {name} test of {test.hypothesis} was undefined."
-        law = "an equal mixture of 0 and chi-square" if test.boundary else "chi-square"
-        return (
-            f"The {name} test of {test.hypothesis}, referred to {law} on {test.df} df, gave a statistic of "
-            f"{number(test.statistic, 3)} and p = {format_pvalue(test.logpvalue)}."
-        )
-    run = test.bootstrap if isinstance(test, TestComparison) else test
-    kind = _bootstrap(run.second_level is not None)
-    result = f"p = {run.pvalue:.3g} (simulation error {run.mc_error:.2g})"
-    if not run.n_extreme:
-        result = f"p = {run.pvalue:.3g}, or less, since no replicate was as extreme as the data"
-    failures = " Failed refits were counted as extreme, so p errs upwards." if run.n_failed else ""
-    return (
-        f"The hypothesis {run.hypothesis} was tested by the {model.penalty.adjective}likelihood-ratio statistic "
-        f"({number(run.statistic, 3)}), calibrated by a {kind} from the null fit: {result}. "
-        f"Replicates: {run.describe_replicates()}.{failures}"
-    )
+    lead = f"Confidence intervals ({100 * confidence_level:g}%)"
+    if interval == "wald":
+        return f"{lead} are Wald intervals, from the standard errors and a normal reference."
+    cutoff = "a chi-square cut-off"
+    if interval == "calibrated":
+        cutoff = "the cut-off for each slope calibrated by a parametric bootstrap wherever chi-square may mislead"
+    return f"{lead} are from the profile {model.penalty.adjective}likelihood, with {cutoff}."

@@ -1,33 +1,24 @@
 """The coefficient table of a fit, as a report."""
 
 import math
-from dataclasses import dataclass
 
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
-from rarefit.common.chi_square import format_pvalue, log_upper_tail
 from rarefit.common.report import Report, Table, number, ratio
 from rarefit.diagnostics.checks.events import event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
-from rarefit.inference.asymptotic import overall_test
+from rarefit.diagnostics.diagnosis import sparse_findings
+from rarefit.inference.asymptotic import every_slope
+from rarefit.inference.calibrated.digits import describe_calibration, limits_text, pvalue_text
+from rarefit.inference.calibrated.method import Inference
+from rarefit.inference.coefficients import Coefficients
 from rarefit.inference.interactions import describe_places, places
-from rarefit.inference.profiles import Interval, profile_intervals
+from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 from rarefit.models.parameters import Parameter
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Coefficients:
-    params: Floats
-    se: Floats
-    interval: Interval
-    statistics: Floats
-    confidence_level: float
-
-    @property
-    def logpvalues(self) -> list[float]:
-        return [log_upper_tail(statistic, 1) for statistic in self.statistics]
+_MOST_SPARSE = 5  # Findings, to keep the notes shorter than a screen.
 
 
 def _title(model: Model) -> str:
@@ -69,37 +60,56 @@ def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
     return Report(_title(model), facts, [Table(("", "Estimate", "SE"), rows)], notes)
 
 
-def summarize(estimate: Estimate, table: Coefficients) -> Report:
-    model, level, facts = estimate.model, f"{100 * table.confidence_level:g}%", _facts(estimate)
-    family, penalized = model.family, model.penalty.adjective
-    if overall := overall_test(estimate):
-        statistic = f"{penalized}LR statistic {number(overall.statistic)} on {overall.df} df"
-        facts.append(("Overall test", f"{statistic}, p-value {format_pvalue(overall.logpvalue)}"))
-    for label, each in model.labelled_random.items():
-        low, high = profile_intervals(estimate, [each], table.confidence_level)[0]
-        limits = f"{level} profile interval {number(low)} to {number(high)}"
-        facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
-    advice = (
-        f"{family.describe_slopes(bool(model.random))} They and the {penalized}likelihood-ratio (LR) p-values use the "
-        f"chi-square approximation; with {family.wording.sparse}, fit.test() gives a calibrated p-value. A large "
-        "p-value does not show that an effect is 0."
+def summarize(inference: Inference, confidence_level: float) -> Report:
+    estimate = inference.calibrator.estimate
+    model, facts, table = (
+        estimate.model,
+        _facts(estimate),
+        Coefficients(inference, estimate.model.layout.fixed, confidence_level),
     )
-    return Report(_title(model), facts, _tables(model, table, f"{level} profile interval"), [*_notes(estimate), advice])
+    tests, alpha = table.tests, 1 - confidence_level
+    if len(model.data.names) > 1:  # With one slope, it is that row.
+        tests = [*tests, overall := inference.test(every_slope(model))]
+        statistic = f"{model.penalty.adjective}LR statistic {number(overall.statistic)} on {overall.df} df"
+        facts.append(("Overall test", f"{statistic}, p-value {pvalue_text(overall, alpha)} ({overall.reference})"))
+    for label, each in model.labelled_random.items():
+        low, high = profile_intervals(estimate, [each], confidence_level)[0]
+        limits = f"{100 * confidence_level:g}% profile interval {number(low)} to {number(high)}"
+        facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
+    notes = [*_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]
+    for each, (low, high, _), test in zip(table.parameters, table.limits, table.tests, strict=True):
+        if low <= 0 <= high and test.pvalue <= alpha:
+            notes.append(f"The interval of {each.name} has a gap: no effect lies between its limits, but is rejected.")
+    notes += filter(None, [model.family.describe_slopes(bool(model.random))] * bool(model.data.names))
+    return Report(_title(model), facts + describe_calibration(tests), _tables(table), notes)
 
 
-def _tables(model: Model, table: Coefficients, interval: str) -> list[Table]:
+def _sparse_notes(estimate: Estimate, calibrated: bool) -> list[str]:
+    found = [finding.evidence for finding in sparse_findings(estimate)]
+    notes = found[:_MOST_SPARSE]
+    if len(found) > _MOST_SPARSE:
+        notes.append(f"diagnose() has {counted(len(found) - _MOST_SPARSE, 'more finding')} of this kind.")
+    if found and not calibrated:
+        notes.append("With such data, chi-square may mislead. summary() without method= calibrates it.")
+    return notes
+
+
+def _tables(table: Coefficients) -> list[Table]:
     """The coefficients, and apart from them any thresholds, for which neither a ratio nor a test of 0 means much."""
-    odds, slopes, thresholds = model.family.has_odds_ratios, [], []
-    entries = zip(model.layout.fixed, table.params, table.se, *table.interval, table.logpvalues, strict=True)
-    for parameter, value, se, low, high, logp in entries:
-        start, limits = (parameter.name, number(value), number(se)), f"{number(low)} to {number(high)}"
-        if parameter.kind == "threshold":
-            thresholds.append((*start, limits))
+    estimate, level = table.estimate, f"{100 * table.confidence_level:g}%"
+    odds, slopes, thresholds = estimate.model.family.has_odds_ratios, [], []
+    for each, value, se, (low, high, _), test in zip(
+        table.parameters, table.estimates, table.se, table.limits, table.tests, strict=True
+    ):
+        start = each.name, number(value), number(se)
+        if each.kind == "threshold":
+            thresholds.append((*start, limits_text(value, low, high, test, False)))
         else:
-            effect = (ratio(value), f"{ratio(low)} to {ratio(high)}") if odds else (limits,)
-            slopes.append((*start, *effect, format_pvalue(logp)))
+            effect = *[ratio(value)] * odds, limits_text(value, low, high, test, odds)
+            slopes.append((*start, *effect, pvalue_text(test, 1 - table.confidence_level), test.reference))
+    interval = f"{level} interval" if table.inference.calibrated else f"{level} profile interval"
     tables = [
-        Table(("", "Estimate", "SE", *["Odds ratio"] * odds, interval, "LR p-value"), slopes),
-        Table(("Threshold", "Estimate", "SE", interval), thresholds),
+        Table(("", "Estimate", "SE", *["Odds ratio"] * odds, interval, "p-value", "Reference"), slopes),
+        Table(("Threshold", "Estimate", "SE", f"{level} profile interval"), thresholds),
     ]
     return [found for found in tables if found.rows]

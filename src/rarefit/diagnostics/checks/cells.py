@@ -87,7 +87,7 @@ class Cells:
                 findings.append(Finding("zero_cell", evidence, self._remedy(term)))
             if low:
                 evidence = f"{term!r} has {counted(len(low), 'low cell')}: {_listed(low, len(low))}."
-                advice = f"Its estimate rests on those few; use fit.test({term!r}) and profile intervals, not Wald's."
+                advice = "Its estimate rests on those few; report the test and interval of summary(), not Wald's."
                 findings.append(Finding("low_cell", evidence, advice))
         return findings
 

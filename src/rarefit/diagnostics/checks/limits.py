@@ -9,7 +9,7 @@ from rarefit.common.findings import Finding
 from rarefit.diagnostics.checks.scale_findings import scale_findings
 from rarefit.models.estimation import Estimate
 
-_USE_THE_LIMIT = "Report profile intervals and likelihood-ratio or bootstrap tests, which remain defined."
+_USE_THE_LIMIT = "Report the intervals and p-values of summary(), which remain defined."
 
 
 def infinite_parameters(estimate: Estimate) -> dict[str, int]:
@@ -38,7 +38,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
         findings.append(Finding("separation", evidence, way_out))
     elif separated:
         evidence = f"The data are separated: only the penalty keeps {show_some(separated)} finite."
-        next_step = "The penalty sets such an estimate, so report profile intervals, and name the penalty."
+        next_step = "The penalty sets such an estimate, so report its interval, and name the penalty."
         findings.append(Finding("separation", evidence, next_step))
     if estimate.tau == math.inf:
         cause = f"as when each cluster has {model.family.wording.uniform}"
@@ -49,6 +49,6 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
         findings.append(Finding("no_standard_errors", evidence, _USE_THE_LIMIT))
     if estimate.tau == 0:
         evidence = "The estimate of tau is 0, so the standard errors are those of a model without groups."
-        next_step = "That does not show that clusters are alike: see tau's interval, and prefer profile intervals."
+        next_step = "That does not show that clusters are alike: see tau's interval."
         findings.append(Finding("tau_zero", evidence, next_step))
     return findings

@@ -78,7 +78,7 @@ def check_numerics(estimate: Estimate) -> Numerics:
             f"The information is nearly singular (condition number {condition:.2g}, beyond any collinearity): the "
             f"outcomes say almost nothing of {show_some(weakest)}, as when they are nearly separated."
         )
-        findings.append(Finding("ill_conditioned", evidence, "Report profile intervals, not standard errors."))
+        findings.append(Finding("ill_conditioned", evidence, "Report intervals, not standard errors."))
     if error > max(_NEGLIGIBLE, 1e-12 * abs(value)):
         evidence = f"A finer quadrature changes the log-likelihood by {error:.2g}."
         findings.append(Finding("quadrature_error", evidence, "Treat smaller differences in log-likelihood as ties."))
@@ -98,7 +98,7 @@ def check_numerics(estimate: Estimate) -> Numerics:
             f"The profile is far from its Wald parabola for {show_some(far)}: at the 95% Wald limits of {far[0]!r} "
             f"the likelihood-ratio z is {low:.2f} and {high:.2f}, not 1.96."
         )
-        next_step = f"Use profile intervals and fit.test(), not Wald's; fit.profile({far[0]!r}) shows the shape."
+        next_step = f"Use summary()'s intervals and tests, not Wald's; fit.profile({far[0]!r}) shows the shape."
         findings.append(Finding("not_quadratic", evidence, next_step))
     others = tuple((estimate.value - rivals[:, -1]).tolist())
     return Numerics(True, step, condition, error, gain, others, gaps, tuple(findings))

@@ -13,7 +13,7 @@ from rarefit.models.families.base import Family
 
 # Rules of thumb for where chi-square starts to mislead.
 _FEW_EVENTS, _EVENTS_PER_SLOPE, _FEW_CLUSTERS = 20, 5, 10
-_CALIBRATE = "Large-sample p-values may mislead: use fit.test(), and see their error rates with fit.calibration()."
+_CALIBRATE = "Large-sample p-values may mislead: report those of summary(); fit.calibration() shows by how much."
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +85,6 @@ def cluster_findings(clusters: CountTable, spread: Concentration | None) -> list
             f"as {spread.effective_clusters:.1f} equal ones; cluster {show(spread.largest)} has "
             f"{spread.largest_share:.0%} of them."
         )
-        next_step = "Report that with the total, use fit.test(), and see what each contributes with fit.influence()."
+        next_step = "Report that with the total, and see what each contributes with fit.influence()."
         findings.append(Finding("concentrated_events", evidence, next_step))
     return findings

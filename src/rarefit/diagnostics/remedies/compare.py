@@ -10,16 +10,18 @@ import numpy as np
 
 from rarefit._messages import counted, show, show_some
 from rarefit._types import frozen
-from rarefit.common.chi_square import ChiSquareTest, format_pvalue, read_level
+from rarefit.common.chi_square import ChiSquareTest, read_level
 from rarefit.data.observations import Observations
 from rarefit.diagnostics.remedies.inputs import Variable, read_cells, read_merges, read_scores, read_term
 from rarefit.diagnostics.remedies.recoding import NotApplicableError, Recoded, collapse_levels, drop_rows, score_levels
 from rarefit.diagnostics.remedies.results import F, Remedies, Remedy
 from rarefit.diagnostics.remedies.zero_cells import Subgroup, find_zero_cells, holds_all
-from rarefit.inference.asymptotic import lr_test, placed
+from rarefit.inference.asymptotic import placed
+from rarefit.inference.calibrated.digits import pvalue_text
+from rarefit.inference.calibrated.method import Method, Test
+from rarefit.inference.coefficients import Coefficients
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.interactions import describe_places, holds, places
-from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.model import Model
 
@@ -27,7 +29,7 @@ from rarefit.models.model import Model
 class _Option(NamedTuple):
     fit: Estimate
     change: str
-    check: ChiSquareTest | None = None
+    assumption: Hypothesis | None = None
 
 
 def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
@@ -37,13 +39,10 @@ def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
 
 
 def _submodel(own: Estimate, recoded: Recoded, note: str, change: str, claim: str) -> _Option:
-    """A model within the original one, and the test of what it assumes."""
+    """A model within the original one, and what it assumes."""
     rows = np.linalg.qr(recoded.matrix[1:], mode="complete")[0][:, len(recoded.data.names) :].T
     R = rows @ np.eye(len(own.model.layout.names))[own.model.layout.slopes]
-    check = lr_test(own, Hypothesis(R, np.zeros(len(R)), claim))
-    verdict = "the data speak against it" if check.pvalue <= 0.05 else "few data may be unable to show otherwise"
-    change += f" It assumes {claim} (LR p-value {format_pvalue(check.logpvalue)}; {verdict})."
-    return _Option(_refit(own, recoded.data, note), change, replace(check, sign=math.nan))
+    return _Option(_refit(own, recoded.data, note), change, Hypothesis(R, np.zeros(len(R)), claim))
 
 
 def _require_three_levels(variables: list[Variable], consequence: str) -> None:
@@ -113,21 +112,26 @@ def _penalize(own: Estimate) -> _Option:
     return _Option(fit, f"Keeps every row and level, but estimates by {how}. {effect}")
 
 
+def _check(own: Estimate, assumption: Hypothesis, method: Method) -> tuple[Test, str]:
+    with method.on(own) as inference:
+        check = inference.test(assumption)
+    verdict = "the data speak against it" if check.pvalue <= 0.05 else "few data may be unable to show otherwise"
+    unsigned = replace(check, sign=math.nan, _null=None) if isinstance(check, ChiSquareTest) else check
+    return unsigned, f" It assumes {assumption.label} (p-value {pvalue_text(check)}; {verdict})."
+
+
 def _describe(
     name: str,
     option: _Option,
+    check: tuple[Test | None, str],
     variables: list[Variable],
     columns: set[str],
     level: float,
+    method: Method,
     wrap: Callable[[Estimate], F],
 ) -> Remedy[F]:
-    fit, change, check = option
-    model = fit.model
-    unit, params = np.eye(len(model.layout.names)), fit.limits(model.layout.basis)
-
-    def test(chosen: list[int], label: str) -> ChiSquareTest:
-        return lr_test(fit, placed(model, unit[chosen], np.zeros(len(chosen)), f"{label} = 0"))
-
+    fit, model, change = option.fit, option.fit.model, option.change + check[1]
+    params = fit.limits(model.layout.basis)
     named = {j for j, each in enumerate(model.layout.names) if each in columns}
     related = [
         (term, js) for term, js in model.layout.terms.items() if any(holds(term, v.factor.name) for v in variables)
@@ -135,7 +139,11 @@ def _describe(
     shown = sorted(named.union(*(js for _, js in related)))
     whole = sorted(named.union(*(js for term, js in related if holds_all(term, variables))))
     names = tuple(model.layout.names[j] for j in shown)
-    low, high = frozen(profile_intervals(fit, model.layout.select(names), level).T)
+    with method.on(fit) as inference:
+        table = Coefficients(inference, [model.layout.fixed[j] for j in shown], level)
+        label = f"{', '.join(model.layout.names[j] for j in whole)} = 0"
+        null = placed(model, np.eye(len(params))[whole], np.zeros(len(whole)), label)
+        test, tests, (low, high) = inference.test(null) if whole else None, table.tests, table.interval
     slopes = range(len(params))[model.layout.slopes]
     if lacking := [model.layout.names[j] for j in slopes if not math.isfinite(params[j])]:
         change += f" There is {'still ' * (name != 'original')}no finite estimate for {show_some(lacking)}."
@@ -149,11 +157,14 @@ def _describe(
         n_rows=model.data.n_weighted_rows,
         names=names,
         estimates=frozen(params[shown]),
-        low=low,
-        high=high,
-        pvalues=frozen(np.array([test([j], model.layout.names[j]).pvalue for j in shown])),
-        test=test(whole, ", ".join(model.layout.names[j] for j in whole)) if whole else None,
-        check=check,
+        low=frozen(low),
+        high=frozen(high),
+        pvalues=table.pvalues,
+        test=test,
+        check=check[0],
+        _tests=tuple(tests),
+        _plain=np.c_[table.profile_limits, [each.pvalue for each in table.lr_tests]],
+        _alpha=1 - level,
         _outcome=model.family.outcome_label,
         _places=describe_places({term: place for term, place in places(model.data).items() if term in dict(related)}),
         _others=others,
@@ -168,13 +179,14 @@ def compare_remedies(
     drop: Any,
     scores: Any,
     confidence_level: float,
+    method: Method,
 ) -> Remedies[F]:
     """See `rarefit.Fit.remedies`. ``wrap`` makes each remedy's fit from its estimate."""
     data, level = own.model.data, read_level(confidence_level)
     variables = read_term(data, term)
     zero = list(find_zero_cells(own.model, variables))
     attempts: dict[str, Callable[[], _Option]] = {
-        "original": lambda: _Option(own, "The fit as it is. Its profile intervals and LR tests need no remedy."),
+        "original": lambda: _Option(own, "The fit as it is. Its intervals and tests need no remedy."),
         "collapse": lambda: _collapse(own, variables, collapse),
         "drop": lambda: _drop(own, variables, drop, [cell for cell, _ in zero]),
         "score": lambda: _score(own, variables, scores),
@@ -187,10 +199,14 @@ def compare_remedies(
         except NotApplicableError as reason:
             reasons[name] = str(reason)
     columns = {data.names[j] for j in variables[0].positions or ()} if len(variables) == 1 else set()
+    remedies = {}
+    for name, option in options.items():
+        check = _check(own, option.assumption, method) if option.assumption else (None, "")
+        remedies[name] = _describe(name, option, check, variables, columns, level, method, wrap)
     return Remedies(
         ":".join(each.factor.name for each in variables),
         tuple(f"{cell} {text}" for cell, text in zero),
         reasons,
         level,
-        {name: _describe(name, option, variables, columns, level, wrap) for name, option in options.items()},
+        remedies,
     )

@@ -7,8 +7,9 @@ from typing import Generic, TypeVar
 
 from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats
-from rarefit.common.chi_square import ChiSquareTest, format_pvalue
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
+from rarefit.inference.calibrated.digits import describe_calibration, limits_text, pvalue_text
+from rarefit.inference.calibrated.method import Test
 
 # Fit lies in the layer above, which passes its constructor in.
 F = TypeVar("F")
@@ -27,10 +28,10 @@ class Remedy(Reportable, Generic[F]):
     names : tuple of str
         The coefficients that involve the term.
     estimates, low, high, pvalues : ndarray of shape (len(names),)
-        With profile intervals and likelihood-ratio tests.
-    test : ChiSquareTest or None
+        As in the summary of ``fit``.
+    test : CalibratedTest, ChiSquareTest or None
         That the whole term has no effect; None if nothing is left of it.
-    check : ChiSquareTest or None
+    check : CalibratedTest, ChiSquareTest or None
         That merged levels are alike, or that the trend is linear, against the original model.
     """
 
@@ -43,8 +44,11 @@ class Remedy(Reportable, Generic[F]):
     low: Floats
     high: Floats
     pvalues: Floats
-    test: ChiSquareTest | None
-    check: ChiSquareTest | None
+    test: Test | None
+    check: Test | None
+    _tests: tuple[Test, ...]
+    _plain: Floats  # For each name: the profile limits, and the p-value by chi-square.
+    _alpha: float
     _outcome: str
     _places: str
     _others: Mapping[str, float]
@@ -54,13 +58,14 @@ class Remedy(Reportable, Generic[F]):
         return f"{self.change} {self._places}".rstrip()
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
-        lead, whole = (self.name, f"{self.n_rows:,}"), format_pvalue(self.test.logpvalue) if self.test else "-"
+        lead, whole = (self.name, f"{self.n_rows:,}"), pvalue_text(self.test, self._alpha) if self.test else "-"
         if not self.names:
-            yield *lead, "none left", "-", "-", "-", whole
-        for name, value, low, high, p in zip(
-            self.names, self.estimates, self.low, self.high, self.pvalues, strict=True
+            yield *lead, "none left", "-", "-", "-", "-", whole
+        for name, value, low, high, test in zip(
+            self.names, self.estimates, self.low, self.high, self._tests, strict=True
         ):
-            yield *lead, name, number(value), f"{number(low)} to {number(high)}", number(p, 3), whole
+            limits = limits_text(value, low, high, test, False)
+            yield *lead, name, number(value), limits, pvalue_text(test, self._alpha), test.reference, whole
             lead, whole = ("", ""), ""
 
     def report(self) -> Report:
@@ -68,7 +73,7 @@ class Remedy(Reportable, Generic[F]):
 
 
 def _table(remedies: list[Remedy[F]]) -> Table:
-    header = ("", "Rows", "Coefficient", "Estimate", "Profile interval", "LR p-value", "Whole term")
+    header = ("", "Rows", "Coefficient", "Estimate", "Interval", "p-value", "Reference", "Whole term")
     return Table(header, [row for remedy in remedies for row in remedy._rows()])
 
 
@@ -103,13 +108,14 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
 
     def to_frame(self) -> DataFrame:
         """A row for each remedy and coefficient; one without a name for a remedy that leaves nothing of the term."""
-        columns = ["remedy", "name", "estimate", "profile_low", "profile_high", "lr_pvalue"]
-        columns += ["rows", "term_pvalue", "check_pvalue", "change"]
+        columns = ["remedy", "name", "estimate", "low", "high", "pvalue", "reference", "profile_low", "profile_high"]
+        columns += ["lr_pvalue", "rows", "term_pvalue", "check_pvalue", "change"]
         rows = []
         for each in self.values():
             tests = [test.pvalue if test else math.nan for test in (each.test, each.check)]
-            entries = list(zip(each.names, each.estimates, each.low, each.high, each.pvalues, strict=True))
-            for entry in entries or [("", math.nan, math.nan, math.nan, math.nan)]:
+            references = [test.reference for test in each._tests]
+            parts = each.names, each.estimates, each.low, each.high, each.pvalues, references, *each._plain.T
+            for entry in list(zip(*parts, strict=True)) or [("", *[math.nan] * 4, "", *[math.nan] * 3)]:
                 rows.append((each.name, *entry, each.n_rows, *tests, each.change))
         return data_frame(rows, columns=columns).set_index(columns[:2])
 
@@ -119,6 +125,7 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
             ("Outcome", remedies[0]._outcome),
             ("Zero cells", "; ".join(self.zero_cells[:8]) + "; ..." * (len(self.zero_cells) > 8) or "none"),
             ("Estimates", f"on the link's scale, with {100 * self.confidence_level:g}% intervals"),
+            *describe_calibration([test for each in remedies for test in each._tests]),
         ]
         others = [
             (name, *(number(each._others.get(name, math.nan)) for each in remedies)) for name in remedies[0]._others

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
 
-from rarefit.common.chi_square import critical_value
+from rarefit.common.chi_square import SIDES, critical_value
 from rarefit.inference.calibrated.sparsity import Sparsity, assess
 from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
 from rarefit.inference.profiles import Profiles
@@ -63,8 +64,30 @@ def calibrated_interval(
 ) -> CalibratedInterval:
     """``test`` is the two-sided one of the parameter at 0, and decides whether 0 is inside."""
     with calibrating(estimate, n_resamples, rng, workers, progress) as calibrator:
-        low, high = (calibrated_limit(calibrator, parameter, confidence_level, test, side) for side in (-1, 1))
+        found = interval_around(calibrator, parameter, confidence_level, test)
     calibrator.warn_of_failures()
+    return found
+
+
+def _folded(test: CalibratedTest) -> CalibratedTest:
+    """A one-sided test as the half of a two-sided one. Its tails differ, so no one cutoff serves its limits."""
+    if test.alternative == "two-sided":
+        return test
+    sparsity = test.sparsity._replace(lumpy=not test.sparsity.negligible)
+    logpvalue = min(test.logpvalue + math.log(2), 0)
+    return replace(test, statistic=test.statistic**2, logpvalue=logpvalue, sparsity=sparsity)
+
+
+def interval_around(
+    calibrator: Calibrator, parameter: Parameter, confidence_level: float, test: CalibratedTest
+) -> CalibratedInterval:
+    """``test`` is that of the parameter at 0, and decides whether 0 is inside. If it is one-sided, so is this."""
+    open_side = SIDES[test.alternative]
+    level = 2 * confidence_level - 1 if open_side else confidence_level
+    low, high = (
+        side * math.inf if side == open_side else calibrated_limit(calibrator, parameter, level, _folded(test), side)
+        for side in (-1, 1)
+    )
     if test.pvalue > 1 - confidence_level:
         return CalibratedInterval(min(low, 0.0), max(high, 0.0), False)
     return CalibratedInterval(low, high, low <= 0 <= high)
@@ -97,7 +120,7 @@ def calibrated_limit(
     def test_at(root: float) -> CalibratedTest | None:
         if not math.isfinite(value := limit_at(root)):
             return None
-        result = calibrator.test(parameter.held_at(value), rough=rough)
+        result = _folded(calibrator.test(parameter.held_at(value), alternative=test.alternative, rough=rough))
         if result.reference == "bootstrap":
             check_resolution(rough, alpha)
         return None if math.isnan(result.statistic) else result

@@ -14,7 +14,7 @@ from rarefit._display import PlainText
 from rarefit._kernels.core.workspace import Signal
 from rarefit._messages import counted, warn
 from rarefit._types import Floats
-from rarefit.common.chi_square import format_pvalue, log_pvalue, log_upper_tail
+from rarefit.common.chi_square import format_pvalue, log_normal_tail, log_pvalue, log_upper_tail, read_side
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.calibrated.sparsity import EXTREME, Sparsity, assess_null, efficient_directions, shifts
@@ -24,7 +24,6 @@ from rarefit.inference.resampling.bootstrap import (
     count_pvalue,
     extremity,
     on_boundary,
-    read_side,
     signed_root,
     statistics_of,
 )
@@ -99,6 +98,9 @@ class CalibratedTest(PlainText):
     def at_floor(self) -> bool:
         """Whether no replicate was as extreme as the data, so that ``pvalue`` is only an upper bound."""
         return self.reference == "bootstrap" and self.pvalue * (self.n_resamples + 1) < 1.5
+
+    def labelled(self, hypothesis: str) -> "CalibratedTest":
+        return replace(self, hypothesis=hypothesis)
 
     def __repr__(self) -> str:
         side = "" if self.alternative == "two-sided" else f" ({self.alternative})"
@@ -180,7 +182,8 @@ class Calibrator:
     ) -> CalibratedTest:
         """A ``rough`` test counts just that many replicates, or finds only the scale."""
         estimate, model, df = self.estimate, self.estimate.model, len(restriction.rows)
-        side, boundary = read_side(alternative, model, restriction), on_boundary(model, restriction)
+        boundary = on_boundary(model, restriction)
+        side = read_side(alternative, df, boundary)
         theta, value = estimate.refit(restriction) if estimate.converged else (estimate.theta, math.nan)
         statistic = lr_statistic(estimate, value)
         if math.isnan(statistic):
@@ -188,7 +191,7 @@ class Calibrator:
         logpvalue, sparsity = log_pvalue(statistic, df, boundary), assess_null(model, restriction, theta)
         if side:
             statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
-            logpvalue = logpvalue - math.log(2) if side * statistic > 0 else math.log1p(-math.exp(logpvalue) / 2)
+            logpvalue = log_normal_tail(side * statistic)
         test = CalibratedTest(label, alternative, statistic, df, logpvalue, self.seed, sparsity)
         if sparsity.negligible:
             return test

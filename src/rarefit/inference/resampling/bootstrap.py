@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from rarefit._display import PlainText
 from rarefit._kernels.resampling.likelihood_ratio import Flag
 from rarefit._lazy import cached_property
-from rarefit._messages import check_choice, warn
+from rarefit._messages import warn
 from rarefit._types import Floats, frozen
+from rarefit.common.chi_square import SIDES, read_side
 from rarefit.exceptions import ConvergenceWarning, Interrupted
 from rarefit.inference.asymptotic import lr_statistic
+from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
@@ -25,22 +27,6 @@ from rarefit.runtime.seeds import Rng, read_count, read_seed
 MAX_RESAMPLES = 100_000_000
 # Discrete data tie exactly, but refits agree only to about 1e-6.
 TIE_TOLERANCE = 2e-5
-SIDES = {"two-sided": 0, "less": -1, "greater": 1}
-
-
-def read_side(alternative: str, model: Model, restriction: Restriction) -> int:
-    """The sign of the departures that count, or 0 for all."""
-    check_choice(alternative, "alternative", SIDES)
-    if SIDES[alternative] and len(restriction.rows) > 1:
-        raise ValueError(
-            f"alternative={alternative!r} needs one restriction, but the hypothesis has {len(restriction.rows)}. "
-            "Test one coefficient or contrast, or use alternative='two-sided'."
-        )
-    if not on_boundary(model, restriction):
-        return SIDES[alternative]
-    if alternative == "less":
-        raise ValueError("A standard deviation cannot be less than 0. Use alternative='greater', or the default.")
-    return 0
 
 
 def on_boundary(model: Model, restriction: Restriction) -> bool:
@@ -140,6 +126,7 @@ class BootstrapTest(PlainText):
     alternative: str
     _flags: NDArray[np.uint8]
     _job: ReplicateJob
+    _null: Hypothesis | None = None
 
     @property
     def _side(self) -> int:
@@ -293,7 +280,8 @@ def bootstrap_test(
     progress: Progress = None,
     alternative: str = "two-sided",
 ) -> BootstrapTest:
-    side = read_side(alternative, estimate.model, restriction)
+    boundary = on_boundary(estimate.model, restriction)
+    side = read_side(alternative, len(restriction.rows), boundary)
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
     if stop_after is not None:
         stop_after = read_count(stop_after, "stop_after", MAX_RESAMPLES)
@@ -307,7 +295,6 @@ def bootstrap_test(
     job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n, bool(double))
     if side:
         statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
-    boundary = on_boundary(estimate.model, restriction)
     df, second, flags = len(restriction.rows), np.empty(0) if double else None, np.empty(0, np.uint8)
     unrun = BootstrapTest(label, statistic, df, np.empty(0), second, stop_after, boundary, alternative, flags, job)
     return unrun.extend(n, workers=workers, progress=progress)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rarefit._version import Versioned
 from rarefit.common.chi_square import critical_value
 from rarefit.exceptions import Interrupted
 from rarefit.inference.profiles import Interval, Profiles
@@ -23,13 +22,12 @@ _LARGEST_ROOT = 12.0
 _SETTLED = 1e-3  # The chance that simulated data break a separation; too small to move a p-value.
 
 
-class BootstrapInterval(Versioned, Interval):
-    """An `Interval` that also has the ``confidence_level``, ``n_resamples``, ``double`` and ``seed`` that made it.
+class BootstrapInterval(Interval):
+    """An `Interval` that also has the ``n_resamples``, ``double`` and ``seed`` that made it.
 
     ``n_failed`` counts the failed refits at every value tried.
     """
 
-    confidence_level: float
     n_resamples: int
     double: bool
     seed: int
@@ -71,9 +69,8 @@ def bootstrap_intervals(
         )
 
     interval = BootstrapInterval(*(np.array([limit(each, side) for each in parameters]) for side in (-1, 1)))
-    interval.confidence_level, interval.n_resamples, interval.double = confidence_level, n, bool(double)
-    interval.seed, interval.n_failed = seed, sum(failures)
-    return interval
+    interval.n_resamples, interval.double, interval.seed, interval.n_failed = n, bool(double), seed, sum(failures)
+    return interval.described([each.name for each in parameters], confidence_level, ["bootstrap"] * len(parameters))
 
 
 def edge_of_data(estimate: Estimate, parameter: Parameter, side: int) -> float:
@@ -83,7 +80,7 @@ def edge_of_data(estimate: Estimate, parameter: Parameter, side: int) -> float:
         return side * math.inf
     plain = Model(model.family.with_data(replace(model.data, groups=None)))
     same = np.linalg.lstsq(model.layout.basis.T, row[model.layout.coefficients])[0] @ plain.layout.basis
-    return Profiles(fit_model(plain, quiet=True)).limits(Parameter(same), _SETTLED, (-side,))[0]
+    return Profiles(fit_model(plain, quiet=True)).limits(replace(parameter, row=same), _SETTLED, (-side,))[0]
 
 
 def _find_limit(

@@ -36,7 +36,6 @@ class Wording(NamedTuple):
 
     outcome: str  # "... models"
     leading: str  # "collinear with the ..."
-    sparse: str  # "with ..., fit.test() gives a calibrated p-value"
     uniform: str  # "each cluster has ..."
     gap: str = ""  # A sentence on what becomes of {}, the empty levels inside the scale.
 
@@ -128,9 +127,9 @@ class Family(ABC):
     def settled_splits(self, cone: Cone) -> Indices:
         """For each row of the data, at how many splits of the outcome a separation makes it certain."""
 
-    @abstractmethod
     def describe_slopes(self, clustered: bool) -> str:
-        """Sentences on what the slopes mean, and on the scale of a summary's intervals."""
+        """A sentence on what the slopes mean, unless a column of odds ratios says it all."""
+        return ""
 
     @abstractmethod
     def describe_constant(self, level: int) -> str:

@@ -20,7 +20,7 @@ from rarefit.models.separation import Cone
 
 class Binomial(Family):
     name, title = "binomial", "logistic model"
-    wording = Wording("binary", "intercept", "few events", "only events or none")
+    wording = Wording("binary", "intercept", "only events or none")
     levels = ends = (0, 1)
 
     def __init__(self, data: Observations) -> None:
@@ -88,9 +88,6 @@ class Binomial(Family):
 
     def settled_splits(self, cone: Cone) -> Indices:
         return np.asarray(cone.separated[self.design.row_of_data()] & (self.row_sizes > 0), np.intp)
-
-    def describe_slopes(self, clustered: bool) -> str:
-        return f"Intervals are for the odds ratio{self.mention_event(' of')} (for the intercept, the odds)."
 
     def describe_constant(self, level: int) -> str:
         return ("has no events", "has only events")[level]

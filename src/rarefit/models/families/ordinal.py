@@ -29,7 +29,7 @@ class Ordinal(Family):
 
     long_name: str
     odds_of: str  # What exp(slope) multiplies the odds of.
-    wording = Wording("ordinal", "thresholds", "rare levels", "a single level")
+    wording = Wording("ordinal", "thresholds", "a single level")
     links = tuple(LINKS)
     closes_gaps = False  # Whether the thresholds around an empty interior level coincide.
 
@@ -165,9 +165,7 @@ class Ordinal(Family):
             "probit": f"it adds to the probit of {self.odds_of}, and exp(slope) has no meaning",
             "cloglog": "exp(-slope) is the hazard ratio for stopping at a level once it is reached",
         }[self.link.name]
-        scale = "odds ratio, and for thresholds on their own scale" if self.has_odds_ratios else "estimates"
-        lead = f"A positive slope means higher levels{' within a cluster' * clustered}"
-        return f"{lead}: {meaning}. Intervals are for the {scale}."
+        return f"A positive slope means higher levels{' within a cluster' * clustered}: {meaning}."
 
     def describe_constant(self, level: int) -> str:
         return f"is always {show(self.levels[level])}"
