@@ -49,12 +49,12 @@ def cases(seed):
         "default test": (lambda fit: fit.test("x0", rng=seed), [tiny, multicentre]),
         "calibration, 2,000 data sets": (lambda fit: fit.calibration("x0", rng=seed), [tiny]),
         "bootstrap interval": (lambda fit: fit.confidence_interval(method="bootstrap", names="x0", rng=seed), [tiny]),
-        "profile intervals": (lambda fit: fit.confidence_interval(), [multicentre]),
+        "profile intervals": (lambda fit: fit.confidence_interval(method="profile"), [multicentre]),
         "profile curve": (lambda fit: fit.profile("x0"), [multicentre]),
         "simulate 1,000": (lambda fit: fit.simulate(1000, rng=seed), [multicentre]),
         "level counts": (lambda fit: fit.level_counts(), [ratings]),
         "common-slope test, 99 replicates": (lambda fit: fit.common_slope_test(n_resamples=99, rng=seed), [ratings]),
-        "three families": (lambda fit: fit.compare_families("x0"), [ratings]),
+        "three families": (lambda fit: fit.compare_families("x0", method="profile"), [ratings]),
     }
     for name, (call, inputs) in calls.items():
         for workload in inputs:

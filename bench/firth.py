@@ -65,7 +65,8 @@ def fit_with_inference(shape, seed, goal):
 
     def ours():
         fit = rf.logistic(y, X, penalty="firth")
-        return fit.se[1:], fit.pvalues[1:], fit.confidence_interval(names=fit.names[1:])
+        pvalues = [fit.lr_test(name).pvalue for name in fit.names[1:]]
+        return fit.se[1:], pvalues, fit.confidence_interval(method="profile", names=fit.names[1:])
 
     def theirs():
         peer = peer_fit(y, X).lrt(slopes)

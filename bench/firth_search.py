@@ -37,7 +37,7 @@ def disagreements(data, oracle, modes):
             yield ABOVE_ORACLE if ours > theirs else kind, f"{where}: ours {ours:.6f}, the oracle's {theirs:.6f}"
 
     fit = data.fit(penalty="firth")
-    low, high = fit.confidence_interval()
+    low, high = fit.confidence_interval(method="profile")
     if not (fit.converged and np.isfinite([fit.params, fit.se, low, high]).all()):
         yield "not finite or not converged", f"{fit.params}, {low}, {high}"
         return

@@ -34,9 +34,11 @@ def remedies(seed):
     data = workloads.multicentre(seed)
     y = data.y * (data.X[:, 4] == 0)  # No events at the last stage.
     fit = rf.logistic(y, data.X, groups=data.groups)
-    ours = partial(fit.remedies, ["x3", "x4"], collapse=["x3", "x4"], scores=["reference", "x3", "x4"])
+    ours = partial(
+        fit.remedies, ["x3", "x4"], collapse=["x3", "x4"], scores=["reference", "x3", "x4"], method="profile"
+    )
     assert not ours().not_applicable, "a remedy was not fitted"
-    times = best_times(ours, lambda: rf.logistic(y, data.X, groups=data.groups).summary(), seconds=1.0)
+    times = best_times(ours, lambda: rf.logistic(y, data.X, groups=data.groups).summary(method="profile"), seconds=1.0)
     return cost(*times, "one fit and its summary", None)
 
 

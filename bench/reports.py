@@ -17,19 +17,19 @@ def rendered(plot, *arguments):
 
 
 def calls(fit, seed):
-    """A Fit caches its p-values, so the calls that need them get a new one each time."""
+    """Without calibration, which summaries.py times."""
     test = fit.test("x0", n_resamples=199, double=False, rng=seed)
     grid = np.outer(np.linspace(-2, 2, 50), np.eye(len(fit._estimate.model.data.names))[1])
     return {
-        "summary": lambda: str(rf.Fit(fit._estimate).summary()),
-        "to_frame": lambda: rf.Fit(fit._estimate).to_frame(),
+        "summary": lambda: str(fit.summary(method="profile")),
+        "to_frame": partial(fit.to_frame, method="profile"),
         "notebook HTML": fit._repr_html_,
-        "methods": partial(fit.methods, test),
+        "methods": partial(fit.methods, interval="profile"),
         "predict with intervals": lambda: fit.predict().low,
         "predict by cluster with intervals": lambda: fit.predict(kind="cluster").low,
         "predict for the population with intervals": lambda: fit.predict(kind="population").low,
         "random_effects": fit.random_effects,
-        "forest plot": partial(rendered, rf.plot.forest, fit),
+        "forest plot": partial(rendered, partial(rf.plot.forest, method="profile"), fit),
         "profile plot": partial(rendered, rf.plot.profile, fit, "x0"),
         "bootstrap plot": partial(rendered, rf.plot.bootstrap, test),
         "events plot": partial(rendered, rf.plot.events, fit),

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import ordinal_oracles as oracle
 import rarefit as rf
+from checks import lr_pvalues
 from ordinal_oracles import MODELS, Ratings
 
 KINDS = ("typical", "population", "cluster")
@@ -134,7 +135,7 @@ def test_an_empty_level_has_probability_zero_and_an_upper_limit_that_holds_the_p
     exact = -np.expm1(-DROP / 40)  # The saturated profile is 40 log(1 - p).
     assert found.high[0, level] > exact * (1 - 1e-3)
     if family == "continuation":  # The product of the limits of passing each earlier level and stopping at this one.
-        low, high = (LAWS[link].cdf(limit) for limit in fit.confidence_interval())
+        low, high = (LAWS[link].cdf(limit) for limit in fit.confidence_interval(method="profile"))
         finite = fit.params[:level] - Z * fit.se[:level]
         passing = np.where(np.isnan(finite), 1 - low[:level], LAWS[link].sf(finite))
         assert found.high[0, level] == pytest.approx(passing.prod() * np.r_[high, 1][level], rel=1e-4)
@@ -161,7 +162,9 @@ def test_rows_share_an_empty_levels_profile_in_large_data():
     data = emptied(ratings(grouped=False, n=400).replace(offset=None), 0)
     shared = data.fit().predict(data.X[:3]).high[:, 0]
     for x, high in zip(data.X[:3], shared, strict=True):
-        exact = special.expit(data.replace(X=data.X - x).fit().confidence_interval(names="0|1").high[0])
+        exact = special.expit(
+            data.replace(X=data.X - x).fit().confidence_interval(names="0|1", method="profile").high[0]
+        )
         assert exact <= high < 1.5 * exact
 
 
@@ -174,7 +177,7 @@ def test_separation_gives_zero_one_or_nan(family, link):
     assert (found.low[1, 0], found.high[1, 0]) == (0, 1)
     # With the origin at the first row, its first cut is a threshold.
     centred = rf.ordinal([0, 0, 1, 1, 2, 2], [0, 1, 3, 4, 6, 7], family=family, link=link)
-    low = centred.confidence_interval().low
+    low = centred.confidence_interval(method="profile").low
     expected = special.softmax(np.r_[0, -low[:2].cumsum()])[0] if family == "adjacent" else LAWS[link].cdf(low[0])
     assert found.low[0, 0] == pytest.approx(expected, rel=5e-3 if family == "adjacent" else 1e-4)
     assert "does not determine" in repr(found)
@@ -314,9 +317,9 @@ def test_the_checks_refuse_what_they_cannot_answer():
         (rf.ordinal(data.y).common_slope_test, "no predictors"),
         (rf.ordinal(data.y).compare_families, "no predictors"),
         (lambda: fit.common_slope_test(n_resamples=0), "n_resamples"),
-        (lambda: fit.compare_families("0|1"), "different in each family"),
-        (lambda: fit.compare_families("x0 = 1"), "different in each family"),
-        (lambda: fit.compare_families(rng=1), "n_resamples"),
+        (lambda: fit.compare_families("0|1", method="profile"), "different in each family"),
+        (lambda: fit.compare_families("x0 = 1", method="profile"), "different in each family"),
+        (lambda: fit.compare_families(method="profile", rng=1), "simulates nothing"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
@@ -324,34 +327,34 @@ def test_the_checks_refuse_what_they_cannot_answer():
 
 def test_families_are_compared_as_if_fitted_one_by_one():
     data = ratings("continuation", "probit")
-    found = data.fit().compare_families()
+    found = data.fit().compare_families(method="profile")
     assert found.links == ("probit", "logit", "probit")
     for i, (family, link) in enumerate(zip(found.families, found.links, strict=True)):
         alone = data.replace(family=family, link=link)
         fit = alone.fit()
-        expected = [fit.params, *fit.confidence_interval(), fit.pvalues]
+        expected = [fit.params, *fit.confidence_interval(method="profile"), lr_pvalues(fit)]
         assert_allclose(
             [found.estimates[i], found.low[i], found.high[i], found.pvalues[i]], np.array(expected)[:, 3:], 1e-4
         )
         assert found.loglik[i] == pytest.approx(oracle.loglik(alone, fit.params, fit.tau))
         assert found.to_frame().loc[("x1", family), "aic"] == pytest.approx(fit.aic)
-    assert data.fit().compare_families("tau").estimates[2, 0] == data.fit().tau
+    assert data.fit().compare_families("tau", method="profile").estimates[2, 0] == data.fit().tau
 
 
-def test_a_contrast_is_compared_by_the_bootstrap_with_the_fits_penalty():
+def test_a_contrast_is_calibrated_with_the_fits_penalty():
     data = ratings(grouped=False)
     found = data.fit(penalty="firth").compare_families("x0 = x1", n_resamples=49, rng=2)
     fit = data.replace(family="adjacent").fit(penalty="firth")
     assert found.names == ("x0 - x1",)
     assert found.estimates[1, 0] == pytest.approx(fit.params[3] - fit.params[4])
-    assert found.pvalues[1, 0] == fit.bootstrap_test("x0 = x1", n_resamples=49, rng=2).pvalue
+    assert found.pvalues[1, 0] == fit.contrast("x0 = x1", n_resamples=49, rng=2).pvalue
     assert (found.loglik[1], found.aic[1]) == pytest.approx((fit.loglik, fit.aic))
 
 
 def test_families_that_disagree_give_a_finding():
     y, arm = np.tile(np.arange(3), 2), np.repeat([0, 1], 3)
-    crossing = rf.ordinal(y, arm, weights=[20, 70, 10, 45, 10, 45]).compare_families()
+    crossing = rf.ordinal(y, arm, weights=[20, 70, 10, 45, 10, 45]).compare_families(method="profile")
     assert not crossing.agrees
     assert crossing.findings[0].code == "families_disagree"
     assert "by 'continuation' but not by 'cumulative', 'adjacent'" in str(crossing.findings[0])
-    assert rf.ordinal(y, arm, weights=[50, 30, 20, 20, 30, 50]).compare_families().agrees
+    assert rf.ordinal(y, arm, weights=[50, 30, 20, 20, 30, 50]).compare_families(method="profile").agrees

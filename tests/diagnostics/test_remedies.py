@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rarefit as rf
+from checks import lr_pvalues
 
 ORDER = ["low", "mid", "high", "top"]
 SCORES = {"low": 1, "mid": 2, "high": 4, "top": 5}
@@ -39,15 +40,17 @@ def assert_same_fit(remedy, fresh):
     assert_allclose(remedy.fit.loglik, fresh.loglik)
     shown = [fresh.names.index(name) for name in remedy.names]
     assert_allclose(remedy.estimates, fresh.params[shown], atol=1e-5)
-    assert_allclose([remedy.low, remedy.high], fresh.confidence_interval(names=remedy.names), atol=1e-4)
-    assert_allclose(remedy.pvalues, fresh.pvalues[shown], rtol=1e-3)
+    assert_allclose(
+        [remedy.low, remedy.high], fresh.confidence_interval(names=remedy.names, method="profile"), atol=1e-4
+    )
+    assert_allclose(remedy.pvalues, lr_pvalues(fresh)[shown], rtol=1e-3)
 
 
 def test_published_odds_ratios():
     """The odds ratios that R gives in Wakim's lesson on numerical problems (2024)."""
     table = {"x": ["One", "Two", "Three"], "y": [7, 12, 20]}
     fit = rf.formula.logistic("y ~ x", table, trials=20)
-    result = fit.remedies("x", collapse=["Two", "Three"], scores=table["x"])
+    result = fit.remedies("x", collapse=["Two", "Three"], scores=table["x"], method="profile")
     ratios = {name: np.exp([each.estimates[0], each.low[0], each.high[0]]) for name, each in result.items()}
     assert_allclose(ratios["collapse"], [7.43, 2.32, 26.3], rtol=3e-3)
     assert_allclose(ratios["drop"], [2.79, 0.79, 10.5], rtol=3e-3)
@@ -71,7 +74,7 @@ def test_published_odds_ratios():
 def test_remedies_equal_fits_to_edited_data(data, formula):
     fit_to = rf.formula.ordinal if formula.startswith("grade") else rf.formula.logistic
     fit = fit_to(formula, data)
-    result = fit.remedies("x", collapse=["high", "top"], scores=SCORES)
+    result = fit.remedies("x", collapse=["high", "top"], scores=SCORES, method="profile")
     edits = {
         "original": data,
         "collapse": merged(data, ["high", "top"]),
@@ -92,7 +95,9 @@ def test_remedies_equal_fits_to_edited_data(data, formula):
 @pytest.mark.parametrize("formula", ["y ~ x * sex", "y ~ x - 1", "y ~ x:age"])
 @pytest.mark.parametrize("penalty", [None, "firth"])
 def test_the_reference_level_can_be_merged_or_dropped(data, formula, penalty):
-    result = rf.formula.logistic(formula, data, penalty=penalty).remedies("x", collapse=["low", "top"], drop="low")
+    result = rf.formula.logistic(formula, data, penalty=penalty).remedies(
+        "x", collapse=["low", "top"], drop="low", method="profile"
+    )
     assert_same_fit(result["collapse"], rf.formula.logistic(formula, merged(data, ["low", "top"]), penalty=penalty))
     assert_same_fit(result["drop"], rf.formula.logistic(formula, data[data.x != "low"], penalty=penalty))
     assert ("penalty" in result) == (penalty is None)
@@ -101,15 +106,15 @@ def test_the_reference_level_can_be_merged_or_dropped(data, formula, penalty):
 @pytest.mark.parametrize("formula", ["y ~ C(x, contr.sum)", "y ~ C(x, contr.treatment('mid'))", "y ~ x - 1"])
 def test_the_coding_does_not_change_a_remedys_model(data, formula):
     options = {"collapse": ["high", "top"], "scores": ORDER}
-    plain = rf.formula.logistic("y ~ x", data).remedies("x", **options)
-    coded = rf.formula.logistic(formula, data).remedies("x", **options)
+    plain = rf.formula.logistic("y ~ x", data).remedies("x", **options, method="profile")
+    coded = rf.formula.logistic(formula, data).remedies("x", **options, method="profile")
     for name in "collapse", "drop", "score":
         assert_allclose(coded[name].fit.loglik, plain[name].fit.loglik)
     assert_allclose(coded["score"].fit.params, plain["score"].fit.params)
 
 
 def test_special_contrasts_in_an_interaction_are_declined(data):
-    result = rf.formula.logistic("y ~ C(x, contr.sum) * sex", data).remedies("x", scores=ORDER)
+    result = rf.formula.logistic("y ~ C(x, contr.sum) * sex", data).remedies("x", scores=ORDER, method="profile")
     assert "treatment coding" in result.not_applicable["score"]
     assert_allclose(result["drop"].fit.loglik, rf.formula.logistic("y ~ x * sex", data[data.x != "top"]).loglik)
 
@@ -119,7 +124,7 @@ def test_a_zero_cell_within_an_interaction(data, term):
     data = data[data.x != "top"]
     cell = (data.x == "mid") & (data.sex == "m")
     data = data.assign(y=data.y & ~cell)
-    result = rf.formula.logistic("y ~ x * sex", data).remedies(term, collapse=["mid", "high"])
+    result = rf.formula.logistic("y ~ x * sex", data).remedies(term, collapse=["mid", "high"], method="profile")
     assert len(result.zero_cells) == 1
     assert result["drop"].n_rows == (~cell).sum()
     for name in "collapse", "drop", "penalty":
@@ -131,7 +136,9 @@ def test_a_zero_cell_within_an_interaction(data, term):
 
 
 def test_a_remedys_fit_predicts_from_the_original_columns_and_says_what_changed(data):
-    result = rf.formula.logistic("y ~ x + age", data).remedies("x", collapse={"upper": ["high", "top"]}, scores=ORDER)
+    result = rf.formula.logistic("y ~ x + age", data).remedies(
+        "x", collapse={"upper": ["high", "top"]}, scores=ORDER, method="profile"
+    )
     result = pickle.loads(pickle.dumps(result))
     for name in "collapse", "score":
         assert_allclose(result[name].fit.predict(data).probability, result[name].fit.predict().probability)
@@ -141,14 +148,16 @@ def test_a_remedys_fit_predicts_from_the_original_columns_and_says_what_changed(
 def test_columns_of_an_array_fit(data):
     X = pd.get_dummies(data.x, drop_first=True).assign(age=data.age)
     fit, rest = rf.logistic(data.y, X), data.x != "top"
-    single = fit.remedies("top")
+    single = fit.remedies("top", method="profile")
     assert set(single.not_applicable) == {"collapse", "score"}
     assert single["drop"].names == ()
     assert_allclose(single["drop"].fit.params, rf.logistic(data.y[rest], X[rest].drop(columns="top")).params)
     assert len(single.to_frame()) == 3
 
-    together = fit.remedies(ORDER[1:], collapse=["high", "top"], scores=["reference", *ORDER[1:]])
-    expected = rf.formula.logistic("y ~ x + age", data).remedies("x", collapse=["high", "top"], scores=ORDER)
+    together = fit.remedies(ORDER[1:], collapse=["high", "top"], scores=["reference", *ORDER[1:]], method="profile")
+    expected = rf.formula.logistic("y ~ x + age", data).remedies(
+        "x", collapse=["high", "top"], scores=ORDER, method="profile"
+    )
     for name, remedy in expected.items():
         assert_allclose(together[name].estimates, remedy.estimates)
         assert_allclose(together[name].test.pvalue, remedy.test.pvalue)
@@ -156,13 +165,15 @@ def test_columns_of_an_array_fit(data):
 
 def test_any_two_values_are_levels_and_a_missing_intercept_stays_missing(data):
     rest = data.x != "top"
-    result = rf.logistic(data.y, {"code": 1 + rest, "age": data.age}, intercept=False).remedies("code")
+    result = rf.logistic(data.y, {"code": 1 + rest, "age": data.age}, intercept=False).remedies(
+        "code", method="profile"
+    )
     assert result.zero_cells == ("code = 1 has only events",)
     assert_allclose(result["drop"].fit.params * [2, 1], rf.logistic(data.y[rest], data.age[rest]).params)
 
 
 def test_no_merge_or_order_is_guessed(data):
-    result = rf.formula.logistic("y ~ x", data.astype({"x": str})).remedies("x")
+    result = rf.formula.logistic("y ~ x", data.astype({"x": str})).remedies("x", method="profile")
     assert list(result) == ["original", "drop", "penalty"]
     with pytest.raises(KeyError, match="scores="):
         result["score"]
@@ -171,12 +182,12 @@ def test_no_merge_or_order_is_guessed(data):
 
 def test_numeric_levels_are_their_own_scores(data):
     data = data.assign(dose=data.x.astype(str).map(SCORES))
-    remedy = rf.formula.logistic("y ~ C(dose)", data).remedies("dose")["score"]
+    remedy = rf.formula.logistic("y ~ C(dose)", data).remedies("dose", method="profile")["score"]
     assert_allclose(remedy.fit.params, rf.formula.logistic("y ~ dose", data).params)
 
 
 def test_a_remedy_that_fails_says_so(data):
-    result = rf.formula.logistic("y ~ x", data).remedies("x", collapse={"<b>": ["low", "mid"]})
+    result = rf.formula.logistic("y ~ x", data).remedies("x", collapse={"<b>": ["low", "mid"]}, method="profile")
     assert "still no finite estimate for 'x[T.top]'" in result["collapse"].change
     assert "<b>" not in result._repr_html_()
 
@@ -198,4 +209,4 @@ def test_a_remedy_that_fails_says_so(data):
 )
 def test_bad_requests_name_the_way_out(data, term, options, message):
     with pytest.raises(ValueError, match=message):
-        rf.formula.logistic("y ~ x * sex + age", data).remedies(term, **options)
+        rf.formula.logistic("y ~ x * sex + age", data).remedies(term, **options, method="profile")

@@ -9,6 +9,7 @@ from scipy import stats
 
 import datasets
 import oracles
+from checks import lr_pvalues
 
 CUTOFF = stats.chi2.ppf(0.95, 1)
 CASES = {
@@ -28,7 +29,7 @@ def deviance_at_tau(data, tau):
 
 
 def limits(fit, name, *args, **options):
-    (low,), (high,) = fit.confidence_interval(*args, names=[name], **options)
+    (low,), (high,) = fit.confidence_interval(*args, names=[name], **{"method": "profile"} | options)
     return low, high
 
 
@@ -43,14 +44,14 @@ def test_profile_limits_sit_at_the_chi_square_cutoff(case, level):
 
 def test_default_interval_covers_every_coefficient_in_order():
     fit = datasets.cbpp().fit()
-    assert_allclose(np.transpose(fit.confidence_interval()), [limits(fit, name) for name in fit.names])
+    assert_allclose(np.transpose(fit.confidence_interval(method="profile")), [limits(fit, name) for name in fit.names])
 
 
 def test_profile_limits_follow_the_units():
     data = datasets.cbpp()
     rescaled, scales = datasets.in_bad_units(data)
-    got = np.array(rescaled.fit().confidence_interval())[:, 1:] * scales
-    assert_allclose(np.sort(got, axis=0), np.array(data.fit().confidence_interval())[:, 1:], atol=1e-5)
+    got = np.array(rescaled.fit().confidence_interval(method="profile"))[:, 1:] * scales
+    assert_allclose(np.sort(got, axis=0), np.array(data.fit().confidence_interval(method="profile"))[:, 1:], atol=1e-5)
 
 
 def test_profile_limits_of_tau_sit_at_the_cutoff():
@@ -110,5 +111,5 @@ def test_summary_labels_what_it_reports():
 def test_frame_holds_estimates_profile_limits_and_lr_pvalues():
     fit = datasets.cbpp().fit()
     columns = fit.to_frame().select_dtypes("number").to_numpy()[: len(fit.names)].T
-    for want in (fit.params, fit.se, *fit.confidence_interval(), fit.pvalues):
+    for want in (fit.params, fit.se, *fit.confidence_interval(method="profile"), lr_pvalues(fit)):
         assert any(np.allclose(column, want, atol=0) for column in columns)

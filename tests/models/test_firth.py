@@ -13,6 +13,7 @@ import datasets
 import oracles
 import penalty_oracles
 import rarefit as rf
+from checks import lr_pvalues
 from derivatives import assert_derivatives_match
 from penalty_oracles import FirthSearch
 
@@ -45,20 +46,20 @@ def data(request):
 
 def test_lecture_example_matches_logistf():
     fit = lecture_example().fit(penalty="firth")
-    low, high = fit.confidence_interval()
+    low, high = fit.confidence_interval(method="profile")
     assert_allclose(fit.params, [-2.9748898, 0.4908484, 0.4313732], atol=1e-5)
     assert_allclose(fit.se, [1.7244237, 0.2745754, 0.4988396], atol=1e-5)
     assert_allclose(low, [-15.47721665, 0.05268216, -0.65793078], atol=1e-4)
     assert_allclose(high, [-0.1208883, 2.1275832, 4.4758930], atol=1e-4)
     assert_allclose([fit.lr_test(name).statistic for name in fit.names], [4.2179522, 5.0225056, 0.7807099], atol=1e-5)
-    assert_allclose(fit.pvalues, [0.03999841, 0.02501994, 0.37692411], atol=1e-6)
+    assert_allclose(lr_pvalues(fit), [0.03999841, 0.02501994, 0.37692411], atol=1e-6)
 
 
 def test_lecture_example_has_logistfs_overall_tests():
     fit = lecture_example().fit(penalty="firth")
     overall = fit.lr_test(["x0", "x1"])
     assert (overall.statistic, overall.df, overall.pvalue) == pytest.approx((5.505687, 2, 0.06374636), abs=1e-5)
-    assert re.search(r"Overall test.*5\.5[01].*2 df.*0\.06[34]", str(fit.summary()))
+    assert re.search(r"Overall test.*5\.5[01].*2 df.*0\.06[34]", str(fit.summary(method="profile")))
     # logistf labels its Wald statistic "2 df", but it includes the intercept.
     assert fit.wald_test(list(fit.names)).statistic == pytest.approx(3.624899, abs=1e-4)
     assert fit.wald_test(["x0", "x1"]).statistic == pytest.approx(3.5871, abs=1e-4)
@@ -101,7 +102,7 @@ def test_intercept_alone_adds_half_an_event(events):
     risk = (events + 0.5) / 21
     assert fit.params == pytest.approx([special.logit(risk)], abs=1e-6)
     assert fit.se == pytest.approx([(21 * risk * (1 - risk)) ** -0.5], rel=1e-6)
-    limits = special.expit(np.ravel(fit.confidence_interval()))
+    limits = special.expit(np.ravel(fit.confidence_interval(method="profile")))
     assert_allclose(-np.diff(stats.beta.logpdf(np.c_[[risk, risk], limits], events + 1.5, 21.5 - events)), DROP, 1e-5)
     assert "Firth" in str(fit.summary())
 
@@ -137,8 +138,10 @@ def test_weights_and_trials_are_repeated_rows():
         other = form.fit(penalty="firth")
         assert_allclose(other.params, fit.params, atol=1e-6)
         assert_allclose(other.se, fit.se, rtol=1e-6)
-        assert_allclose(other.pvalues, fit.pvalues, rtol=1e-5)
-        assert_allclose(other.confidence_interval(), fit.confidence_interval(), atol=1e-5)
+        assert_allclose(lr_pvalues(other), lr_pvalues(fit), rtol=1e-5)
+        assert_allclose(
+            other.confidence_interval(method="profile"), fit.confidence_interval(method="profile"), atol=1e-5
+        )
 
 
 def test_offset_along_a_column_shifts_its_coefficient(data):
@@ -151,7 +154,7 @@ def test_units_and_origins_of_covariates_do_not_matter(data):
     fit, other = data.fit(penalty="firth"), rescaled.fit(penalty="firth")
     assert other.penalized_loglik == pytest.approx(fit.penalized_loglik + np.log(np.abs(scales)).sum(), abs=1e-7)
     assert_allclose(other.params[1:] * scales, fit.params[1:], rtol=1e-5)
-    assert_allclose(other.pvalues[1:], fit.pvalues[1:], rtol=1e-5)
+    assert_allclose(lr_pvalues(other)[1:], lr_pvalues(fit)[1:], rtol=1e-5)
 
 
 @pytest.mark.parametrize("n_restrictions", [1, 2])
@@ -168,7 +171,7 @@ def test_linear_hypothesis_keeps_the_full_designs_penalty(data, n_restrictions):
 
 def assert_tests_and_limits_are_global(data):
     fit, oracle = data.fit(penalty="firth"), FirthSearch(data)
-    modes, (low, high) = oracle.modes(), fit.confidence_interval()
+    modes, (low, high) = oracle.modes(), fit.confidence_interval(method="profile")
     assert fit.penalized_loglik == pytest.approx(modes[0].loglik, abs=1e-7)
     for j, name in enumerate(fit.names):
         drops = fit.penalized_loglik - oracle.profile(j, [0, low[j], high[j]])

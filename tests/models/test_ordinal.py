@@ -7,6 +7,7 @@ from scipy import stats
 
 import ordinal_oracles as oracles
 import rarefit as rf
+from checks import lr_pvalues
 from derivatives import assert_derivatives_match
 from ordinal_oracles import MODELS, Ratings
 
@@ -71,7 +72,7 @@ def test_fit_and_tests_match_the_oracle(family, link, grouped):
 def test_profile_limits_of_thresholds_and_slopes_match_the_oracle(family, link, grouped):
     data = ratings(family, link, grouped)
     fit = data.fit()
-    low, high = fit.confidence_interval()
+    low, high = fit.confidence_interval(method="profile")
     assert ((low < fit.params) & (fit.params < high)).all()
     for j in [1, 3] if grouped else range(5):
         for limit in low[j], high[j]:
@@ -90,8 +91,12 @@ def test_two_levels_are_the_logistic_model(family, grouped, penalty):
     assert fit.tau == pytest.approx(binary.tau, abs=1e-4)
     assert_allclose(signs * fit.params, binary.params, atol=1e-4)
     assert_allclose(np.outer(signs, signs) * fit.cov, binary.cov, atol=1e-4)
-    assert_allclose(fit.pvalues, binary.pvalues, atol=1e-5)
-    assert_allclose(np.sort(signs * fit.confidence_interval(), axis=0), binary.confidence_interval(), atol=1e-4)
+    assert_allclose(lr_pvalues(fit), lr_pvalues(binary), atol=1e-5)
+    assert_allclose(
+        np.sort(signs * fit.confidence_interval(method="profile"), axis=0),
+        binary.confidence_interval(method="profile"),
+        atol=1e-4,
+    )
     if not grouped:
         assert fit.score_test("x0").statistic == pytest.approx(binary.score_test("x0").statistic, abs=1e-5)
 
@@ -189,7 +194,11 @@ def test_an_empty_level_keeps_its_thresholds(family, link, grouped, position):
     assert_allclose(fit.params, np.insert(without.params, place, added), atol=1e-4)
     assert_allclose(fit.se, np.insert(without.se, place, without.se[1] if coincide else np.nan), rtol=1e-3)
     assert fit.lr_test("x0").statistic == pytest.approx(without.lr_test("x0").statistic, abs=1e-5)
-    assert_allclose(fit.confidence_interval(names="x0"), without.confidence_interval(names="x0"), atol=1e-4)
+    assert_allclose(
+        fit.confidence_interval(names="x0", method="profile"),
+        without.confidence_interval(names="x0", method="profile"),
+        atol=1e-4,
+    )
 
 
 @every_model
@@ -197,7 +206,7 @@ def test_an_empty_level_keeps_its_thresholds(family, link, grouped, position):
 def test_an_infinite_threshold_has_one_finite_limit(family, link, position, threshold, side):
     data = with_empty_level(ratings(family, link), position)
     fit = data.fit()
-    limits = np.array(fit.confidence_interval())[:, threshold]
+    limits = np.array(fit.confidence_interval(method="profile"))[:, threshold]
     assert limits[1 - side] == fit.params[threshold]
     assert fit.loglik - oracles.maximum(data, {threshold: limits[side]}).loglik == pytest.approx(DROP, abs=1e-4)
 
@@ -220,7 +229,7 @@ def test_quasi_separation_gives_the_fit_to_the_other_rows(family, link, grouped)
     assert fit.loglik == pytest.approx(rest.loglik, abs=1e-6)
     assert_allclose(fit.params, np.insert(rest.params, 3, np.inf), atol=1e-4)
     assert_allclose(fit.se, np.insert(rest.se, 3, np.nan), rtol=1e-3)
-    (low,), (high,) = fit.confidence_interval(names="x0")
+    (low,), (high,) = fit.confidence_interval(names="x0", method="profile")
     assert high == np.inf
     assert fit.loglik - oracles.maximum(data, {3: low}).loglik == pytest.approx(DROP, abs=1e-4)
 
@@ -265,7 +274,7 @@ def test_firth_matches_the_oracle(family, link, case):
         "empty interior": with_empty_level(data, 2),
     }[case]
     fit = data.fit(penalty="firth")
-    params, limits = fit.params, fit.confidence_interval(names="x0")
+    params, limits = fit.params, fit.confidence_interval(names="x0", method="profile")
     if family == "cumulative" and case == "empty interior":
         assert params[1] == params[2]
         data, params = data.without_levels([2]), np.delete(params, 2)

@@ -12,6 +12,7 @@ import datasets
 import oracles
 import penalty_oracles
 import rarefit as rf
+from checks import lr_pvalues
 from derivatives import assert_derivatives_match
 
 DROP = stats.chi2.ppf(0.95, 1) / 2
@@ -80,7 +81,7 @@ def test_linear_hypothesis_keeps_the_full_designs_penalty(data):
 def test_profile_limits_drop_by_the_chi_square_quantile(case):
     data = CASES[case]()
     fit = data.fit(penalty="soft")
-    for slope, tau in fit.confidence_interval(names=["x0", "tau"]):
+    for slope, tau in fit.confidence_interval(names=["x0", "tau"], method="profile"):
         assert np.isfinite([slope, tau]).all()
         at_slope = penalty_oracles.soft_maximum(data, oracles.pin(data, 1, slope))
         at_tau = penalty_oracles.soft_maximum(data, tau=tau)
@@ -93,8 +94,8 @@ def test_grouped_and_one_row_per_trial_agree(case):
     fit, other = data.fit(penalty="soft"), datasets.one_row_per_trial(data).fit(penalty="soft")
     assert_allclose([*other.params, other.tau], [*fit.params, fit.tau], rtol=1e-5, atol=1e-6)
     assert_allclose(other.se, fit.se, rtol=1e-5)
-    assert_allclose(other.pvalues, fit.pvalues, rtol=1e-5)
-    assert_allclose(other.confidence_interval(), fit.confidence_interval(), rtol=1e-4)
+    assert_allclose(lr_pvalues(other), lr_pvalues(fit), rtol=1e-5)
+    assert_allclose(other.confidence_interval(method="profile"), fit.confidence_interval(method="profile"), rtol=1e-4)
 
 
 def test_units_and_origins_of_covariates_do_not_matter(data):
@@ -159,7 +160,7 @@ def test_far_limit_under_separation_in_large_data():
     rng, n = np.random.default_rng(0), 4000
     events = np.r_[rng.binomial(n, 0.05 * rng.lognormal(0, 0.5, 10)), np.zeros(10)]
     fit = rf.logistic(events, np.arange(20) // 10, trials=n, groups=np.arange(20), penalty="soft")
-    (low,), _ = fit.confidence_interval(names="x0")
+    (low,), _ = fit.confidence_interval(names="x0", method="profile")
     # Far out only the penalty changes, by sqrt(p / n) for each unit of the coefficient.
     statistic, slope = fit.lr_test("x0 = -30").statistic, np.sqrt(2 / (20 * n))
     assert low == pytest.approx(-30 - (3.841459 - statistic) / (2 * slope), rel=1e-4)

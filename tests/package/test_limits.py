@@ -100,7 +100,11 @@ def test_largest_counts():
 def test_extreme_units_only_rescale_the_answer(unit):
     plain, fit = rf.logistic(Y, X), rf.logistic(Y, X * unit)
     assert_allclose(fit.se[1:] * unit, plain.se[1:])
-    assert_allclose(fit.confidence_interval()[1][1:] * unit, plain.confidence_interval()[1][1:], rtol=1e-6)
+    assert_allclose(
+        fit.confidence_interval(method="profile")[1][1:] * unit,
+        plain.confidence_interval(method="profile")[1][1:],
+        rtol=1e-6,
+    )
     assert_allclose(fit.wald_test(["x0", "x1"]).pvalue, plain.wald_test(["x0", "x1"]).pvalue)
 
 

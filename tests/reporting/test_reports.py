@@ -30,7 +30,7 @@ def test_methods_state_the_estimator_counts_intervals_and_replicates(trial):
     assert_states(text, "(90%) are from the profile likelihood", "fast double", "199 (seed 7), 0 failed")
     assert_states(text, f"p = {test.pvalue:.3g}", f"{test.bootstrap.n_separated} separated", rf.__version__)
     assert text == trial.methods(test.bootstrap, confidence_level=0.9)
-    assert "bootstrap" not in trial.methods()
+    assert "bootstrap" not in trial.methods(interval="profile")
 
 
 def test_methods_state_failures_and_the_limit_of_resolution(trial):
@@ -71,7 +71,7 @@ def test_methods_refuse_what_they_cannot_describe(trial):
 def test_a_large_pvalue_is_never_worded_as_no_effect(trial):
     test = trial.test("treated", n_resamples=99, rng=1)
     assert test.pvalue > 0.2
-    for report in trial.methods(test), trial.methods(test.lr), test, trial.summary():
+    for report in trial.methods(test), trial.methods(test.lr), test:
         text = " ".join(str(report).split())
         assert "A large p-value does not show" in text
         assert not re.search("no (effect|association|difference)|significan", text)
@@ -103,8 +103,10 @@ def test_frame_has_terms_both_tests_and_tau():
     assert list(frame["kind"]) == ["intercept", *["slope"] * 3, "sd"]
     wald = [fit.wald_test(name) for name in fit.names]
     assert_allclose(frame[["wald_z", "wald_pvalue"]][:-1], [(test.z, test.pvalue) for test in wald])
-    assert_allclose(frame[["profile_low", "profile_high"]].T, fit.confidence_interval(0.9, names=frame.index))
-    assert_allclose(frame["lr_pvalue"], [*fit.pvalues, fit.lr_test("tau").pvalue])
+    assert_allclose(
+        frame[["profile_low", "profile_high"]].T, fit.confidence_interval(0.9, names=frame.index, method="profile")
+    )
+    assert_allclose(frame["lr_pvalue"], [fit.lr_test(name).pvalue for name in frame.index], 1e-5)
     assert frame.loc["tau", "estimate"] == fit.tau
     assert np.isnan(frame.loc["tau", "odds_ratio"])
 

@@ -21,6 +21,7 @@ def read(result):
 def any_fit(fit, workers):
     yield from (fit, fit.summary(), fit.diagnose(), fit.profile("x0"), fit.predict(), fit.methods())
     yield from (fit.lr_test("x0"), fit.simulate(2, rng=0), fit.test("x0", n_resamples=49, rng=0, workers=workers))
+    yield from (fit.contrast("x0", alternative="less", n_resamples=40, workers=workers), fit.anova())
     yield fit.refit(fit.simulate(5, rng=0), "x0", workers=workers)
     yield fit.calibration("x0", n_simulations=20, n_resamples=19, rng=0, workers=workers)
     if fit.tau is not None:
