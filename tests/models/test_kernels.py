@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, logit
 
 import rarefit as rf
 from derivatives import assert_derivatives_match
-from rarefit._kernels.core import streams
+from rarefit._kernels.families.binary import Binary
+from rarefit._kernels.resampling.samplers import simulate_rows
 from rarefit.data.inputs import read_binary
+from rarefit.models.design import blank_design
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.model import Model
 
@@ -17,7 +19,14 @@ from rarefit.models.model import Model
 @pytest.mark.parametrize("index", [0, 1, 9998, 2**40])
 def test_a_stream_is_numpys_jumped_philox(key, index):
     generator = np.random.Generator(np.random.Philox(key=np.array(key, np.uint64)).jumped(index))
-    assert_array_equal(streams.uniforms(key, index, 101), generator.random(101))
+    uniforms, rows, ones = generator.random(101), np.arange(101), np.ones(101)
+    design = blank_design(101, np.ones(1))
+    for gap in (-1e-12, 1e-12):  # Each row has an event just if its uniform is below its risk.
+        design.offset[:101] = logit(uniforms + gap)
+        kernel, events = Binary(design), np.empty((1, 101, 1))
+        kernel.enable_simulation()
+        simulate_rows(kernel, np.zeros(1), key, index, rows, ones, ones, events)
+        assert_array_equal(events, gap > 0)
 
 
 @pytest.fixture(params=["single trials", "counts with an offset", "repeated clusters"])

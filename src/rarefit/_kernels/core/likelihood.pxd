@@ -79,7 +79,8 @@ cdef class Family(Likelihood):
     cdef Py_ssize_t n_columns, n_rows, stride, n_patterns, n_clusters, n_cells
     cdef Unit* units
     cdef Py_ssize_t n_units
-    cdef double strip, steepest
+    cdef readonly double strip
+    cdef double steepest
     cdef double* eta
     cdef double* cell_eta
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1

@@ -53,7 +53,6 @@ cdef class Likelihood(Workspace):
 
     cdef void leverage(self, Leverage* out) noexcept nogil:
         """Needed by a penalty."""
-        pass
 
     cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil:
         """Ask for the family's units in order; the first call sets its linear predictors."""
@@ -89,7 +88,6 @@ cdef class Likelihood(Workspace):
 
     cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil:
         """Narrow the range of each bounded parameter's next step to where a quadratic model is any guide."""
-        pass
 
     def enable_simulation(self):
         """Allocate what only simulation needs."""
@@ -239,7 +237,6 @@ cdef class Family(Likelihood):
 
         A binary outcome has one cut, minus its log odds. ``passed`` are the cuts where they bound a level from below.
         """
-        pass
 
     def levels(self, cnp.ndarray cuts, cnp.ndarray passed, bint with_scores):
         """``levels_at`` for arrays; the scores may be None."""
@@ -272,16 +269,13 @@ cdef class Family(Likelihood):
 
     cdef void begin(self, const double* theta) noexcept nogil:
         """Start an evaluation of the integrated likelihood."""
-        pass
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         """The unit's log-likelihood at increasing random intercepts b, up to a term that ``finish`` adds."""
-        pass
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
         """The gradient of the last ``conditional``, a row for each parameter. Also tallies weighted information."""
-        pass
 
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
         """The slope in b at one node, from its ``scores``; NaN if they do not tell."""

@@ -1,12 +1,7 @@
 """Counter-based random streams: stream i of a key is NumPy's ``Philox(key=key).jumped(i)``."""
 
-cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t
 from numpy.random.c_distributions cimport binomial_t, random_binomial, random_hypergeometric, random_standard_normal
-
-from rarefit._kernels.core.arrays cimport doubles, new_doubles
-
-cnp.import_array()
 
 cdef extern from * nogil:
     """
@@ -78,16 +73,3 @@ cdef double hypergeometric(Stream* stream, double good, double bad, double draws
     if bad == 0 or draws == good + bad:
         return min(good, draws)
     return <double>random_hypergeometric(&stream.generator, <int64_t>good, <int64_t>bad, <int64_t>draws)
-
-
-def uniforms(key, uint64_t index, Py_ssize_t n):
-    """The first n uniforms of one stream."""
-    cdef uint64_t[2] words = key
-    cdef Stream stream
-    result = new_doubles(n)
-    cdef double* out = doubles(result)
-    cdef Py_ssize_t i
-    open_stream(&stream, words, index)
-    for i in range(n):
-        out[i] = uniform(&stream)
-    return result

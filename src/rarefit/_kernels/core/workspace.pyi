@@ -1,7 +1,4 @@
-from typing import final
-
 class Workspace: ...
 
-@final
 class Signal:
     stop: bool

@@ -1,5 +1,4 @@
-from rarefit._kernels.core.likelihood import StoredDesign
-from rarefit._kernels.families.ordinal import Ordinal
+from rarefit._kernels.core.likelihood import Family
 
-class Adjacent(Ordinal):
-    def __init__(self, design: StoredDesign, n_levels: int) -> None: ...
+class Adjacent(Family):
+    def __init__(self, design: object, n_levels: int) -> None: ...

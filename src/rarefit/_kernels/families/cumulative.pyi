@@ -1,5 +1,4 @@
-from rarefit._kernels.core.likelihood import StoredDesign
-from rarefit._kernels.families.ordinal import Ordinal
+from rarefit._kernels.core.likelihood import Family
 
-class Intervals(Ordinal):
-    def __init__(self, design: StoredDesign, n_levels: int, link: int, sequential: bool) -> None: ...
+class Intervals(Family):
+    def __init__(self, design: object, n_levels: int, link: int, sequential: bool) -> None: ...

@@ -8,7 +8,7 @@ cdef enum:
 
 
 cdef class Ordinal(Family):
-    cdef Py_ssize_t n_levels
+    cdef Py_ssize_t n_levels, n_seen
     cdef double sharpness  # Log odds for each unit of the linear predictor, in the tails.
     cdef double* level_totals
     cdef double* row_totals

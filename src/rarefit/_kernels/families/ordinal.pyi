@@ -1,6 +1,3 @@
-from rarefit._kernels.core.likelihood import Family
 from rarefit._types import Floats, Indices
-
-class Ordinal(Family): ...
 
 def count_levels(cell_of_row: Indices, y: Floats, weights: Floats | None, rank: Indices, n_cells: int) -> Floats: ...

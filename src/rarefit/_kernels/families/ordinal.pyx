@@ -51,7 +51,7 @@ cdef class Ordinal(Family):
         return 0
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
-        cdef Py_ssize_t cell, level, seen = 0
+        cdef Py_ssize_t cell, level
         cdef int only
         fill(self.level_totals, self.n_levels, 0)
         for cell in range(self.n_cells):
@@ -60,27 +60,22 @@ cdef class Ordinal(Family):
                 self.level_totals[level] += outcome[level]
                 only = only if outcome[level] == 0 else <int>level if only == -2 else -1
             self.only_level[cell], outcome = only, outcome + self.n_levels
+        self.n_seen = 0
         for level in range(self.n_levels):
-            seen += self.level_totals[level] > 0
-        return seen > 1
+            self.n_seen += self.level_totals[level] > 0
+        return self.n_seen > 1
 
     cdef bint lacks_level(self) noexcept nogil:
-        cdef Py_ssize_t level
-        for level in range(self.n_levels):
-            if self.level_totals[level] == 0:
-                return True
-        return False
+        return self.n_seen < self.n_levels
 
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
         pass
 
     cdef void row_information(self, double eta, double* out) noexcept nogil:
         """The expected information W of one observation about the thresholds, in full."""
-        pass
 
     cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
         """The gradient in the thresholds of trace(covariance W), for the last ``row_information``."""
-        pass
 
     cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil:
         """Each level's probability, for a block of linear predictors."""

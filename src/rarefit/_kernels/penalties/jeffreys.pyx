@@ -50,11 +50,13 @@ cdef class Jeffreys(Wrapper):
     cdef double factorize(self) noexcept nogil:
         """Set L and its inverse, and return log det L."""
         cdef Py_ssize_t i, p = self.family.size
-        cdef double highest = 0, result = 0, product = 1
+        cdef double highest = 0, result = 0, product = 1, last = self.family.information[p * p - 1]
         copy(self.family.information, p * p, self.factor)
         for i in range(p):
             highest = max(highest, self.factor[i * p + i])
-        cdef double weakest = cholesky(self.factor, p, 1e-14 * highest, 0)
+        # A scan's carriers whom the covariates all but separate have next to no information, which no floor may raise.
+        cdef double floor = 1e-15 * last if self.partial and last <= 1e-12 else 1e-14 * highest
+        cdef double weakest = cholesky(self.factor, p, floor, 0)
         self.graded = not self.partial and (weakest < WEAKEST_PIVOT * highest or highest < SMALLEST_WEIGHT)
         if self.graded:
             result = self.grade_rows()

@@ -12,8 +12,19 @@ from libc.math cimport INFINITY, NAN, copysign, fabs, isnan, log, sqrt
 
 from rarefit._kernels.core.algebra cimport add_gram, add_row_forms, add_scaled, argmax, cholesky, combine, dot
 from rarefit._kernels.core.arrays cimport copy, fill, padded
+from rarefit._kernels.core.likelihood cimport Leverage
 from rarefit._kernels.solve.newton cimport Accuracy, Climb, Goal, goal_of
-from rarefit._kernels.solve.walk cimport Station
+from rarefit._kernels.solve.search cimport Lead, Maximum, Search
+from rarefit._kernels.solve.walk cimport Station, Walk
+
+cdef enum:
+    MOST_MOVES = 48
+    MOST_WALKS = 3
+
+cdef struct Round:
+    double push, free  # Lengths of the two outward moves, in standard errors.
+    double alike  # Moves closer than this share of their squared length count as one.
+    double share  # See Goal.
 
 cdef double LOOSE = 2  # With smaller variances, the penalty cannot bend the likelihood the wrong way.
 # The rest were set for the least work that matched many random starts on hard simulated data (bench/searches.py).
@@ -42,6 +53,23 @@ cdef double TIE = 1e-8
 @cython.final
 cdef class Multistart(Search):
     """Goes on from the maximum that an ``inner`` search finds."""
+
+    cdef Search inner
+    cdef Walk walk
+    cdef Leverage rows
+    cdef Py_ssize_t n_moves, most_moves, n_walks
+    cdef double* covariance
+    cdef double* variance
+    cdef double* promise
+    cdef double* shift
+    cdef double* gram
+    cdef double* moves
+    cdef double lengths[MOST_MOVES]
+    cdef double* directions
+    cdef double* paths
+    cdef double units[MOST_WALKS]
+    cdef double* probe
+    cdef double* base
 
     def __init__(self, Search inner):
         cdef Py_ssize_t n = inner.size

@@ -7,9 +7,9 @@ The moments are the score u, the information A, the curvature of half the log de
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, exp, isnan, log, sqrt
+from libc.math cimport INFINITY, exp, isnan, sqrt
 
-from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, cholesky, dot, invert_lower, mirror
+from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, fill, padded
 from rarefit._kernels.penalties.jeffreys cimport mirror_tensor
 from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexpit
@@ -24,14 +24,6 @@ cdef enum:
     EXTRA = 3
 
 cdef double LARGEST_SHIFT = 1.5  # In anyone's log odds. The series of log(1 + exp(x)) can diverge from pi on.
-
-
-cdef inline double quadratic_form(const double* matrix, const double* vector, Py_ssize_t p) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double result = 0
-    for i in range(p):
-        result += vector[i] * dot(matrix + i * p, vector, p)
-    return result
 
 
 @cython.final
@@ -167,12 +159,15 @@ cdef class Expansion(Wrapper):
 
         With s = z'd the term is at most the sum of w s^4 / 12, and s^2 is at most z'z d'd.
         """
-        cdef double square = dot(theta, theta, self.p), shift = sqrt(self.max_leverage * square)
+        cdef double square = dot(theta, theta, self.p), shift = sqrt(self.max_leverage * square), form = 0
+        cdef Py_ssize_t i
         if not self.expanded:
             return 0
         if not shift < LARGEST_SHIFT:
             return INFINITY
-        return exp(shift) * quadratic_form(self.leverage_gram, theta, self.p) * (square / 12 + rest)
+        for i in range(self.p):
+            form += theta[i] * dot(self.leverage_gram + i * self.p, theta, self.p)
+        return exp(shift) * form * (square / 12 + rest)
 
 
 @cython.final
@@ -182,20 +177,6 @@ cdef class ExpandedJeffreys(Jeffreys):
     def __init__(self, Expansion expansion):
         Jeffreys.__init__(self, expansion.family, expansion, 1)
         self.expansion, self.covariance = expansion, self.zeros(expansion.p * expansion.p)
-
-    cdef double factorize(self) noexcept nogil:
-        """Carriers whom the covariates all but separate have next to no information, which no floor may raise."""
-        cdef Py_ssize_t i, n = self.size
-        cdef double result = 0
-        if not self.partial or self.family.information[n * n - 1] > 1e-12:
-            return Jeffreys.factorize(self)
-        self.graded = False
-        copy(self.family.information, n * n, self.factor)
-        cholesky(self.factor, n, 1e-15 * self.family.information[n * n - 1], 0)
-        invert_lower(self.factor, n, self.whitener)
-        for i in range(n):
-            result += log(self.factor[i * n + i])
-        return result
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t a, k, p = self.expansion.p, size = self.size

@@ -8,13 +8,13 @@ from rarefit._kernels.core.algebra cimport add_scaled, cholesky, combine, dot, s
 from rarefit._kernels.core.arrays cimport copy, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.families.binary cimport Binary
 from rarefit._kernels.scan.expansion cimport ExpandedJeffreys, Expansion, Variant
-from rarefit._kernels.core.workspace cimport Workspace
-from rarefit._kernels.penalties.multistart cimport Multistart
+from rarefit._kernels.core.workspace cimport Signal, Workspace
 from rarefit._kernels.solve.newton cimport Newton, goal_of
-from rarefit._kernels.core.workspace cimport Signal
 from rarefit._kernels.solve.profile cimport Profiler
 from rarefit._kernels.solve.search cimport Search
 from rarefit._kernels.scan.tails cimport MOST_BINS, Score, convolved_tail, saddlepoint_tail
+
+from rarefit._kernels.penalties.multistart import Multistart
 
 cnp.import_array()
 
@@ -56,8 +56,8 @@ cdef struct Doses:
     bint whole
 
 
-cdef inline double maximize(Multistart search, bint unimodal, double* theta) noexcept nogil:
-    return (search.inner.maximize(theta, NULL, NULL) if unimodal else search.maximize(theta, NULL, NULL)).value
+cdef inline double maximize(Search search, Search local, bint unimodal, double* theta) noexcept nogil:
+    return (local.maximize(theta, NULL, NULL) if unimodal else search.maximize(theta, NULL, NULL)).value
 
 
 @cython.final
@@ -68,8 +68,7 @@ cdef class Scanner(Workspace):
 
     cdef Expansion plain, firth
     cdef ExpandedJeffreys penalized
-    cdef Multistart full, null
-    cdef Search plain_null
+    cdef Search full, null, local_full, local_null, plain_null
     cdef Profiler profiler, local_profiler
     cdef Signal signal
     cdef Doses doses
@@ -85,8 +84,8 @@ cdef class Scanner(Workspace):
         self.firth, self.plain, self.penalized, self.drop = firth, plain, ExpandedJeffreys(firth), drop
         for person in range(plain.n_people):
             self.n_cases += plain.people[person * (plain.p + 3) + plain.p + 1]
-        self.full = Multistart(Search(Newton(self.penalized, True)))
-        self.null = Multistart(Search(Newton(self.penalized, True)))
+        self.local_full, self.local_null = Search(Newton(self.penalized, True)), Search(Newton(self.penalized, True))
+        self.full, self.null = Multistart(self.local_full), Multistart(self.local_null)
         self.plain_null = Search(Newton(plain, True))
         self.signal = self.full.solver.signal = self.null.solver.signal = self.plain_null.solver.signal = signal
         self.full.margin = drop
@@ -95,7 +94,7 @@ cdef class Scanner(Workspace):
         axis, plain_axis = new_doubles(n), new_doubles(plain.size)
         axis[n - 1] = plain_axis[plain.size - 1] = 1
         self.profiler = Profiler(self.null, axis, new_doubles(n))
-        self.local_profiler = Profiler(self.null.inner, axis, new_doubles(n))
+        self.local_profiler = Profiler(self.local_null, axis, new_doubles(n))
         self.plain_null.solver.restrict(plain_axis.reshape(1, -1), new_doubles(1))
         self.theta, self.null_theta, self.path = self.zeros(n), self.zeros(n), self.zeros(n)
         self.factor, self.bins = self.zeros(n * n), self.zeros(2 * MOST_BINS)
@@ -197,7 +196,7 @@ cdef class Scanner(Workspace):
         if separated:
             copy(self.firth.origin, p, self.null_theta)
         self.null.solver.hold(self.profiler.direction, 0)
-        restricted = maximize(self.null, unimodal, self.null_theta)
+        restricted = maximize(self.null, self.local_null, unimodal, self.null_theta)
         self.null.solver.let_go()
         error = self.penalized.error(self.null_theta)
         copy(self.null_theta, n, self.theta)
@@ -212,10 +211,10 @@ cdef class Scanner(Workspace):
             self.full.solver.climb(self.theta, goal_of(self.full.solver.accuracy))
             if not self.firth.reliable(self.theta):
                 return NOT_CONVERGED
-        value = maximize(self.full, unimodal, self.theta)
+        value = maximize(self.full, self.local_full, unimodal, self.theta)
         if not value > restricted - 1e-6:
             copy(self.null_theta, n, self.theta)
-            value = maximize(self.full, unimodal, self.theta)
+            value = maximize(self.full, self.local_full, unimodal, self.theta)
         if isnan(value - restricted):
             return NOT_CONVERGED
         self.penalized.inform(self.theta)

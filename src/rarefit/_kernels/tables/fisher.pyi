@@ -1,11 +1,9 @@
-from typing import Final
-
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._types import Counts, Floats
 
-RULES: Final[dict[str, int]]
+RULES: dict[str, int]
 
 def pvalues(counts: Counts, rule: int, share: float) -> Floats: ...
 def narrowed(counts: NDArray[np.int64]) -> Counts | None: ...

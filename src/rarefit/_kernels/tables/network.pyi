@@ -4,10 +4,8 @@ from numpy.typing import NDArray
 class TooLarge(Exception): ...
 
 class Network:
-    stage: int
     n_nodes: int
     n_paths: int
-    steps: int
     def __init__(
         self,
         rows: NDArray[np.int64],

@@ -72,11 +72,10 @@ cdef class Network:
     cdef const int64_t* starts
     cdef const int64_t* ends
     cdef const Cost* log_factorials
-    cdef int n_rows, n_columns
-    cdef readonly int stage, n_nodes, n_paths
-    cdef readonly int64_t steps
+    cdef int n_rows, n_columns, stage
+    cdef readonly int n_nodes, n_paths
     cdef int n_new, n_edges, n_slots, parent, n_beginnings
-    cdef int64_t max_steps, next_check, bytes_left
+    cdef int64_t steps, max_steps, next_check, bytes_left
     cdef Buffer buffers[N_BUFFERS]
     cdef Cost observed
     cdef const Path* beginnings
