@@ -118,8 +118,8 @@ cdef class TauSearch(Search):
             wanted.decrement, wanted.unimodal = INFINITY, False
         cdef bint infinite = self.candidate[last] == self.ceiling()
         self.maxima.record(self.candidate, found.value)
-        if infinite:  # The integrals' error grows with tau.
-            tie = max(tie, min(tie * theta[last] / 10, 1e-6))
+        if infinite or theta[last] == self.ceiling():  # The integrals' error grows with the finite one's tau.
+            tie = max(tie, min(tie * min(theta[last], self.candidate[last]) / 10, 1e-6))
         if not found.value <= best.value + tie or (
                 found.value > best.value - tie and theta[last] != 0 and (infinite or self.candidate[last] == 0)):
             best.value = found.value
