@@ -20,7 +20,6 @@ cdef int MOST_STRIDES = 12
 # What the last stride may add. The extrapolation's error is at most a fifth of it.
 cdef double THOROUGH_GAIN = 1e-6
 cdef double QUICK_GAIN = 2e-4
-cdef double LARGEST_LOSS = 1e-3  # A profile that falls by more has its maximum at a finite tau.
 # At finite tau, a plateau gains from its sloping sides only if it is narrower than this many units.
 cdef double WIDE = 6
 cdef double KINKED = 0.2  # With this loss times tau from ties, the limit is neared from below past tau = 0,
@@ -146,7 +145,7 @@ cdef class LimitSearch(Workspace):
     cdef Limit find(self, Newton restricted, const double* start, double ceiling) noexcept nogil:
         """Under another solver's restrictions. Leaves in ``theta`` the coefficients that go with tau = ceiling."""
         cdef Py_ssize_t i, n = self.solver.size
-        cdef double value, tau, gain, last = NAN
+        cdef double value, tau, gain, fixed, last = NAN
         cdef Limit none = Limit(-INFINITY, INFINITY)
         cdef Goal goal = goal_of(Accuracy(0, 1e-2, 1e-2))
         if not self.plateaus.gather():
@@ -154,6 +153,10 @@ cdef class LimitSearch(Workspace):
         self.solver.n_held = 0
         for i in range(restricted.n_given + restricted.n_held):
             self.solver.hold(restricted.rows + i * restricted.size, restricted.values[i])
+        # An offset or a held value acts as a coefficient that shrinks with 1 / tau, and may be best far out.
+        fixed = sqrt(dot(self.solver.values, self.solver.values, self.solver.n_held))
+        for i in range(self.plateaus.family.n_rows if self.plateaus.family.offset else 0):
+            fixed = max(fixed, fabs(self.plateaus.family.offset[i]))
         copy(start, n, self.theta)
         # A cluster without a plateau costs at least log 2, and with enough scale the others cost nothing.
         self.plateaus.tau, goal.floor = 0, -0.5
@@ -161,15 +164,11 @@ cdef class LimitSearch(Workspace):
             return none
         copy(self.solver.point, n, self.theta)
         tau = max(self.solver.reach(self.theta) / 2, 20.0)
-        copy(self.theta, n, self.before)
         for _ in range(MOST_STRIDES):
             self.plateaus.tau = tau
             value = self.solver.climb(self.theta, goal_of(self.solver.accuracy)).value
-            if isnan(value):  # The prediction closed a plateau.
-                copy(self.before, n, self.theta)
-                value = self.solver.climb(self.theta, goal_of(self.solver.accuracy)).value
             gain = value - last
-            if isnan(value) or gain < -LARGEST_LOSS:
+            if isnan(value):
                 return none
             for i in range(n):
                 self.path[i] = self.theta[i] / tau
@@ -179,7 +178,7 @@ cdef class LimitSearch(Workspace):
                 add_scaled(ceiling - tau, self.path, n, self.theta)
                 return Limit(value + gain / (STRIDE - 1), max(
                     WIDE * tau / self.plateaus.narrowest, SMOOTH_TAU * (gain * tau / (STRIDE - 1) < KINKED),
-                    SMOOTH_TAU * sqrt(dot(self.solver.values, self.solver.values, self.solver.n_held))))
+                    SMOOTH_TAU * fixed))
             copy(self.theta, n, self.before)
             add_scaled((STRIDE - 1) * tau, self.path, n, self.theta)
             last, tau = value, tau * STRIDE
