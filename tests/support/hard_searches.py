@@ -112,3 +112,37 @@ def heavy_rows(seed, most=1e7):
         return data | {"y": y, "trials": trials, "weights": None, "penalty": [None, "soft"][seed // 6 % 2]}
     data |= {"y": np.searchsorted([-2, 0, 3], latent), "levels": range(4), **_ordinal_model(seed // 6)}
     return data | {"penalty": None if kind == 4 or seed // 42 % 2 else "firth"}
+
+
+def _two_predictors(rng, sizes, arm_by_cluster, ordinal):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    X = np.c_[groups % 2 if arm_by_cluster else rng.integers(0, 2, groups.size), rng.normal(size=groups.size)]
+    latent = rng.choice([-4, -2.5, -1]) + X @ [0.5, rng.choice([0.3, 2.0])]
+    latent += rng.choice([0, 0.3, 1, 2, 4]) * rng.normal(size=len(sizes))[groups] + rng.logistic(size=groups.size)
+    if ordinal:
+        return {"y": np.searchsorted([0, 1], latent), "X": X, "groups": groups, "levels": range(3)}
+    return {"y": (latent > 0) * 1, "X": X, "groups": groups}
+
+
+def _cluster_sizes(rng, n):
+    """Equal, uneven, a few huge beside many tiny, and skewed."""
+    return [
+        np.full(n, rng.integers(2, 12)),
+        rng.integers(2, 40, n),
+        np.r_[rng.integers(100, 400, rng.integers(1, 6)), rng.integers(1, 5, n)],
+        np.ceil(rng.lognormal(1, 1.3, n)).astype(int),
+    ]
+
+
+def similar_clusters(seed):
+    """6 to 40 clusters of equal or uneven size. Every third outcome is ordinal."""
+    rng = np.random.default_rng([6, seed])
+    sizes = _cluster_sizes(rng, rng.choice([6, 8, 12, 24, 40]))[seed % 2]
+    return _two_predictors(rng, sizes, seed % 4 < 2, seed % 3 == 0)
+
+
+def dissimilar_clusters(seed):
+    """A few clusters of hundreds of rows, beside many of at most four."""
+    rng = np.random.default_rng([5, seed])
+    sizes = _cluster_sizes(rng, rng.choice([6, 12, 25, 50, 100]))[2]
+    return _two_predictors(rng, sizes, seed % 2, seed % 3 == 0)
