@@ -1,7 +1,7 @@
 """Does a treatment of pregnant mice affect their foetuses?
 
-Twenty litters, half of them treated, have 25 affected foetuses. The data were chosen because the choice of test
-matters here: Wald and chi-square reject at 5%, and the bootstrap does not.
+Twenty litters, half of them treated, have 25 affected foetuses. The data were chosen because calibration
+matters here: Wald and chi-square reject at 5%, and the calibrated test in the summary does not.
 
 Data: Kupper and Haseman (1978), Biometrics 34, 69-76, as tabulated in the data set `mice` of the R package aod.
 """
@@ -16,5 +16,4 @@ data = {
 }
 
 fit = rf.formula.logistic("affected ~ treated + (1 | litter)", data, trials="foetuses")
-print(fit.summary(), end="\n\n")
-print(fit.test("treated", rng=1))
+print(fit.summary())

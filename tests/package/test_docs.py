@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+from decimal import Decimal
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -15,6 +16,8 @@ PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 IMAGE = re.compile(r"!\[[^]]*\]\(images/(.+?)\)")
 FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 DECIMAL = re.compile(r"(?<![\w.])-?\d+\.\d+(?:e-?\d+)?")
+OUTPUT_BLOCK = re.compile(r"^```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?")
 
 
 def prose_of(page):
@@ -41,6 +44,55 @@ def unsupported_figures(prose, output):
         for figure in DECIMAL.findall(prose)
         if not any(abs(value - float(figure)) <= 0.501 * 10 ** -len(figure.partition(".")[2]) for value in printed)
     ]
+
+
+def shows(shown, printed):
+    """The same words, and numbers that differ by no more than they may between instruction sets."""
+    if NUMBER.sub("#", shown).split() != NUMBER.sub("#", printed).split():
+        return False
+    for ours, theirs in zip(NUMBER.finditer(shown), NUMBER.findall(printed), strict=True):
+        value, other = (Decimal(text.replace(",", "")) for text in (ours[0], theirs))
+        if shown.startswith(" replicates", ours.end()):  # A run's length follows its estimated error.
+            allowed = value / 10
+        elif "." in ours[0] or shown.endswith(" to ", 0, ours.start()):  # The last digit is near the simulation error.
+            allowed = Decimal(1).scaleb(value.as_tuple().exponent)
+        else:
+            allowed = 0
+        if abs(value - other) > allowed:
+            return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("0.94 to 27", "0.95  to 26", True),
+        ("1,694", "1,720", True),
+        ("0.94", "0.97", False),
+        ("1,694", "400", False),
+        ("20", "21", False),
+        ("scaled", "plain", False),
+    ],
+)
+def test_shown_output_may_differ_only_in_simulated_digits(old, new, same):
+    shown = "20 rows; 1,694 replicates; 0.94 to 27, scaled"
+    assert shows(shown, shown.replace(old, new)) == same
+
+
+def test_readme_shows_what_its_first_example_prints(capsys):
+    text = PAGES[0].read_text(encoding="utf-8")
+    exec(PYTHON_BLOCK.search(text)[1], {})
+    printed = capsys.readouterr().out
+    assert shows(OUTPUT_BLOCK.search(text)[1], printed), printed
+
+
+def test_litters_script_prints_the_readme_summary_and_calibration_matters_there(capsys):
+    text = PAGES[0].read_text(encoding="utf-8")
+    fit = runpy.run_path(str(ROOT / "docs" / "examples" / "litters.py"))["fit"]
+    assert shows(OUTPUT_BLOCK.search(text)[1], capsys.readouterr().out)
+    assert max(fit.wald_test("treated").pvalue, fit.lr_test("treated").pvalue) < 0.05 < fit.pvalues[1]
+    assert f"would have p = {fit.lr_test('treated').pvalue:.3f} and an interval that excludes 1" in text
+    assert fit.confidence_interval(method="profile").low[1] > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
