@@ -23,8 +23,6 @@ class Link(NamedTuple):
         How far above and below its threshold the variable lies with chance exp(-SUSPECT_MARGIN).
     precision : float
         The information that it has on its own location.
-    strip : float
-        How far off the real axis its distribution function stays tame, which sets the step of a quadrature.
     densest : callable
         The start of the interval of a given width that holds the most probability.
     """
@@ -34,7 +32,6 @@ class Link(NamedTuple):
     quantile: Callable[[Floats, Floats], tuple[Floats, Floats]]
     far_tails: tuple[float, float]
     precision: float
-    strip: float
     densest: Callable[[float], float]
 
     @np.errstate(over="ignore", under="ignore")
@@ -80,7 +77,7 @@ def _skewed(width: float) -> float:
 
 
 LINKS = {
-    "logit": Link("logit", CODES["logit"], _logit, (SUSPECT_MARGIN, SUSPECT_MARGIN), 1 / 3, math.pi, _centred),
-    "probit": Link("probit", CODES["probit"], _probit, (5.0, 5.0), 1.0, 2.0, _centred),
-    "cloglog": Link("cloglog", CODES["cloglog"], _cloglog, (2.7, SUSPECT_MARGIN), 1.0, 1.2, _skewed),
+    "logit": Link("logit", CODES["logit"], _logit, (SUSPECT_MARGIN, SUSPECT_MARGIN), 1 / 3, _centred),
+    "probit": Link("probit", CODES["probit"], _probit, (5.0, 5.0), 1.0, _centred),
+    "cloglog": Link("cloglog", CODES["cloglog"], _cloglog, (2.7, SUSPECT_MARGIN), 1.0, _skewed),
 }

@@ -188,6 +188,11 @@ class Family(ABC):
         return np.ones(len(self.data.y)) if self.sizes is None else self.sizes
 
     @cached_property
+    def strip(self) -> float:
+        """How far off the real axis the probabilities stay tame, which sets the step of any grid."""
+        return self.kernel(ONE_ROW).strip
+
+    @cached_property
     def contrasts(self) -> Contrasts:
         """Unless a family says otherwise, each cut divides the levels on either side of it."""
         m = len(self.kept_levels) - 1

@@ -18,11 +18,6 @@ _TABLE_STEP = 0.004  # As a share of the scale on which averages vary; cubics ar
 _LARGE_TAU, _N_TAUS = 32.0, 5  # An inner level's peak is looked for at this many taus, up to where it only falls.
 
 
-def smooth_scale(family: Family) -> float:
-    """How far off the real axis the probabilities stay tame, which sets the step of any grid."""
-    return family.link.strip / float(family.contrasts.patterns.sum(axis=1).max())
-
-
 @np.errstate(under="ignore")
 def normal_rule(family: Family, tau: float, contrasts: Floats, depth: float) -> tuple[Floats, Floats]:
     """Nodes b and weights: a trapezoid rule whose step widens beyond the contrasts, so a huge tau costs little."""
@@ -35,7 +30,7 @@ def normal_rule(family: Family, tau: float, contrasts: Floats, depth: float) -> 
     # A tiny probability comes from the clusters far out towards its cliff.
     reach = min(tail + tau * farthest, math.hypot(tail, window), _UNDERFLOW)
     wide = 2 * math.pi / tail
-    narrow = wide / math.hypot(1, tau * tail / (2 * smooth_scale(family)))
+    narrow = wide / math.hypot(1, tau * tail / (2 * family.strip))
     h = min(4 / depth, narrow / (2 * window))
     n = math.ceil(math.asinh(math.sinh(reach * h / wide) * wide / narrow) / h)
     t = (np.arange(-n, n) + 0.5) * h
@@ -94,7 +89,7 @@ class Population(Effects):
     @np.errstate(under="ignore")
     def _interpolated(self, function: OfCuts, cuts: Floats) -> Floats:
         """Many rows that differ only in their linear predictor share a table, by cubics."""
-        step, first = _TABLE_STEP * math.hypot(smooth_scale(self.family), 2 * self.tau), cuts[:, cuts[0].argmin()]
+        step, first = _TABLE_STEP * math.hypot(self.family.strip, 2 * self.tau), cuts[:, cuts[0].argmin()]
         infinities = np.rint(cuts / FAR_CUT)
         if (alike := (infinities == infinities[:, :1]).all(axis=0)).all():
             t = (cuts[0] - first[0]) / step

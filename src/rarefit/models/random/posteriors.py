@@ -7,11 +7,11 @@ import numpy as np
 from rarefit._types import Floats, Indices
 from rarefit.models.families.base import Family
 from rarefit.models.random.base import BLOCK, Effects, OfCuts, Range
-from rarefit.models.random.normal import NORMAL, latent_ranges, normal_masses, smooth_scale
+from rarefit.models.random.normal import NORMAL, latent_ranges, normal_masses
 
 _PRIOR_NODES = np.linspace(-8, 8, 1024)  # As many as the kernel gives any cluster.
 _PRIOR_DENSITY = np.exp(-(_PRIOR_NODES**2) / 2)
-_COARSEST_STEP, _SAME_MOMENT = 0.25, 1e-9  # Times the smooth scale, and the change allowed: each costs about 1e-10.
+_COARSEST_STEP, _SAME_MOMENT = 0.25, 1e-9  # Times the family's strip, and the change allowed: each costs about 1e-10.
 _TIE = 1e-3  # At infinite tau, a smaller multiple of tau is the solver's error.
 
 
@@ -48,7 +48,7 @@ class Posterior(Effects):
     def mean(self, function: OfCuts, cuts: Floats, clusters: Indices) -> Floats:
         result, lengths = function(cuts), self._length[clusters]
         for length, rule in self._rules.items():
-            b, w = _thinned(*rule, _COARSEST_STEP * smooth_scale(self.family))
+            b, w = _thinned(*rule, _COARSEST_STEP * self.family.strip)
             chosen, size = np.flatnonzero(lengths == length), BLOCK // b.shape[1]
             for rows in (chosen[start : start + size] for start in range(0, len(chosen), size)):
                 place = self._place[clusters[rows]]
