@@ -24,6 +24,7 @@ Results print as text and display as HTML in a notebook. Bad input raises `Value
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.MULTILINE)
 ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n {4}.*)*)", re.MULTILINE)
 PROPERTIES = (property, functools.cached_property)
+INTERNAL = {"report", "described", "labelled"}  # Methods that the package calls across its modules.
 
 
 def docstring(value: Any) -> str:
@@ -69,7 +70,9 @@ def describe_class(name: str, cls: type) -> Iterator[str]:
     yield f"### {name}"
     yield from paragraphs(cls)
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("rarefit")]
-    members = {key: value for base in ours for key, value in vars(base).items() if key[0] != "_" and key != "report"}
+    members = {
+        key: value for base in ours for key, value in vars(base).items() if key[0] != "_" and key not in INTERNAL
+    }
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     described = [key for names, *_ in ENTRY.findall(docstring(cls)) for key in names.split(", ")]
     lines = [item(key, "", docstring(value)) for key, value in members.items() if isinstance(value, PROPERTIES)]
