@@ -76,6 +76,14 @@ def registry(seed=0, rows=200_000):
     return _with_events_in_both_arms(rng, X, groups, intercept=-5.8, slopes=slopes, tau=0.8)
 
 
+def few_events(seed=0, events=1):
+    """Return ``(y, X, groups)``: twelve small sites, an arm and a covariate, with the events placed at random."""
+    rng = np.random.default_rng(seed)
+    groups = np.arange(12).repeat(rng.integers(6, 24, 12))
+    X = _arm_and_normals(rng, len(groups), 1)
+    return np.isin(np.arange(len(groups)), rng.choice(len(groups), events, replace=False)) * 1, X, groups
+
+
 def case_control(seed=0, rows=100, columns=5):
     """Return ``(y, X)``: about a tenth are cases, and column 0 flags a few carriers."""
     rng = np.random.default_rng(seed)
