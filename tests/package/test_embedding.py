@@ -188,11 +188,11 @@ def hold(*_):
     if not forked.is_set():
         busy.wait()
         forked.wait()
-    return [0.0]
+    return [fit.lr_test("Intercept")]
 
 with ThreadPoolExecutor(2) as executor:
     # One thread is inside a lazy attribute, and the other inside a run whose workers are refitting.
-    with mock.patch.object(asymptotic, "coefficient_statistics", hold):
+    with mock.patch.object(asymptotic, "coefficient_tests", hold):
         lazy = executor.submit(getattr, data.fit(), "pvalues")
         options = {"n_resamples": 999, "rng": 0, "workers": 2}
         run = executor.submit(fit.bootstrap_test, "x0", progress=hold, **options)

@@ -94,13 +94,15 @@ def calls_on(fit):
         "random_effects": {"confidence_level": 0.95},
         "influence": {"h": h, "clusters": None, "alpha": 0.05},
         "diagnose": {"influence": False, "min_count": 5},
-        "remedies": {"term": h, "collapse": None, "drop": None, "scores": None},
+        "remedies": {"term": h, "collapse": None, "drop": None, "scores": None, "n_resamples": 40},
         "level_counts": {},
         "common_slope_test": quick,
-        "compare_families": {"h": h, "confidence_level": 0.95, "n_resamples": None},
-        "summary": {"confidence_level": 0.95},
+        "compare_families": {"h": h, "confidence_level": 0.95, "n_resamples": 40},
+        "summary": {"confidence_level": 0.95, "method": "calibrated", "n_resamples": 40, "rng": None, "workers": 1},
+        "contrast": {"h": h, "alternative": "less", "n_resamples": 40},
+        "anova": {"method": "calibrated", "n_resamples": 40},
         "methods": {"test": None, "interval": "profile"},
-        "to_frame": {"confidence_level": 0.95},
+        "to_frame": {"confidence_level": 0.95, "n_resamples": 40},
     }
 
 
