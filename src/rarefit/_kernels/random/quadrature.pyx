@@ -6,11 +6,7 @@ where it is skewed, and Gauss-Legendre panels graded towards both ends where a h
 makes it a plateau between cliffs. docs/methods.md gives the error bounds.
 """
 
-from math import factorial
-
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss, hermeval
-from numpy.polynomial.legendre import leggauss
 
 cimport cython
 from libc.math cimport INFINITY, M_PI, ceil, fabs, log, pow, sqrt
@@ -51,16 +47,23 @@ cdef struct HermiteRule:
     double even[16]
 
 
+cdef tuple gauss_rule(recurrence):
+    """Nodes, weights and orthonormal polynomials, from the Jacobi matrix; np.polynomial would slow the first fit."""
+    nodes, vectors = np.linalg.eigh(np.diag(recurrence, -1))
+    return nodes, vectors[0] ** 2, vectors / vectors[0]
+
+
 cdef HermiteRule hermite_rule(int n):
-    nodes, weights = hermegauss(n)
-    odd, even = [hermeval(nodes, [0] * k + [1 / sqrt(factorial(k))]) for k in (n - 1, n - 2)]
-    columns = nodes, weights * np.exp(nodes**2 / 2), odd, even
-    return dict(zip(("nodes", "weights", "odd", "even"), [[*column] + [0] * (16 - n) for column in columns]))
+    nodes, weights, polynomials = gauss_rule(np.sqrt(np.arange(1, n)))
+    table = np.zeros((4, 16))
+    table[:, :n] = nodes, weights * np.exp(nodes**2 / 2) * sqrt(2 * M_PI), polynomials[n - 1], polynomials[n - 2]
+    return dict(zip(("nodes", "weights", "odd", "even"), table))
 
 
+LEGENDRE = gauss_rule((4 - np.arange(1, 8) ** -2.0) ** -0.5)
 cdef HermiteRule[2] HERMITE = [hermite_rule(8), hermite_rule(16)]
-cdef double[8] LEGENDRE_NODES = (1 + leggauss(8)[0]) / 2  # On the unit interval.
-cdef double[8] LEGENDRE_WEIGHTS = leggauss(8)[1] / 2
+cdef double[8] LEGENDRE_NODES = (1 + LEGENDRE[0]) / 2  # On the unit interval.
+cdef double[8] LEGENDRE_WEIGHTS = LEGENDRE[1]
 cdef double[8] COUNTING = [0, 1, 2, 3, 4, 5, 6, 7]
 
 
