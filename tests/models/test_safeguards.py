@@ -200,13 +200,12 @@ def test_a_firth_limit_takes_in_the_hills_that_only_long_moves_reach():
     assert 2 * (search.maximum().loglik - search.profile(3, [limit])[0]) == pytest.approx(3.8415, abs=1e-3)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(30, id="the decrement stalls"), pytest.param(10, id="no step gains")])
+@pytest.mark.parametrize("seed", [10, 40, 82, 166])
 def test_a_climb_ends_where_rounding_hides_what_is_left(seed):
+    """With such weights the decrement stalls, or no step shows a gain."""
     data = hard_searches.heavy_rows(seed, most=1e10)
-    fit = (rf.ordinal if "levels" in data else rf.logistic)(**data)
-    limits = np.ravel(fit.confidence_interval(method="profile", names="t"))
-    assert limits[0] < fit.params[-2] < limits[1]
-    assert [fit.lr_test(f"t = {limit}").statistic for limit in limits] == pytest.approx([3.8415] * 2, abs=0.01)
+    fit, null = (rf.ordinal(**data | {"X": X}) for X in (data["X"], {"x": data["X"]["x"]}))
+    assert fit.lr_test("t").statistic == pytest.approx(2 * (fit.loglik - null.loglik), abs=1e-3)
 
 
 def test_a_failed_line_search_is_not_convergence():

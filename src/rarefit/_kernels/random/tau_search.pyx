@@ -163,6 +163,14 @@ cdef class TauSearch(Search):
                 # The hill may lie anywhere up to the previous station, and a stride could pass over it.
                 found = self.ascend(self.candidate, previous, goal_of(self.solver.accuracy), limit)
                 best = self.consider(theta, best, found, wanted)
+                if spread == 0 and theta[self.size - 1] != 0 and self.solver.thorough:
+                    # On a flat profile, rounding error can lead that climb away from the tie at 0.
+                    copy(self.walk.theta, self.size, self.candidate)
+                    self.solver.set_bounds(self.size - 1, 0, 0)
+                    found.value = self.solver.climb(self.candidate, goal_of(self.solver.accuracy)).value
+                    self.solver.set_bounds(self.size - 1, 0, self.ceiling())
+                    if found.value > best.value - self.solver.accuracy.value:
+                        best = self.consider(theta, best, found, wanted)
             if side > 0 and station.slope <= 0 and tau > self.pace.least_tau and station.value < (
                     best.value - self.pace.depth * (0.3 if tau > STEEP_TAU and station.slope < STEEP else 1)):
                 break
