@@ -24,7 +24,7 @@ Results print as text and display as HTML in a notebook. Bad input raises `Value
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.MULTILINE)
 ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?$((?:\n {4}.*)*)", re.MULTILINE)
 PROPERTIES = (property, functools.cached_property)
-INTERNAL = {"report", "described", "labelled"}  # Methods that the package calls across its modules.
+INTERNAL = {"report", "described", "facing"}  # Methods that the package calls across its modules.
 
 
 def docstring(value: Any) -> str:
@@ -76,7 +76,7 @@ def describe_class(name: str, cls: type) -> Iterator[str]:
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     described = [key for names, *_ in ENTRY.findall(docstring(cls)) for key in names.split(", ")]
     lines = [
-        item(key, "", docstring(value) if value.__doc__ or key != "pvalue" else "")  # That name explains itself.
+        item(key, "", docstring(value))
         for key, value in members.items()
         if isinstance(value, PROPERTIES)
     ]

@@ -492,7 +492,7 @@ class Fit(Versioned):
 
     def methods(
         self,
-        test: Reported | list[Reported] | None = None,
+        test: Reported | Anova | list[Reported] | None = None,
         *,
         confidence_level: float = 0.95,
         interval: str | profiles.Interval = "calibrated",
@@ -501,8 +501,8 @@ class Fit(Versioned):
         """A paragraph for a paper: the model, estimator and counts, and the estimates, intervals and tests.
 
         It reports the slopes of `summary`, whose options it takes, or else each ``test``: a result of this fit's
-        tests or `contrast`, or a list of them. ``interval`` is ``"calibrated"``, ``"profile"`` or ``"wald"``, as you
-        report them, or the result of ``confidence_interval(method="bootstrap")``.
+        tests, `contrast` or `anova`, or a list of tests. ``interval`` is ``"calibrated"``, ``"profile"`` or ``"wald"``,
+        as you report them, or the result of ``confidence_interval(method="bootstrap")``.
         """
         from rarefit.reporting.methods import methods
 

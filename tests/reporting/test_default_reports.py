@@ -263,6 +263,7 @@ def test_anova_tests_a_term_with_those_that_contain_it():
     slow = fit.bootstrap_test(["site", "site:arm"], n_resamples=1999, rng=0)
     assert table["site"].pvalue == pytest.approx(slow.pvalue, abs=4 * math.hypot(slow.mc_error, table["site"].mc_error))
     assert "site is tested jointly with site:arm" in str(table)
+    assert "The hypothesis site, site:arm = 0 was tested" in fit.methods(table)
 
 
 @pytest.mark.parametrize(
@@ -282,3 +283,10 @@ def test_anova_tests_a_term_with_those_that_contain_it():
 def test_errors_name_the_cause(fit, call, message):
     with pytest.raises(ValueError, match=message):
         call(fit)
+
+
+def test_a_one_sided_limit_is_near_where_its_test_starts_to_reject():
+    fit = rf.logistic([0, 5, 1, 0, 4, 2, 0, 0, 2, 0, 0, 0], [0] * 6 + [1] * 6, groups=range(12), trials=20)
+    high = fit.contrast("x0 = 2", alternative="less").confidence_interval(0.975).high
+    assert high > fit.confidence_interval(method="profile").high[1] + 0.2
+    assert fit.bootstrap_test(f"x0 = {high}", alternative="less", rng=1).pvalue == pytest.approx(0.025, abs=0.008)

@@ -10,6 +10,7 @@ from rarefit.common.report import number
 from rarefit.diagnostics.checks.events import event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
+from rarefit.inference.anova import Anova
 from rarefit.inference.calibrated.method import read_method
 from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.resampling.inversion import BootstrapInterval
@@ -38,6 +39,7 @@ def methods(
 
 
 def _read_tests(test: object) -> list[Reported]:
+    test = list(test.values()) if isinstance(test, Anova) else test
     tests: list[Any] = [] if test is None else list(test) if isinstance(test, list | tuple) else [test]
     for one in tests:
         if not isinstance(one, Reported):

@@ -9,7 +9,7 @@ from rarefit.common.findings import Finding
 from rarefit.diagnostics.checks.scale_findings import scale_findings
 from rarefit.models.estimation import Estimate
 
-_USE_THE_LIMIT = "Report the intervals and p-values of summary(), which remain defined."
+_USE_THE_LIMIT = "Intervals and likelihood-ratio or bootstrap tests remain defined: report those."
 
 
 def infinite_parameters(estimate: Estimate) -> dict[str, int]:

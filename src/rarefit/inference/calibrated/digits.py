@@ -10,7 +10,7 @@ from rarefit.inference.calibrated.testing import CalibratedTest
 from rarefit.inference.resampling.bootstrap import BootstrapTest
 
 _NOISY = 3  # A digit is left out once the error is this many of its units.
-_LIMIT_ERROR = 0.03  # Roughly that of a calibrated limit, as a share of its distance from the estimate.
+_LIMIT_ERROR = 0.05  # Roughly that of a calibrated limit, as a share of its distance from the estimate.
 _LOG_TINY = -700  # Near where a float ends.
 
 

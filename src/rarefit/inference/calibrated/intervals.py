@@ -18,6 +18,7 @@ from rarefit.runtime.parallel import Progress, Workers
 from rarefit.runtime.seeds import Rng
 
 _TAIL_COUNT = 30  # Replicates expected beyond the cutoff at a trial limit, which then errs by 4 to 8% of its reach.
+_ONE_SIDED_EFFORT = 12  # Such a limit is asked for alone, to set beside a margin, and has half the tail.
 # These are on the scale of the root of the statistic.
 _CLEARANCE = 1e-5  # Keeps a limit on its side of 0, despite the error of the profile.
 _LEAST_STEP, _BRACKET = 0.1, 0.35  # One and two or three simulation errors.
@@ -115,7 +116,8 @@ def calibrated_limit(
         # that is on the way, and lies at least where simulated data stop changing.
         return side * max(side * edge, side * limit_at(math.hypot(target, least)))
 
-    rough = calibrator.n_resamples or min(2 * round(_TAIL_COUNT / min(alpha, 0.05) / 2), calibrator.most_resamples)
+    wanted = _TAIL_COUNT / min(alpha, 0.05) * (_ONE_SIDED_EFFORT if SIDES[test.alternative] else 1)
+    rough = calibrator.n_resamples or min(2 * round(wanted / 2), calibrator.most_resamples)
 
     def test_at(root: float) -> CalibratedTest | None:
         if not math.isfinite(value := limit_at(root)):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -104,7 +104,7 @@ class Inference:
             return lr_test(estimate, hypothesis).facing(alternative)
         restriction = hypothesis.restriction(estimate.model)
         found = self._once(hypothesis, alternative, lambda: self.calibrator.test(restriction, "", alternative))
-        return found.labelled(hypothesis.label)
+        return replace(found, hypothesis=hypothesis.label)
 
     def limits(self, hypothesis: Hypothesis, confidence_level: float, alternative: str = "two-sided") -> Limits:
         """Of what one restriction sets. They exclude its null value exactly when `test` rejects."""

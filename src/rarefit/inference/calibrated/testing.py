@@ -92,15 +92,13 @@ class CalibratedTest(PlainText):
 
     @property
     def pvalue(self) -> float:
+        """The calibrated p-value."""
         return math.exp(self.logpvalue)
 
     @property
     def at_floor(self) -> bool:
         """Whether no replicate was as extreme as the data, so that ``pvalue`` is only an upper bound."""
         return self.reference == "bootstrap" and self.pvalue * (self.n_resamples + 1) < 1.5
-
-    def labelled(self, hypothesis: str) -> "CalibratedTest":
-        return replace(self, hypothesis=hypothesis)
 
     def __repr__(self) -> str:
         side = "" if self.alternative == "two-sided" else f" ({self.alternative})"
