@@ -75,6 +75,7 @@ cdef class Intervals(Ordinal):
     cdef Item* items
     cdef Py_ssize_t* first_item
     cdef Expected* expected
+    cdef double* row_terms
     cdef double* residuals
     cdef double* row_rise
     cdef double* row_fall
@@ -94,6 +95,7 @@ cdef class Intervals(Ordinal):
         self.far_above = 3.8 if link == CLOGLOG else self.far_below
         self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
         self.expected = <Expected*>self.take(self.n_kinds, sizeof(Expected))
+        self.row_terms = self.zeros(6 * self.n_kinds * LANES)
         for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
             self.kinds[k].lower = k - 1 if not sequential else k // 2 if k & 1 else -1
             self.kinds[k].upper = k if not sequential else m if k & 1 else k // 2
@@ -368,38 +370,39 @@ cdef class Intervals(Ordinal):
         self.assemble()
         return 0
 
-    cdef void row_information(self, double eta, double* out) noexcept nogil:
+    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil:
         """The sum over kinds of their expected count times their squared score."""
-        cdef Py_ssize_t i, k, n, m = self.n_thresholds, start = 0
-        cdef Panel panel
+        cdef Py_ssize_t k, lane = row % LANES, m = self.n_thresholds
         cdef double reached = 1
+        cdef double* terms
         cdef Expected* e
         cdef const Kind* kind
+        cdef Terms t
+        for k in range(self.n_kinds if lane == 0 else 0):
+            kind, terms = self.kinds + k, self.row_terms + 6 * k * LANES
+            t = interval_terms(self.link, Bounds(kind.low - load(eta + row), kind.high - load(eta + row),
+                                                 splat(kind.odds)))
+            store(terms, vexp(t.value))
+            store(terms + LANES, t.up)
+            store(terms + 2 * LANES, t.down)
+            store(terms + 3 * LANES, t.up_up)
+            store(terms + 4 * LANES, t.down_down)
+            store(terms + 5 * LANES, t.up_down)
         fill(out, m * m, 0)
-        while start < self.n_kinds:
-            n = min(<Py_ssize_t>PANEL, self.n_kinds - start)
-            for i in range(n):
-                kind = self.kinds + start + i
-                panel.low[i], panel.high[i], panel.odds[i] = kind.low - eta, kind.high - eta, kind.odds
-            work_out(self.link, &panel, n)
-            for i in range(padded(n) // LANES):
-                store(panel.value + i * LANES, vexp(load(panel.value + i * LANES)))
-            for i in range(n):
-                k = start + i
-                kind, e = self.kinds + k, self.expected + k
-                e[0] = Expected(reached * panel.value[i], panel.up[i], panel.down[i], panel.up_up[i],
-                                panel.down_down[i], panel.up_down[i])
-                if self.sequential and k & 1:
-                    reached = e.count
-                elif panel.value[i] < 1e-120 or (not self.sequential and 0 < k < m and self.level_totals[k] == 0):
-                    e.count = 0
-                if kind.upper < m:
-                    out[kind.upper * (m + 1)] += e.count * e.up * e.up
-                if kind.lower >= 0:
-                    out[kind.lower * (m + 1)] += e.count * e.down * e.down
-                if kind.upper < m and kind.lower >= 0:
-                    out[k * m + k - 1] = out[(k - 1) * m + k] = e.count * e.up * e.down
-            start += n
+        for k in range(self.n_kinds):
+            kind, e, terms = self.kinds + k, self.expected + k, self.row_terms + 6 * k * LANES + lane
+            e[0] = Expected(reached * terms[0], terms[LANES], terms[2 * LANES], terms[3 * LANES], terms[4 * LANES],
+                            terms[5 * LANES])
+            if self.sequential and k & 1:
+                reached = e.count
+            elif terms[0] < 1e-120 or (not self.sequential and 0 < k < m and self.level_totals[k] == 0):
+                e.count = 0
+            if kind.upper < m:
+                out[kind.upper * (m + 1)] += e.count * e.up * e.up
+            if kind.lower >= 0:
+                out[kind.lower * (m + 1)] += e.count * e.down * e.down
+            if kind.upper < m and kind.lower >= 0:
+                out[k * m + k - 1] = out[(k - 1) * m + k] = e.count * e.up * e.down
 
     cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
         cdef Py_ssize_t k, m = self.n_thresholds

@@ -21,7 +21,7 @@ cdef class Ordinal(Family):
     cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1
     cdef void set_thresholds(self, const double* theta) noexcept nogil
     cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil
-    cdef void row_information(self, double eta, double* out) noexcept nogil
+    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil
     cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil
     cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil
     cdef void assemble(self) noexcept nogil

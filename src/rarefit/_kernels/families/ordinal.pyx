@@ -71,8 +71,8 @@ cdef class Ordinal(Family):
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
         pass
 
-    cdef void row_information(self, double eta, double* out) noexcept nogil:
-        """The expected information W of one observation about the thresholds, in full."""
+    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil:
+        """One observation's expected information W about the thresholds. Rows come in order, to share a register."""
 
     cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
         """The gradient in the thresholds of trace(covariance W), for the last ``row_information``."""

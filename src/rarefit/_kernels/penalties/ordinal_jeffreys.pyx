@@ -3,7 +3,7 @@
 cimport cython
 from libc.math cimport fabs, log
 
-from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, mirror, solve
+from rarefit._kernels.core.algebra cimport add_scaled, cholesky, combine, dot, mirror, solve
 from rarefit._kernels.core.arrays cimport BLOCK, copy, fill, padded
 from rarefit._kernels.core.likelihood cimport Leverage, Wrapper
 from rarefit._kernels.families.ordinal cimport Ordinal
@@ -29,6 +29,7 @@ cdef class OrdinalJeffreys(Wrapper):
     cdef double* local_covariance
     cdef double* vector
     cdef double* row
+    cdef double* eta
     cdef double* point
     cdef double* slopes
     cdef double* splits
@@ -42,7 +43,7 @@ cdef class OrdinalJeffreys(Wrapper):
         self.expected, self.factor, self.covariance = self.zeros(n * n), self.zeros(n * n), self.zeros(n * n)
         self.extra, self.local, self.local_covariance = self.zeros(n * n), self.zeros(m * m), self.zeros(m * m)
         self.vector, self.row, self.point, self.slopes = self.zeros(n), self.zeros(n), self.zeros(n), self.zeros(2 * n)
-        self.penalized, self.seen.width = True, n
+        self.penalized, self.seen.width, self.eta = True, n, self.zeros(family.stride)
         if count * n > MOST_EXPLORED:
             return
         # The search for further maxima sees each row once for each threshold.
@@ -58,14 +59,11 @@ cdef class OrdinalJeffreys(Wrapper):
     cdef void leverage(self, Leverage* out) noexcept nogil:
         out[0] = self.seen
 
-    cdef double read_row(self, Py_ssize_t i, const double* theta) noexcept nogil:
+    cdef void read_row(self, Py_ssize_t i) noexcept nogil:
         cdef Py_ssize_t c
         for c in range(self.family.n_columns):
             self.row[c] = self.family.x[c * self.family.stride + i]
-        cdef double eta = dot(self.row, theta + self.n_thresholds, self.family.n_columns)
-        eta += self.family.offset[i] if self.family.offset else 0
-        self.family.row_information(eta, self.local)
-        return eta
+        self.family.row_information(self.eta, i, self.local)
 
     cdef void add_row(self, double count, double* out) noexcept nogil:
         """Add the information of the row last read."""
@@ -120,16 +118,19 @@ cdef class OrdinalJeffreys(Wrapper):
         cdef double value, eta, whole, count, square = self.family.sharpness * self.family.sharpness
         cdef double* variance = self.local_covariance
         self.family.set_thresholds(theta)
+        combine(self.family.x, self.family.stride, p, padded(self.family.n_rows), theta + m, self.family.offset,
+                self.eta)
         fill(self.expected, n * n, 0)
         for i in range(self.family.n_rows):
-            self.read_row(i, theta)
+            self.read_row(i)
             self.add_row(self.family.row_totals[i], self.expected)
         value = self.invert()
         fill(self.extra, n * n, 0)
         fill(gradient, n, 0)
         self.seen.largest_variance = 0
         for i in range(self.family.n_rows):
-            eta, count, whole = self.read_row(i, theta), self.family.row_totals[i], 0
+            self.read_row(i)
+            eta, count, whole = self.eta[i], self.family.row_totals[i], 0
             for c in range(p):
                 whole += self.row[c] * dot(self.covariance + (m + c) * n + m, self.row, p)
             for k in range(m):
