@@ -163,6 +163,8 @@ def test_a_lone_intercept_is_calibrated():
 def test_a_penalized_interval_stays_finite():
     for fit in datasets.event_free_arm().fit(penalty="soft"), rf.logistic([4, 0], [0, 1], trials=9, penalty="firth"):
         assert np.isfinite(fit.confidence_interval()).all()
+    constant = rf.ordinal([0, 0], [0, 1], weights=[31, 16], levels=range(3), family="continuation", penalty="firth")
+    assert np.isfinite(constant.confidence_interval()).all()
 
 
 def test_intervals_print_with_their_names_and_still_unpack(fit):

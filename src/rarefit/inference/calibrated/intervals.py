@@ -11,7 +11,7 @@ from rarefit.inference.calibrated.sparsity import Sparsity, assess
 from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
 from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import check_resolution
-from rarefit.inference.resampling.inversion import edge_of_data
+from rarefit.inference.resampling.inversion import edge_of_data, only_penalty_bounds
 from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Parameter
 from rarefit.runtime.parallel import Progress, Workers
@@ -111,10 +111,11 @@ def calibrated_limit(
     if _is_steady(test.sparsity) and _is_steady(assess(estimate.model, parameter.row[None], estimate.theta)):
         return limit_at(target * math.sqrt(max(test.scale, 1) if target < most else test.scale))
 
-    if most == math.inf and math.isfinite(edge := edge_of_data(estimate, parameter, side)):
+    if most == math.inf and only_penalty_bounds(estimate, parameter, side):
         # No test rejects anything along a separation. Only the penalty gives a limit, which is measured from 0 if
         # that is on the way, and lies at least where simulated data stop changing.
-        return side * max(side * edge, side * limit_at(math.hypot(target, least)))
+        limit, edge = limit_at(math.hypot(target, least)), edge_of_data(estimate, parameter, side)
+        return side * max(side * edge, side * limit) if math.isfinite(edge) else limit
 
     wanted = _TAIL_COUNT / min(alpha, 0.05) * (_ONE_SIDED_EFFORT if SIDES[test.alternative] else 1)
     rough = calibrator.n_resamples or min(2 * round(wanted / 2), calibrator.most_resamples)

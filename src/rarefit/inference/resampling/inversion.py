@@ -73,10 +73,17 @@ def bootstrap_intervals(
     return interval.described([each.name for each in parameters], confidence_level, ["bootstrap"] * len(parameters))
 
 
+def only_penalty_bounds(estimate: Estimate, parameter: Parameter, side: int) -> bool:
+    """Whether a separation lets the plain likelihood reach its supremum as the parameter runs off to this side."""
+    if not estimate.model.penalty or parameter.bounded or (cone := estimate.separation) is None:
+        return False
+    return not cone.estimable(parameter.row[None])[0] and cone.sign(parameter.row) != -side
+
+
 def edge_of_data(estimate: Estimate, parameter: Parameter, side: int) -> float:
     """Along a separation, the value past which the simulated data no longer change, and so neither does the test."""
     model, cone, row = estimate.model, estimate.separation, parameter.row
-    if not model.penalty or parameter.bounded or cone is None or cone.estimable(row[None])[0] or cone.sign(row) != side:
+    if cone is None or not only_penalty_bounds(estimate, parameter, side) or cone.sign(row) != side:
         return side * math.inf
     plain = Model(model.family.with_data(replace(model.data, groups=None)))
     same = np.linalg.lstsq(model.layout.basis.T, row[model.layout.coefficients])[0] @ plain.layout.basis
