@@ -25,6 +25,7 @@ cdef enum:
 
 LARGEST_TAU = INFINITE_TAU = 65536.0  # Out here the profile is linear in 1 / tau to well under 1e-6.
 cdef double LEAST_VARIANCE = 1e-4  # Times a cluster's information; below it, rounding ruins the derivatives.
+cdef double POSTERIOR_TOLERANCE = 1e-3  # Lets 8 nodes serve; means of smooth functions err far less.
 cdef double KNOWN = 1e300  # The information of a parameter that has no error.
 cdef double NARROW = 3e-3  # A posterior this narrow has the information of 100,000 events, and its rounding.
 LOGISTIC_PRECISION = 0.35  # Of the normal curve that is closest to the logistic.
@@ -100,7 +101,7 @@ cdef class Mixed(Wrapper):
             return self.family.posterior(theta, unit)
         if unit == 0:
             self.family.begin(theta)
-            self.quadrature.prepare(tau, 1e-6)
+            self.quadrature.prepare(tau, POSTERIOR_TOLERANCE)
         self.quadrature.integrate(self.family.units + unit, self.plans + unit)
         return Posterior(self.quadrature.b, self.quadrature.weights, self.quadrature.n_nodes, tau * tau)
 

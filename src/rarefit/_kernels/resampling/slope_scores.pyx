@@ -6,7 +6,7 @@ estimating each b takes from it, which cannot be indefinite as the observed info
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport NAN, isnan
+from libc.math cimport INFINITY, NAN, isnan
 
 from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport BLOCK, copy, doubles, fill, indices
@@ -14,7 +14,7 @@ from rarefit._kernels.core.lanes cimport LANES, load, splat, store, vec, vexp
 from rarefit._kernels.core.likelihood cimport Posterior
 from rarefit._kernels.families.ordinal cimport Ordinal
 from rarefit._kernels.resampling.replicates cimport Statistic
-from rarefit._kernels.solve.search cimport Search
+from rarefit._kernels.solve.search cimport Lead, Search
 
 cnp.import_array()
 
@@ -68,8 +68,9 @@ cdef class SlopeScores(Statistic):
     cdef double* logs
     cdef double* scores
     cdef double* merged
-    cdef double* residuals
-    cdef double* pairs
+    cdef double* residuals  # By split, and then the information by pair of splits.
+    cdef double* shares  # The same, by lane.
+    cdef Py_ssize_t row_of[BLOCK]
 
     def __init__(self, Search search, Ordinal family, cnp.ndarray start, cnp.ndarray tested, cnp.ndarray edges):
         cdef Py_ssize_t k = family.n_levels, n = k * (family.n_columns + 1)
@@ -80,55 +81,61 @@ cdef class SlopeScores(Statistic):
         self.matrix, self.reduced, self.half = self.zeros(n * n), self.zeros(n * n), self.zeros(n * n)
         self.vector, self.x = self.zeros(n), self.zeros((family.n_columns + 1) * BLOCK)
         self.counts, self.cuts = self.zeros((k + 1) * BLOCK), self.zeros(k * BLOCK)
-        self.logs, self.merged, self.residuals = self.zeros(k * BLOCK), self.zeros(k * BLOCK), self.zeros(k * BLOCK)
-        self.scores, self.pairs = self.zeros(k * k * BLOCK), self.zeros(k * k * BLOCK)
+        self.logs, self.merged, self.scores = self.zeros(k * BLOCK), self.zeros(k * BLOCK), self.zeros(k * k * BLOCK)
+        self.residuals, self.shares = self.zeros(k * k * BLOCK), self.zeros(k * k * BLOCK)
 
-    cdef void add_node(self, double weight) noexcept nogil:
-        """Add one node's share of a block's residuals and information, from the cuts there."""
+    cdef void add_nodes(self, Py_ssize_t n) noexcept nogil:
+        """Add n shares of the rows' residuals and information. Each lane holds one row at one node."""
         cdef Py_ssize_t i, j, k, s, t, level, part, q = self.n_splits, m = self.family.n_thresholds
+        cdef double* pairs = self.shares + q * BLOCK
         cdef vec score, expected
         self.family.levels_at(self.cuts, self.cuts, BLOCK, self.logs, self.scores)
+        fill(self.shares, q * (q + 3) // 2 * BLOCK, 0)
         for k in range(q + 1):
             level = self.present[k]
             for part in range(BLOCK // LANES):
                 i = part * LANES
-                expected = weight * load(self.counts + (m + 1) * BLOCK + i) * vexp(load(self.logs + level * BLOCK + i))
+                expected = load(self.counts + (m + 1) * BLOCK + i) * vexp(load(self.logs + level * BLOCK + i))
                 for s in range(q):
                     score = splat(0)
                     for j in range(self.present[s], self.present[s + 1]):
                         score = score + load(self.scores + (level * m + j) * BLOCK + i)
                     store(self.merged + s * BLOCK, score)
-                    store(self.residuals + s * BLOCK + i, load(self.residuals + s * BLOCK + i)
-                          + weight * score * load(self.counts + level * BLOCK + i))
+                    j = s * BLOCK + i
+                    store(self.shares + j, load(self.shares + j) + score * load(self.counts + level * BLOCK + i))
                     for t in range(s + 1):
-                        store(self.pairs + (s * q + t) * BLOCK + i, load(self.pairs + (s * q + t) * BLOCK + i)
-                              + expected * score * load(self.merged + t * BLOCK))
+                        j = (s * (s + 1) // 2 + t) * BLOCK + i
+                        store(pairs + j, load(pairs + j) + expected * score * load(self.merged + t * BLOCK))
+        for i in range(n):
+            for j in range(q * (q + 3) // 2):
+                self.residuals[j * BLOCK + self.row_of[i]] += self.shares[j * BLOCK + i]
 
     cdef void add_rows(self, const double* theta, Posterior b, Py_ssize_t row, Py_ssize_t n,
                        const double* outcome) noexcept nogil:
         """Add up to a block of one cluster's rows. ``vector`` collects their information with its intercept."""
         cdef Py_ssize_t i, j, k, s, t, q = self.n_splits, m = self.family.n_thresholds, p = self.family.n_columns + 1
+        cdef Py_ssize_t lane = 0
         cdef const double* pair
-        fill(self.counts, (m + 2) * BLOCK, 0)
+        fill(self.residuals, q * (q + 3) // 2 * BLOCK, 0)
         for i in range(n):
             for j in range(p):
                 self.x[j * BLOCK + i] = self.family.x[(j - 1) * self.family.stride + row + i] if j else 1
-            for j in range(m + 1):
-                self.counts[j * BLOCK + i] = outcome[i * (m + 1) + j]
-            self.counts[(m + 1) * BLOCK + i] = self.family.trials[row + i]
-        fill(self.residuals, q * BLOCK, 0)
-        fill(self.pairs, q * q * BLOCK, 0)
-        for k in range(b.count):
-            if b.weights[k] > NEGLIGIBLE:
-                for j in range(m):
-                    for i in range(BLOCK):
-                        self.cuts[j * BLOCK + i] = theta[j] - b.nodes[k] - self.family.eta[row + i]
-                self.add_node(b.weights[k])
+            for k in range(b.count):
+                if b.weights[k] > NEGLIGIBLE:
+                    for j in range(m + 1):
+                        self.cuts[j * BLOCK + lane] = theta[j] - b.nodes[k] - self.family.eta[row + i]
+                        self.counts[j * BLOCK + lane] = b.weights[k] * outcome[i * (m + 1) + j]
+                    self.counts[(m + 1) * BLOCK + lane] = b.weights[k] * self.family.trials[row + i]
+                    self.row_of[lane], lane = i, (lane + 1) % BLOCK
+                    if lane == 0:
+                        self.add_nodes(BLOCK)
+        if lane:
+            self.add_nodes(lane)
         for s in range(q):
             add_products(self.x, BLOCK, p, BLOCK, self.residuals + s * BLOCK, self.matrix + q * p * self.size + s * p)
             fill(self.merged, BLOCK, 0)
             for t in range(q):
-                pair = self.pairs + (max(s, t) * q + min(s, t)) * BLOCK
+                pair = self.residuals + (q + max(s, t) * (max(s, t) + 1) // 2 + min(s, t)) * BLOCK
                 add_scaled(1, pair, BLOCK, self.merged)
                 if t <= s:
                     add_gram(self.x, BLOCK, p, BLOCK, pair, self.matrix + s * p * self.size + t * p, self.size)
@@ -175,6 +182,7 @@ cdef class SlopeScores(Statistic):
     cdef void compute(self, const double* outcome, bint varies, double* out) noexcept nogil:
         cdef Py_ssize_t i, j, n = 0, p = self.family.n_columns + 1
         cdef double* theta = out + self.width
+        cdef Lead lead = Lead(NULL, INFINITY, False, simulated=True)  # The data themselves start at their maximum.
         for i in range(self.family.n_levels):
             self.present[n] = i
             n += self.family.level_totals[i] > 0
@@ -184,7 +192,7 @@ cdef class SlopeScores(Statistic):
         copy(self.start, self.search.size, theta)
         if n < 3:
             return
-        if isnan(self.search.maximize(theta, NULL, NULL).value):
+        if isnan(self.search.maximize(theta, &lead, NULL).value):
             fill(out, self.width - 1, NAN)
             return
         n = self.size
