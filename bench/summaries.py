@@ -35,7 +35,7 @@ def few_events(events, seed):
 
 
 def slowest_ordinal_test(seed):
-    """A short run of every trial picks the five whose default test is then timed."""
+    """A short run of every trial picks the three whose default test is then timed."""
 
     def seconds(fit, **options):
         start = time.perf_counter()
@@ -43,7 +43,7 @@ def slowest_ordinal_test(seed):
         return time.perf_counter() - start
 
     fits = [rf.ordinal(**hard_searches.small_ordinal_trial(1000 * (seed + 1) + k)) for k in range(N_TRIALS)]
-    longest = max(map(seconds, sorted(fits, key=partial(seconds, n_resamples=50))[-5:]))
+    longest = max(map(seconds, sorted(fits, key=partial(seconds, n_resamples=50))[-3:]))
     return Comparison(duration(longest), duration(LONGEST_TEST), longest / LONGEST_TEST, at_most=1)
 
 

@@ -168,12 +168,14 @@ class Layout:
         scale = np.abs(rows).max(axis=1, initial=0)
         if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
             raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
-        orthonormal, triangle = np.linalg.qr(rows.T / scale)
-        signs = np.copysign(1, triangle.diagonal())
-        orthonormal, triangle = orthonormal * signs, triangle * signs[:, None]
         if (np.abs(r) / MAX_NULL_PREDICTOR > scale).any():
             raise ValueError(
                 f"The hypothesis sets a value of {np.abs(r).max():.3g}, which moves the log odds by more than "
                 f"{MAX_NULL_PREDICTOR:g}, too far for the null model to be fitted. Check the value and its units."
             )
+        if len(rows) == 1:  # A QR would take as long as a small refit.
+            return Parameter(rows[0]).held_at(r[0])
+        orthonormal, triangle = np.linalg.qr(rows.T / scale)
+        signs = np.copysign(1, triangle.diagonal())
+        orthonormal, triangle = orthonormal * signs, triangle * signs[:, None]
         return Restriction(np.ascontiguousarray(orthonormal.T), np.linalg.solve(triangle.T, r / scale))
