@@ -33,9 +33,9 @@ import numpy as np
 
 import rarefit as rf
 from rarefit.inference.asymptotic import hypothesis_of
-from rarefit.inference.calibrated import DEFAULT_SEED, calibrated_test
 from rarefit.inference.calibrated.intervals import calibrated_limit
-from rarefit.inference.calibrated.testing import calibrating
+from rarefit.inference.calibrated.method import read_method
+from rarefit.inference.calibrated.testing import DEFAULT_SEED, calibrating
 
 EFFECT, MARGIN, CUTOFF = 1.5, 0.7, 3.8414588
 STAGES, ROUND = (60, 200, 600, 2000), 100
@@ -124,6 +124,11 @@ def clear(test, cutoffs):
     if test.reference == "bootstrap":
         return count_is_clear(test.pvalue, test.n_resamples, test.double, cutoffs)
     return all(abs(math.log(cutoff) - test.logpvalue) * test.pvalue >= 3 * test.mc_error for cutoff in cutoffs)
+
+
+def calibrated_test(estimate, hypothesis, alternative="two-sided", **options):
+    with read_method(**options).on(estimate) as inference:
+        return inference.test(hypothesis, alternative)
 
 
 def settled(fit, h, cutoffs, most, alternative="two-sided"):

@@ -15,19 +15,28 @@ import rarefit as rf
 from every_model import MODELS
 from rarefit._kernels.core.workspace import Signal
 from rarefit.inference.asymptotic import hypothesis_of
-from rarefit.inference.calibrated import calibrated_interval, calibrated_test, testing
+from rarefit.inference.calibrated import testing
+from rarefit.inference.calibrated.intervals import interval_around
 from rarefit.inference.calibrated.sparsity import shifts
 from rarefit.inference.resampling.bootstrap import bootstrap_test
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 
 
+def calibrating(fit, n_resamples=None, rng=testing.DEFAULT_SEED, workers=1, progress=None):
+    return testing.calibrating(fit._estimate, n_resamples, rng, workers, progress)
+
+
 def calibrated(fit, h="x0", **options):
-    return calibrated_test(fit._estimate, hypothesis_of(fit._estimate.model, h), **options)
+    null, alternative = hypothesis_of(fit._estimate.model, h), options.pop("alternative", "two-sided")
+    with calibrating(fit, **options) as calibrator:
+        return calibrator.test(null.restriction(fit._estimate.model), null.label, alternative)
 
 
 def interval(fit, level=0.95, test=None, **options):
     parameter = fit._estimate.model.layout.select("x0")[0]
-    return calibrated_interval(fit._estimate, parameter, level, test or calibrated(fit, **options), **options)
+    test = test or calibrated(fit, **options)
+    with calibrating(fit, **options) as calibrator:
+        return interval_around(calibrator, parameter, level, test)
 
 
 def bootstrap(fit, h="x0", **options):

@@ -9,7 +9,8 @@ from rarefit._lazy import cached_property
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import ChiSquareTest, read_level
 from rarefit.inference import asymptotic
-from rarefit.inference.calibrated.method import Inference, Limits, Test, at_zero, is_calibrated
+from rarefit.inference.calibrated.intervals import Limits
+from rarefit.inference.calibrated.method import Inference, Test, at_zero, is_calibrated
 from rarefit.inference.profiles import Interval, profile_intervals
 from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Parameter

@@ -8,14 +8,11 @@ from typing import NamedTuple
 
 from rarefit.common.chi_square import SIDES, critical_value
 from rarefit.inference.calibrated.sparsity import Sparsity, assess
-from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
+from rarefit.inference.calibrated.testing import CalibratedTest, Calibrator
 from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import check_resolution
 from rarefit.inference.resampling.inversion import edge_of_data, only_penalty_bounds
-from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Parameter
-from rarefit.runtime.parallel import Progress, Workers
-from rarefit.runtime.seeds import Rng
 
 _TAIL_COUNT = 30  # Replicates expected beyond the cutoff at a trial limit, which then errs by 4 to 8% of its reach.
 _ONE_SIDED_EFFORT = 12  # Such a limit is asked for alone, to set beside a margin, and has half the tail.
@@ -26,12 +23,12 @@ _GROWTH = 1.4  # Takes the limit of a zero count from chi-square's to just past 
 _LARGEST_ROOT = 12.0
 
 
-class CalibratedInterval(NamedTuple):
-    """``has_gap`` says that 0 lies between the limits, but in a gap of the profile where it is rejected."""
+class Limits(NamedTuple):
+    """``has_gap`` says that the null value lies between them, but in a gap of the profile where it is rejected."""
 
     low: float
     high: float
-    has_gap: bool
+    has_gap: bool = False
 
 
 class _Trial(NamedTuple):
@@ -52,24 +49,6 @@ def _is_steady(sparsity: Sparsity) -> bool:
     return not (sparsity.lumpy or sparsity.needs_double)
 
 
-def calibrated_interval(
-    estimate: Estimate,
-    parameter: Parameter,
-    confidence_level: float,
-    test: CalibratedTest,
-    *,
-    n_resamples: int | None = None,
-    rng: Rng = DEFAULT_SEED,
-    workers: Workers = 1,
-    progress: Progress = None,
-) -> CalibratedInterval:
-    """``test`` is the two-sided one of the parameter at 0, and decides whether 0 is inside."""
-    with calibrating(estimate, n_resamples, rng, workers, progress) as calibrator:
-        found = interval_around(calibrator, parameter, confidence_level, test)
-    calibrator.warn_of_failures()
-    return found
-
-
 def _folded(test: CalibratedTest) -> CalibratedTest:
     """A one-sided test as the half of a two-sided one. Its tails differ, so no one cutoff serves its limits."""
     if test.alternative == "two-sided":
@@ -81,7 +60,7 @@ def _folded(test: CalibratedTest) -> CalibratedTest:
 
 def interval_around(
     calibrator: Calibrator, parameter: Parameter, confidence_level: float, test: CalibratedTest
-) -> CalibratedInterval:
+) -> Limits:
     """``test`` is that of the parameter at 0, and decides whether 0 is inside. If it is one-sided, so is this."""
     open_side = SIDES[test.alternative]
     level = 2 * confidence_level - 1 if open_side else confidence_level
@@ -90,8 +69,8 @@ def interval_around(
         for side in (-1, 1)
     )
     if test.pvalue > 1 - confidence_level:
-        return CalibratedInterval(min(low, 0.0), max(high, 0.0), False)
-    return CalibratedInterval(low, high, low <= 0 <= high)
+        return Limits(min(low, 0.0), max(high, 0.0), False)
+    return Limits(low, high, low <= 0 <= high)
 
 
 def calibrated_limit(

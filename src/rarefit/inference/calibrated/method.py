@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from rarefit._messages import check_choice
 from rarefit.common.chi_square import ChiSquareTest, read_level
 from rarefit.inference.asymptotic import lr_test
-from rarefit.inference.calibrated.intervals import interval_around
+from rarefit.inference.calibrated.intervals import Limits, interval_around
 from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.profiles import profile_intervals
@@ -27,14 +27,6 @@ Test = CalibratedTest | ChiSquareTest
 
 # What the default options gave for each estimate that is still alive.
 _REMEMBERED: WeakKeyDictionary[Estimate, dict[object, Any]] = WeakKeyDictionary()
-
-
-class Limits(NamedTuple):
-    """``has_gap`` says that the null value lies between them, but in a gap of the profile where it is rejected."""
-
-    low: float
-    high: float
-    has_gap: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +45,6 @@ class Method:
         default = self.n_resamples is None and self.seed == DEFAULT_SEED
         with calibrating(estimate, self.n_resamples, self.seed, self.workers, self.progress) as calibrator:
             yield Inference(calibrator, self.calibrated, _REMEMBERED.setdefault(estimate, {}) if default else {})
-        calibrator.warn_of_failures()
 
 
 def read_method(

@@ -18,7 +18,6 @@ from rarefit.common.chi_square import format_pvalue, log_normal_tail, log_pvalue
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.calibrated.sparsity import EXTREME, Sparsity, assess_null, efficient_directions, shifts
-from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.resampling.bootstrap import (
     MAX_RESAMPLES,
     count_pvalue,
@@ -218,13 +217,6 @@ class Calibrator:
         assert result is not None
         return result
 
-    def warn_of_failures(self) -> None:
-        if failed := sum(self.failures):
-            warn(
-                f"{counted(failed, 'replicate')} could not be refitted, counting against the effect.",
-                ConvergenceWarning,
-            )
-
     def _simulate(
         self, test: CalibratedTest, job: ReplicateJob, judge: Callable[[Floats], _Answer | None], first: int, most: int
     ) -> CalibratedTest | None:
@@ -270,21 +262,6 @@ def calibrating(
     n = None if n_resamples is None else read_count(n_resamples, "n_resamples", MAX_RESAMPLES)
     workers = workers if isinstance(workers, Executor) else count_threads(workers)
     with tracking(progress, None) as advance:
-        yield Calibrator(estimate, n, read_seed(rng), workers, advance)
-
-
-def calibrated_test(
-    estimate: Estimate,
-    hypothesis: Hypothesis,
-    *,
-    alternative: str = "two-sided",
-    n_resamples: int | None = None,
-    rng: Rng = DEFAULT_SEED,
-    workers: Workers = 1,
-    progress: Progress = None,
-) -> CalibratedTest:
-    """``n_resamples`` fixes the number of replicates, where any are needed."""
-    with calibrating(estimate, n_resamples, rng, workers, progress) as calibrator:
-        test = calibrator.test(hypothesis.restriction(estimate.model), hypothesis.label, alternative)
-    calibrator.warn_of_failures()
-    return test
+        yield (calibrator := Calibrator(estimate, n, read_seed(rng), workers, advance))
+    if failed := sum(calibrator.failures):
+        warn(f"{counted(failed, 'replicate')} could not be refitted, counting against the effect.", ConvergenceWarning)
