@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -272,10 +273,12 @@ class Fit(Versioned):
     def contrast(self, h: object, *, alternative: str = "two-sided", **options: Any) -> Contrast:
         """The estimate, calibrated test and interval of one weighted sum of coefficients, such as ``"a + 12*b"``.
 
-        It is tested against 0, or against a margin as in ``"treated = 0.4"``. The options are those of `summary`.
+        ``h`` may also list a weight for each of ``names``. It is tested against 0, or against a margin as in
+        ``"treated = 0.4"``. The options are those of `summary`.
         """
         from rarefit.inference.contrasts import Contrast
 
+        h = np.array(h) if isinstance(h, list) and all(isinstance(weight, Real) for weight in h) else h
         return Contrast(alternative, self._estimate, self._hypothesis(h), _method(**options))
 
     def anova(self, **options: Any) -> Anova:

@@ -95,9 +95,9 @@ def test_bootstrap_interval_nears_the_profile_with_much_data():
     fit = rf.logistic(rng.binomial(30, 1 / (1 + np.exp(-effects))), X, trials=30, groups=np.arange(40))
     names = ["x0", "tau"]
     limits = fit.confidence_interval(method="bootstrap", names=names, n_resamples=499, double=False, rng=1)
-    assert_allclose(limits, fit.confidence_interval(names=names), atol=0.1)
+    assert_allclose(limits, fit.confidence_interval(method="profile", names=names), atol=0.1)
 
 
-def test_only_bootstrap_intervals_take_options():
+def test_only_simulated_intervals_take_options():
     with pytest.raises(TypeError, match="rng"):
-        MODELS["plain"]().confidence_interval(rng=1)
+        MODELS["plain"]().confidence_interval(method="profile", rng=1)

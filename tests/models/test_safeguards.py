@@ -231,3 +231,11 @@ def test_any_parameters_can_be_bounded(shifts):
     best = optimize.minimize(lambda at: -likelihood.derivatives(at)[0], free, bounds=bounds, tol=1e-13)
     assert theta == pytest.approx(best.x, abs=1e-5)
     assert value == pytest.approx(-best.fun, abs=1e-9)
+
+
+def test_a_limit_that_is_neared_from_above_is_followed_to_its_end():
+    """At infinite tau a held intercept counts for nothing, so every value that does not favour a finite tau ties."""
+    fit = datasets.all_or_none_trial().fit()
+    tied = [fit.lr_test(f"Intercept = {value}").statistic for value in (-3, 0, 3)]
+    assert tied == pytest.approx([tied[1]] * 3, abs=1e-5)
+    assert fit.confidence_interval(method="profile").high[0] < -3

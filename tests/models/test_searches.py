@@ -105,6 +105,8 @@ def test_soft_limits_far_along_a_narrow_separation():
     fit = rf.logistic(eta + rng.logistic(size=40) > 0, X, groups=groups, penalty="soft")
     for name, *limits in zip(fit.names, *fit.confidence_interval(method="profile"), strict=True):
         assert [fit.lr_test(f"{name} = {limit}").statistic for limit in limits] == pytest.approx([3.8415] * 2, abs=1e-3)
+    for value in 47.54043 * (1 + 1e-9 * np.arange(16)):  # In one leap, rounding decides which ridge is met.
+        assert fit.lr_test(f"age = {value}").statistic == pytest.approx(3.8415, abs=1e-3)
 
 
 @pytest.mark.parametrize(

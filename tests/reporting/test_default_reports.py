@@ -211,6 +211,7 @@ def test_a_contrast_is_the_coefficient_of_the_recoded_model():
     contrast = rf.formula.logistic("y ~ arm * age", data).contrast("arm + 0.5*arm:age")
     moved = rf.formula.logistic("y ~ arm * age", data | {"age": data["age"] - 0.5})
     assert_allclose([contrast.estimate, contrast.se], [moved.params[1], moved.se[1]], rtol=1e-6)
+    assert moved.contrast([0, 1, 0, 0]).estimate == pytest.approx(contrast.estimate)
     assert contrast.statistic == pytest.approx(moved.lr_test("arm").statistic)
     assert contrast.pvalue == pytest.approx(moved.pvalues[1], abs=4 * contrast.test.mc_error)
     assert_allclose(
@@ -277,6 +278,7 @@ def test_anova_tests_a_term_with_those_that_contain_it():
         (lambda fit: fit.contrast("treated", alternative="less").confidence_interval(0.4), "above 0.5"),
         (lambda fit: fit.summary(method="wald"), "method"),
         (lambda fit: fit.summary(method="profile", rng=1), "simulates nothing"),
+        (lambda fit: rf.logistic([0, 3], [0, 1], trials=9).summary(1 - 1e-9), "use method='profile'"),
         (lambda fit: fit.summary(95), "between 0 and 1"),
         (lambda fit: fit.lr_test("tau", alternative="less"), "cannot be less"),
         (lambda fit: rf.logistic([0, 1]).anova(), "no predictors"),

@@ -45,7 +45,7 @@ def assert_firth(found, j, y, doses, X):
     assert found.se[j] == pytest.approx(fit.se[1], rel=1e-3)
     assert found.firth_statistic[j] == pytest.approx(statistic, rel=1e-3, abs=1e-3)
     if found.low is not None:
-        limits = np.ravel(fit.confidence_interval(names=["x0"]))
+        limits = np.ravel(fit.confidence_interval(names=["x0"], method="profile"))
         assert [found.low[j], found.high[j]] == pytest.approx(limits, rel=1e-3, abs=1e-3)
 
 

@@ -168,7 +168,9 @@ def test_firth_is_the_penalized_regression(table):
     fit = rf.logistic([1, 1, 0, 0], [1, 0, 1, 0], weights=np.ravel(table), penalty="firth")
     ratio = rf.odds_ratio(table, kind="firth")
     assert_allclose([ratio.statistic, ratio.log_se], [np.exp(fit.params[1]), fit.se[1]], rtol=1e-6)
-    assert_allclose(tuple(ratio.confidence_interval(0.99)), np.exp(fit.confidence_interval(0.99))[:, 1], rtol=1e-5)
+    assert_allclose(
+        tuple(ratio.confidence_interval(0.99)), np.exp(fit.confidence_interval(0.99, method="profile"))[:, 1], rtol=1e-5
+    )
 
 
 def test_a_batch_equals_its_tables_for_any_workers():

@@ -38,7 +38,8 @@ class Contrast(Reportable):
                 "Name one coefficient or sum, or test them jointly with fit.test() or fit.anova()."
             )
         read_side(self.alternative, 1)
-        self._null.restriction(self._estimate.model)
+        with self._method.on(self._estimate):  # Bad options or values are refused now, and not at the first use.
+            self._null.restriction(self._estimate.model)
 
     @property
     def _parameter(self) -> Parameter:

@@ -1,6 +1,7 @@
 """A model's maximum, and the limit model where the maximum is not attained."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +22,7 @@ from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
 
 _ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their size is the solver's error,
 _SAME_SUPREMUM = 1e-5  # as is this in the log-likelihood.
+_FAR = 30  # In log odds; from further, a start has every probability at 0 or 1.
 _RIVAL_DROP = 3.32  # The edge of a 99% confidence region.
 
 
@@ -192,12 +194,24 @@ class Estimate(Versioned):
             self._rivals[drop] = modes if len(modes) else np.append(self.theta, self.value)[None]
         return self._rivals[drop]
 
+    def _other_starts(self, restriction: Restriction) -> Iterator[Floats]:
+        """A distant hill can be highest under a restriction. A far one is also neared by doubling the distance."""
+        if len(self.modes) > 1:
+            yield from (mode[:-1].copy() for mode in self.modes_within(_RIVAL_DROP))
+        gap = restriction.values - restriction.rows @ self.theta
+        if _FAR < (distance := math.hypot(*gap)) < math.inf:
+            theta = self.theta
+            for k in range(math.ceil(math.log2(distance / _FAR)) + 1, 0, -1):
+                search = self.model.search(Restriction(restriction.rows, restriction.values - gap * (1 - 0.5**k)))
+                theta = 2 * search.run(theta)[0] - self.theta
+            yield theta
+
     def refit(self, restriction: Restriction) -> tuple[Floats, float]:
         """The maximizer and maximum under a restriction, on the same rows and likelihood."""
         search = self.model.search(restriction)
         theta, value = search.run(self.restart())
-        for mode in self.modes_within(_RIVAL_DROP) if self.model.penalty and len(self.modes) > 1 else ():
-            other, height = search.run(mode[:-1].copy())  # A distant hill can be the highest under the restriction.
+        for start in self._other_starts(restriction) if self.model.penalty else ():
+            other, height = search.run(start)
             theta, value = (other, height) if height > value + 1e-8 else (theta, value)
         if math.isnan(value):
             warn("The restricted fit did not converge, so its results are NaN.", ConvergenceWarning)

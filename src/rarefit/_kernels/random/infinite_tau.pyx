@@ -17,7 +17,7 @@ from rarefit._kernels.solve.newton cimport Accuracy, Goal, goal_of
 cdef double FAR = 30  # A cliff this far behind an edge has no weight.
 cdef double STRIDE = 6  # Between values of tau; the quickest on small ordinal trials.
 cdef int MOST_STRIDES = 12
-# What the last stride may add. The extrapolation's error is at most a fifth of it.
+# What the last stride may change. The extrapolation's error is at most a fifth of it.
 cdef double THOROUGH_GAIN = 1e-6
 cdef double QUICK_GAIN = 2e-4
 # At finite tau, a plateau gains from its sloping sides only if it is narrower than this many units.
@@ -174,7 +174,7 @@ cdef class LimitSearch(Workspace):
                 self.path[i] = self.theta[i] / tau
                 if not isnan(last):
                     self.path[i] = (self.theta[i] - self.before[i]) / (tau - tau / STRIDE)
-            if gain < (THOROUGH_GAIN if self.solver.thorough else QUICK_GAIN):
+            if fabs(gain) < (THOROUGH_GAIN if self.solver.thorough else QUICK_GAIN):
                 add_scaled(ceiling - tau, self.path, n, self.theta)
                 return Limit(value + gain / (STRIDE - 1), max(
                     WIDE * tau / self.plateaus.narrowest, SMOOTH_TAU * (gain * tau / (STRIDE - 1) < KINKED),

@@ -42,6 +42,7 @@ _SCALE_ERROR = 0.07  # That allowed in a scale whatever the p-value, which is 3.
 _FIRST_SCALED, _FIRST_SCALED_DOUBLE, _FIRST_COUNTED = 40, 200, 400
 # The bound on one test's work, in cells times categories times parameters of each replicate: some seconds' worth.
 _MOST_WORK, _LEAST_BOUND, _GREATEST_BOUND = 5e8, 200, 20_000
+_WIDE = 15  # With more parameters, a replicate's cost grows as their square.
 _BLOCK_WORK, _LONGEST_BLOCK = 2e5, 50  # Between chances to show progress or be interrupted.
 
 
@@ -154,8 +155,8 @@ def _scale(observed: float, df: int, table: Floats) -> _Answer | None:
     return _Answer(logpvalue, mc_error, max(mc_error / allowed, error / _SCALE_ERROR), scale)
 
 
-def _work(model: Model) -> int:
-    return int(model.family.outcome.size * model.layout.size)
+def _work(model: Model) -> float:
+    return float(int(model.family.outcome.size * model.layout.size)) * max(1, model.layout.size / _WIDE)
 
 
 @dataclass(frozen=True, eq=False)

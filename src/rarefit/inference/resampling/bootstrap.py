@@ -59,10 +59,9 @@ def count_extreme(statistics: Floats, observed: float) -> int:
 
 def check_resolution(n_resamples: int, alpha: float) -> None:
     if (n_resamples + 1) * alpha < 1 - 1e-9:
-        raise ValueError(
-            f"With n_resamples={n_resamples}, a bootstrap can never reject at {alpha:.3g}. "
-            f"Use at least {np.ceil(10 / alpha - 1e-6) - 1:,.0f}."
-        )
+        needed = math.ceil(10 / alpha - 1e-6) - 1
+        advice = f"Use at least {needed:,}." if needed <= MAX_RESAMPLES else "No run can: use method='profile'."
+        raise ValueError(f"With n_resamples={n_resamples}, a bootstrap can never reject at {alpha:.3g}. {advice}")
 
 
 def double_pvalue(observed: float, first: Floats, second: Floats) -> float:
