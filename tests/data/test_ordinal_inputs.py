@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rarefit as rf
+from checks import text_of
 
 LEVELS = ["none", "mild", "moderate", "severe"]
 RNG = np.random.default_rng(5)
@@ -20,10 +21,6 @@ TEXT = np.array(LEVELS, object)[CODES]
 SITE = np.tile(["north", "south", "west"], 40)
 DATA = pd.DataFrame({"y": TEXT, "x": X, "site": SITE, "ward": np.arange(120) // 20})
 CAPPED = np.where((SITE == "north") & (CODES == 3), "moderate", TEXT)
-
-
-def text_of(report):
-    return " ".join(str(report).split())
 
 
 def codes_of(result):

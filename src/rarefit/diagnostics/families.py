@@ -131,7 +131,7 @@ def _hypotheses(model: Model, h: object) -> list[Hypothesis]:
     chosen = list(layout.terms) or [each.name for each in layout.random] if h is None else [h]
     found = [hypothesis_of(model, each) for each in chosen]
     for hypothesis in found:
-        if np.delete(hypothesis.R, layout.slopes, axis=1).any() or hypothesis.r.any():
+        if not hypothesis.only_slopes(model) or hypothesis.r.any():
             raise ValueError(
                 f"{hypothesis.label} means something different in each family, since their thresholds and scales "
                 "differ. Compare a hypothesis that slopes are 0 or equal."

@@ -10,7 +10,7 @@ from rarefit._types import Floats
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 from rarefit.inference.calibrated.digits import describe_calibration, pvalue_text
 from rarefit.inference.calibrated.method import Method, Test
-from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.hypothesis import all_zero
 from rarefit.inference.interactions import containing
 from rarefit.models.estimation import Estimate
 
@@ -72,11 +72,12 @@ class Anova(Reportable, Mapping[str, Test]):
 
 def anova(estimate: Estimate, method: Method) -> Anova:
     model, tests = estimate.model, {}
-    unit, outer = np.eye(len(model.layout.names)), containing(model.data)
+    outer = containing(model.data)
     if not (terms := {term: positions for term, positions in model.layout.terms.items() if positions}):
         raise ValueError("The model has no predictors, so there is no term to test.")
     with method.on(estimate) as inference:
         for term in terms:
-            R = unit[sorted(j for each in (term, *outer[term]) for j in model.layout.terms[each])]
-            tests[term] = inference.test(Hypothesis(R, np.zeros(len(R)), f"{', '.join((term, *outer[term]))} = 0"))
+            joint = term, *outer[term]
+            positions = sorted(j for each in joint for j in model.layout.terms[each])
+            tests[term] = inference.test(all_zero(", ".join(joint), positions, len(model.layout.names)))
     return Anova(model.family.outcome_label, {term: outer[term] for term in terms}, tests)

@@ -10,7 +10,7 @@ from rarefit._messages import warn
 from rarefit._types import Floats
 from rarefit.common.chi_square import ChiSquareTest
 from rarefit.exceptions import UndefinedTestWarning
-from rarefit.inference.hypothesis import Hypothesis, parse_hypothesis
+from rarefit.inference.hypothesis import Hypothesis, all_zero, parse_hypothesis
 from rarefit.inference.interactions import place_of_test
 from rarefit.inference.published import wald_statistic
 from rarefit.models.estimation import Estimate
@@ -86,8 +86,8 @@ def lr_test(estimate: Estimate, hypothesis: Hypothesis, statistic: float | None 
 
 
 def every_slope(model: Model) -> Hypothesis:
-    R = np.eye(len(model.layout.names))[model.layout.slopes]
-    return Hypothesis(R, np.zeros(len(R)), "every slope = 0")
+    n = len(model.layout.names)
+    return all_zero("every slope", range(n)[model.layout.slopes], n)
 
 
 def coefficient_tests(estimate: Estimate, parameters: Sequence[Parameter]) -> list[ChiSquareTest]:

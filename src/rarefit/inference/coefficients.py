@@ -56,6 +56,8 @@ class Coefficients:
 
     @cached_property
     def tests(self) -> list[Test]:
+        if not self.inference.calibrated:
+            return list(self.lr_tests)
         plain = iter(
             asymptotic.coefficient_tests(self.estimate, [p for p in self.parameters if not self._calibrates(p)])
         )
@@ -72,6 +74,8 @@ class Coefficients:
 
     @cached_property
     def limits(self) -> list[Limits]:
+        if not self.inference.calibrated:
+            return [Limits(*pair) for pair in self.profile_limits]
         estimate, level = self.estimate, self.confidence_level
         plain = iter(profile_intervals(estimate, [p for p in self.parameters if not self._calibrates(p)], level))
         return [

@@ -86,7 +86,7 @@ class Contrast(Reportable):
 
     def report(self) -> Report:
         model, test, interval, null = self._estimate.model, self.test, self.confidence_interval(), self._null.r[0]
-        odds = model.family.has_odds_ratios and not np.delete(self._null.R, model.layout.slopes, axis=1).any()
+        odds = model.family.has_odds_ratios and self._null.only_slopes(model)
         limits = limits_text(self.estimate, float(interval.low), float(interval.high), test, odds, null)
         header = "", "Estimate", "SE", *["Odds ratio"] * odds, "95% interval", "p-value", "Reference"
         row = self._parameter.name, number(self.estimate), number(self.se), *[ratio(self.estimate)] * odds

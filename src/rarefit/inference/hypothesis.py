@@ -1,6 +1,6 @@
 """Every way of stating a null hypothesis, reduced to R beta = r or a random parameter at 0."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +59,9 @@ class Hypothesis:
             )
         return model.layout.random_names[self.random].held_at(0)
 
+    def only_slopes(self, model: Model) -> bool:
+        return not np.delete(self.R, model.layout.slopes, axis=1).any()
+
     def tested(self, model: Model) -> list[Parameter]:
         """What each restriction sets, under a name such as "a - b"."""
         if self.random is not None:
@@ -76,7 +79,7 @@ def parse_hypothesis(h: object, layout: Layout) -> Hypothesis:
     names, terms = layout.names, layout.terms
     if isinstance(h, str):
         if h in terms or h in names:
-            return _all_zero(h, terms[h] if h in terms else (names.index(h),), len(names))
+            return all_zero(h, terms[h] if h in terms else (names.index(h),), len(names))
         return _parse_texts([h], layout)
     if (isinstance(h, np.ndarray) and h.dtype.kind in "biuf") or hasattr(h, "columns"):
         return _from_matrix(h, None, names)
@@ -93,7 +96,7 @@ def parse_hypothesis(h: object, layout: Layout) -> Hypothesis:
     )
 
 
-def _all_zero(name: str, indices: tuple[int, ...], n_params: int) -> Hypothesis:
+def all_zero(name: str, indices: Sequence[int], n_params: int) -> Hypothesis:
     R = np.zeros((len(indices), n_params))
     for row, index in enumerate(indices):
         R[row, index] = 1
@@ -128,7 +131,7 @@ def _parse_texts(texts: list[str], layout: Layout) -> Hypothesis:
     names, parts = (*layout.names, *random), []
     for text in texts[: len(names) + 1]:  # That many are already sure to be refused as dependent.
         if text in columns:
-            parts.append(_all_zero(text, columns[text], len(names)))
+            parts.append(all_zero(text, columns[text], len(names)))
         else:
             R, r = ConstraintReader(text, columns, len(names)).read()
             parts.append(Hypothesis(R, r, describe(R, r, names)))

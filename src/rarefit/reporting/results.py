@@ -99,7 +99,7 @@ class Results:
     def _estimate(self, null: Hypothesis, test: Test | BootstrapTest) -> str:
         model, origin, parameter = self._model, float(null.r[0]), null.tested(self._model)[0]
         value = self.inference.calibrator.estimate.value_of(parameter)
-        odds = model.family.has_odds_ratios and not np.delete(null.R, model.layout.slopes, axis=1).any()
+        odds = model.family.has_odds_ratios and null.only_slopes(model)
         shown = ratio(value, 3) if odds else number(value, 3)
         shown = {"-": "undetermined", "inf": "infinite", "-inf": "minus infinity"}.get(shown, shown)
         lead = f"The {'odds ratio' if odds else 'estimate'} for {parameter.name} was {shown}"

@@ -11,7 +11,7 @@ from rarefit.inference.calibrated.sparsity import Sparsity, assess
 from rarefit.inference.calibrated.testing import CalibratedTest, Calibrator
 from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import check_resolution
-from rarefit.inference.resampling.inversion import edge_of_data, only_penalty_bounds
+from rarefit.inference.resampling.inversion import LARGEST_ROOT, edge_of_data, only_penalty_bounds
 from rarefit.models.parameters import Parameter
 
 _TAIL_COUNT = 30  # Replicates expected beyond the cutoff at a trial limit, which then errs by 4 to 8% of its reach.
@@ -20,7 +20,6 @@ _ONE_SIDED_EFFORT = 12  # Such a limit is asked for alone, to set beside a margi
 _CLEARANCE = 1e-5  # Keeps a limit on its side of 0, despite the error of the profile.
 _LEAST_STEP, _BRACKET = 0.1, 0.35  # One and two or three simulation errors.
 _GROWTH = 1.4  # Takes the limit of a zero count from chi-square's to just past the exact one.
-_LARGEST_ROOT = 12.0
 
 
 class Limits(NamedTuple):
@@ -125,7 +124,7 @@ def _find_root(
     target: float,
 ) -> float:
     """Where the calibrated deviate reaches the target, by false position. There is no test past the last limit."""
-    while root < _LARGEST_ROOT and (test := test_at(root)) is not None:
+    while root < LARGEST_ROOT and (test := test_at(root)) is not None:
         trial = _trial(test)._replace(root=root)
         if test.reference != "bootstrap" and inside.root <= target * math.sqrt(test.scale):
             return target * math.sqrt(test.scale)  # A scale changes slowly along the profile.
@@ -141,4 +140,4 @@ def _find_root(
             return inside.root + share * width
         root = inside.root + min(max(share, 1 / 3), 2 / 3) * width  # A p-value that falls in steps can stall it.
         root = max(root, target) if inside.root < target else root
-    return min(root, _LARGEST_ROOT)
+    return min(root, LARGEST_ROOT)

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from rarefit._messages import check_choice
 from rarefit.common.chi_square import ChiSquareTest, read_level
 from rarefit.inference.asymptotic import lr_test
 from rarefit.inference.calibrated.intervals import Limits, interval_around
 from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
-from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.hypothesis import Hypothesis, all_zero
 from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
@@ -69,9 +67,8 @@ def is_calibrated(model: Model, parameter: Parameter) -> bool:
 
 def at_zero(model: Model, parameter: Parameter) -> Hypothesis:
     """For one of the coefficients."""
-    R = np.zeros((1, len(model.layout.names)))
-    R[0, model.layout.names.index(parameter.name)] = 1
-    return Hypothesis(R, np.zeros(1), f"{parameter.name} = 0")
+    names = model.layout.names
+    return all_zero(parameter.name, [names.index(parameter.name)], len(names))
 
 
 @dataclass(frozen=True, slots=True)

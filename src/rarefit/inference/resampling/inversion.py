@@ -18,7 +18,7 @@ from rarefit.runtime.parallel import Workers
 from rarefit.runtime.seeds import Rng, read_count, read_seed
 
 _RESOLUTION = 0.02  # Of the root of the statistic; simulation error is larger.
-_LARGEST_ROOT = 12.0
+LARGEST_ROOT = 12.0
 _SETTLED = 1e-3  # The chance that simulated data break a separation; too small to move a p-value.
 
 
@@ -112,7 +112,7 @@ def _find_limit(
         result = test(edge if last else value)
         guess = math.sqrt(result.critical_value(alpha))
         if result.pvalue > alpha + 1e-12:
-            if last or value == end or root > _LARGEST_ROOT:
+            if last or value == end or root > LARGEST_ROOT:
                 return end
             accepted, root = root, min(max(guess + _RESOLUTION / 2, root + step), 2 * root)
         else:
