@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from rarefit._kernels.tables.fisher import narrowed
 from rarefit._messages import show
 from rarefit._types import Counts, frozen
-from rarefit.data.columns import as_array, is_missing, is_number, is_pandas, without_rounding_error
-from rarefit.tables.crosstabs import Crosstab, Labels, align, from_rows, read_crosstab
+from rarefit.data.columns import is_missing, is_number, is_pandas, without_rounding_error
+from rarefit.tables.crosstabs import Crosstab, Labels, align, from_rows, read_cells, read_crosstab
 
 MAX_CELL = 2**32 - 1
 
@@ -33,11 +33,10 @@ def read_tables(
             counts, labels = read_tables([part for row in table for part in row], what, same_labels=same_labels)
             return counts.reshape(len(table), -1, *counts.shape[1:]), labels
         parts: list[Crosstab | NDArray[Any]] = [
-            read_crosstab(part, f"{what}[{i}]") if is_pandas(part, 2) else as_array(part, what)
-            for i, part in enumerate(table)
+            (read_crosstab if is_pandas(part, 2) else read_cells)(part, f"{what}[{i}]") for i, part in enumerate(table)
         ]
         table, labels = align(parts, what, same_labels)
-    array = as_array(table, what)
+    array = read_cells(table, what)
     if array.shape[-2:] != (2, 2) and (array.ndim != 2 or not array.size):
         hint = " For strata on the last axis, use np.moveaxis(tables, -1, 0)." if array.shape[:2] == (2, 2) else ""
         raise ValueError(
@@ -61,10 +60,10 @@ def _is_rows(table: Any) -> bool:
 
 
 def _holds_frames(tables: Any) -> bool:
-    """Whether a list, or its first list at any depth, holds a pandas object. Quick for one plain table."""
+    """Whether a list, or its first list at any depth, holds a Series or a frame. Quick for one plain table."""
     while isinstance(tables, (list, tuple)) and tables:
         for part in tables:
-            if type(part) is not list and type(part) is not int and hasattr(part, "iloc"):
+            if type(part) is not list and type(part) is not int and (hasattr(part, "iloc") or hasattr(part, "columns")):
                 return True
         tables = tables[0]
     return False

@@ -1,5 +1,6 @@
 """Labelled tables. A crosstab leaves out the categories that it did not see, so lists of them are matched by label."""
 
+import re
 from collections.abc import Hashable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -8,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._messages import show, show_some
-from rarefit.data.columns import as_array, is_missing, is_number, is_pandas
+from rarefit.data.columns import as_array, is_missing, is_number, is_pandas, named_columns
 
 _TOTAL_LABELS = ("all", "total", "sum")
 _UNSEEN = "(other)"
+_CODE = re.compile(r"(column_)?[-+]?[\d.]+|true|false", re.IGNORECASE)  # Names a category, never a variable.
 
 Keys = tuple[Hashable, ...]
 
@@ -43,10 +45,37 @@ class Crosstab(NamedTuple):
 
 
 def read_crosstab(frame: Any, what: str) -> Crosstab:
+    _refuse_label_column(frame, what)
     frame = _without_totals(frame, what)
     # As text, a NaN label equals itself.
     rows, columns = (Axis(axis.name, tuple(str(k) if is_missing(k) else k for k in axis)) for axis in frame.axes)
     return Crosstab(as_array(frame, what), (rows, columns))
+
+
+def read_cells(table: Any, what: str) -> NDArray[Any]:
+    """The cells of a table whose rows have no labels."""
+    if hasattr(table, "columns"):
+        _refuse_label_column(table, what)
+    return as_array(table, what)
+
+
+def _refuse_label_column(frame: Any, what: str) -> None:
+    """Without an index, a pivot keeps the labels of its rows in its first columns, where numbers pass for counts."""
+    pandas, columns = is_pandas(frame, 2), named_columns(frame) or []
+    if len(columns) < 2 or (pandas and (any(frame.index.names) or list(frame.index) != list(range(len(frame))))):
+        return
+    first_coded, *coded = (bool(_CODE.fullmatch(str(name))) for name, _ in columns)
+    keys = [as_array(column, what).tolist() for _, column in columns[: max(len(columns) - 2, 1)]]
+    if first_coded or len(set(zip(*keys, strict=True))) < len(keys[0]):
+        return
+    numbered = any(set(keys[0]) == set(range(start, start + len(keys[0]))) for start in (0, 1))
+    pivoted = len(columns) > 2 and (not pandas or frame.columns.name is not None or numbered)
+    if pivoted or coded[-1] or (numbered and not pandas):
+        raise ValueError(
+            f"The first column of {what}, {show(columns[0][0])}, may hold the labels of its rows, as a pivot's does. "
+            f"If so, leave out each column of labels, as in np.asarray({what})[:, 1:], and check the order of the "
+            f"rows and columns. If every column holds counts, pass np.asarray({what})."
+        )
 
 
 def split_strata(tables: Any) -> Any:
