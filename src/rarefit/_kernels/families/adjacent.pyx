@@ -37,7 +37,6 @@ cdef class Adjacent(Ordinal):
     cdef double* residuals
     cdef double* means
     # These hold a register for each threshold, or for each pair of them.
-    cdef Py_ssize_t lane
     cdef double* below
     cdef double* above
     cdef double* with_all
@@ -238,28 +237,30 @@ cdef class Adjacent(Ordinal):
             out[k] = Cliff(row, k, level, 1) if k < level else Cliff(row, level, k + 1, -1)
         return self.n_thresholds
 
-    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil:
+    cdef void row_information(self, const double* eta, double* terms, double* out) noexcept nogil:
         cdef Py_ssize_t k, j, m = self.n_thresholds
-        cdef vec peak
-        self.lane = row % LANES
-        if self.lane == 0:
-            self.accumulate(self.weigh(load(eta + row), &peak), splat(0))
+        cdef vec peak, scale = splat(1) / self.weigh(load(eta), &peak), lower = splat(0), upper = splat(0)
+        cdef vec* below = <vec*>terms
+        cdef vec* above = below + m
+        for k in range(m):
+            below[k] = lower = lower + scale * load(self.chances + k * LANES)
+            above[m - 1 - k] = upper = upper + scale * load(self.chances + (m - k) * LANES)
         for k in range(m):
             for j in range(k + 1):
-                out[k * m + j] = out[j * m + k] = self.below[j * LANES + self.lane] * self.above[k * LANES + self.lane]
+                store(out + (k * m + j) * LANES, below[j] * above[k])
 
-    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
+    cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil:
         """For i <= j <= k, the third cumulant of the indicators of being at or below is F_i (S_j - F_j) S_k."""
         cdef Py_ssize_t i, j, k, low, middle, high, m = self.n_thresholds
-        cdef const double* below = self.below + self.lane
-        cdef const double* above = self.above + self.lane
-        cdef double result
+        cdef const vec* below = <const vec*>terms
+        cdef const vec* above = below + m
+        cdef vec result
         for i in range(m):
-            result = 0
+            result = splat(0)
             for k in range(m):
                 for j in range(k + 1):
                     low, high = min(i, j), max(i, k)
                     middle = i + j + k - low - high
-                    result += ((1 if j == k else 2) * covariance[k * m + j] * below[low * LANES]
-                               * (above[middle * LANES] - below[middle * LANES]) * above[high * LANES])
-            out[i] = result
+                    result += ((1.0 if j == k else 2.0) * load(covariance + (k * m + j) * LANES) * below[low]
+                               * (above[middle] - below[middle]) * above[high])
+            store(out + i * LANES, result)

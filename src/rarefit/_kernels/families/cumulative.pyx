@@ -61,11 +61,6 @@ cdef inline void work_out(Link link, Panel* panel, Py_ssize_t n) noexcept nogil:
         store(panel.up_down + i, t.up_down)
 
 
-cdef struct Expected:
-    # One kind of interval in a row's expected information.
-    double count, up, down, up_up, down_down, up_down
-
-
 @cython.final
 cdef class Intervals(Ordinal):
     cdef Link link
@@ -74,8 +69,6 @@ cdef class Intervals(Ordinal):
     cdef Kind* kinds
     cdef Item* items
     cdef Py_ssize_t* first_item
-    cdef Expected* expected
-    cdef double* row_terms
     cdef double* residuals
     cdef double* row_rise
     cdef double* row_fall
@@ -94,8 +87,6 @@ cdef class Intervals(Ordinal):
         self.far_below = 9 if link == PROBIT else 40
         self.far_above = 3.8 if link == CLOGLOG else self.far_below
         self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
-        self.expected = <Expected*>self.take(self.n_kinds, sizeof(Expected))
-        self.row_terms = self.zeros(6 * self.n_kinds * LANES)
         for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
             self.kinds[k].lower = k - 1 if not sequential else k // 2 if k & 1 else -1
             self.kinds[k].upper = k if not sequential else m if k & 1 else k // 2
@@ -370,57 +361,54 @@ cdef class Intervals(Ordinal):
         self.assemble()
         return 0
 
-    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil:
-        """The sum over kinds of their expected count times their squared score."""
-        cdef Py_ssize_t k, lane = row % LANES, m = self.n_thresholds
-        cdef double reached = 1
-        cdef double* terms
-        cdef Expected* e
+    cdef void row_information(self, const double* eta, double* terms, double* out) noexcept nogil:
+        """The sum over kinds of their expected count times their squared score. The count is kept as ``value``."""
+        cdef Py_ssize_t k, m = self.n_thresholds
+        cdef vec zero = splat(0), reached = splat(1), chance
+        cdef vec* information = <vec*>out
         cdef const Kind* kind
         cdef Terms t
-        for k in range(self.n_kinds if lane == 0 else 0):
-            kind, terms = self.kinds + k, self.row_terms + 6 * k * LANES
-            t = interval_terms(self.link, Bounds(kind.low - load(eta + row), kind.high - load(eta + row),
-                                                 splat(kind.odds)))
-            store(terms, vexp(t.value))
-            store(terms + LANES, t.up)
-            store(terms + 2 * LANES, t.down)
-            store(terms + 3 * LANES, t.up_up)
-            store(terms + 4 * LANES, t.down_down)
-            store(terms + 5 * LANES, t.up_down)
-        fill(out, m * m, 0)
+        for k in range(m * m):
+            information[k] = zero
         for k in range(self.n_kinds):
-            kind, e, terms = self.kinds + k, self.expected + k, self.row_terms + 6 * k * LANES + lane
-            e[0] = Expected(reached * terms[0], terms[LANES], terms[2 * LANES], terms[3 * LANES], terms[4 * LANES],
-                            terms[5 * LANES])
+            kind = self.kinds + k
+            if not self.sequential and 0 < k < m and self.level_totals[k] == 0:
+                (<Terms*>terms)[k] = Terms(zero, zero, zero, zero, zero, zero)
+                continue
+            t = self.terms(kind, load(eta))
+            chance = vexp(t.value)
             if self.sequential and k & 1:
-                reached = e.count
-            elif terms[0] < 1e-120 or (not self.sequential and 0 < k < m and self.level_totals[k] == 0):
-                e.count = 0
+                t.value = reached = reached * chance
+            else:
+                t.value = where_less(chance, splat(1e-120), zero, reached * chance)
+            (<Terms*>terms)[k] = t
             if kind.upper < m:
-                out[kind.upper * (m + 1)] += e.count * e.up * e.up
+                information[kind.upper * (m + 1)] += t.value * t.up * t.up
             if kind.lower >= 0:
-                out[kind.lower * (m + 1)] += e.count * e.down * e.down
+                information[kind.lower * (m + 1)] += t.value * t.down * t.down
             if kind.upper < m and kind.lower >= 0:
-                out[k * m + k - 1] = out[(k - 1) * m + k] = e.count * e.up * e.down
+                information[k * m + k - 1] = t.value * t.up * t.down
 
-    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
+    cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil:
         cdef Py_ssize_t k, m = self.n_thresholds
-        cdef double upper, lower, both, form, later = 0
-        cdef const Expected* e
+        cdef vec upper, lower, both, form, zero = splat(0), later = zero
+        cdef vec* slopes = <vec*>out
+        cdef const Terms* t
         cdef const Kind* kind
-        fill(out, m, 0)
+        for k in range(m):
+            slopes[k] = zero
         for k in range(self.n_kinds - 1, -1, -1):
-            kind, e = self.kinds + k, self.expected + k
-            upper = covariance[kind.upper * (m + 1)] * e.up if kind.upper < m else 0
-            lower = covariance[kind.lower * (m + 1)] * e.down if kind.lower >= 0 else 0
+            kind, t = self.kinds + k, <const Terms*>terms + k
+            upper = load(covariance + kind.upper * (m + 1) * LANES) * t.up if kind.upper < m else zero
+            lower = load(covariance + kind.lower * (m + 1) * LANES) * t.down if kind.lower >= 0 else zero
             if kind.upper < m and kind.lower >= 0:
-                both = covariance[kind.upper * m + kind.lower]
-                upper, lower = upper + both * e.down, lower + both * e.up
-            form = upper * e.up + lower * e.down
+                both = load(covariance + (kind.upper * m + kind.lower) * LANES)
+                upper, lower = upper + both * t.down, lower + both * t.up
+            form = upper * t.up + lower * t.down
             if kind.upper < m:
-                out[kind.upper] += e.count * (e.up * form - 2 * (e.up_up * upper + e.up_down * lower))
+                slopes[kind.upper] += t.value * (t.up * form - 2.0 * (t.up_up * upper + t.up_down * lower))
             if kind.lower >= 0:
-                out[kind.lower] += e.count * (e.down * form - 2 * (e.up_down * upper + e.down_down * lower))
-                out[kind.lower] += e.down * later  # Passing a threshold is what exposes a row to the later ones.
-            later += e.count * form if self.sequential else 0
+                slopes[kind.lower] += t.value * (t.down * form - 2.0 * (t.up_down * upper + t.down_down * lower))
+                slopes[kind.lower] += t.down * later  # Passing a threshold is what exposes a row to the later ones.
+            if self.sequential:
+                later += t.value * form

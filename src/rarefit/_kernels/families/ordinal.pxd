@@ -5,6 +5,7 @@ cdef enum:
     BELOW = 1
     SLOPE = 2
     CROSS = 3
+    ROW_TERMS = 12  # The registers for each threshold that ``row_information`` may leave in ``terms``.
 
 
 cdef class Ordinal(Family):
@@ -21,8 +22,8 @@ cdef class Ordinal(Family):
     cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1
     cdef void set_thresholds(self, const double* theta) noexcept nogil
     cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil
-    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil
-    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil
+    cdef void row_information(self, const double* eta, double* terms, double* out) noexcept nogil
+    cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil
     cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil
     cdef void assemble(self) noexcept nogil
 

@@ -71,11 +71,14 @@ cdef class Ordinal(Family):
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
         pass
 
-    cdef void row_information(self, const double* eta, Py_ssize_t row, double* out) noexcept nogil:
-        """One observation's expected information W about the thresholds. Rows come in order, to share a register."""
+    cdef void row_information(self, const double* eta, double* terms, double* out) noexcept nogil:
+        """One observation's expected information W about the thresholds, for a register of rows.
 
-    cdef void trace_gradient(self, const double* covariance, double* out) noexcept nogil:
-        """The gradient in the thresholds of trace(covariance W), for the last ``row_information``."""
+        Here and in ``trace_gradient`` each entry is a register, and a matrix is its lower triangle.
+        """
+
+    cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil:
+        """The gradient in the thresholds of trace(covariance W), from the ``terms`` of ``row_information``."""
 
     cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil:
         """Each level's probability, for a block of linear predictors."""

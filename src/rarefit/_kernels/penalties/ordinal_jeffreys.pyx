@@ -1,15 +1,22 @@
-"""Firth's penalty for ordinal models: half the log determinant of the expected information."""
+"""Firth's penalty for ordinal models: half the log determinant of the expected information.
+
+A row's information W is about its cuts, the thresholds less its linear predictor. Rows are taken a register at a time.
+"""
 
 cimport cython
 from libc.math cimport fabs, log
 
-from rarefit._kernels.core.algebra cimport add_scaled, cholesky, combine, dot, mirror, solve
+from rarefit._kernels.core.algebra cimport (
+    add_gram, add_products, add_row_forms, add_scaled, cholesky, combine, dot, invert_lower, mirror,
+)
 from rarefit._kernels.core.arrays cimport BLOCK, copy, fill, padded
+from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
 from rarefit._kernels.core.likelihood cimport Leverage, Wrapper
-from rarefit._kernels.families.ordinal cimport Ordinal
+from rarefit._kernels.families.ordinal cimport ROW_TERMS, Ordinal
 
 cdef enum:
     MOST_EXPLORED = 10_000_000  # Rows times thresholds times parameters, which the search for maxima stores.
+    PANEL_SIZE = 65_536  # Numbers kept for a panel of rows; they stay in cache.
 
 
 @cython.final
@@ -23,61 +30,99 @@ cdef class OrdinalJeffreys(Wrapper):
     cdef bint merging
     cdef double* expected
     cdef double* factor
+    cdef double* whitener
     cdef double* covariance
     cdef double* extra
-    cdef double* local
-    cdef double* local_covariance
-    cdef double* vector
-    cdef double* row
     cdef double* eta
     cdef double* point
     cdef double* slopes
+    # The panel in hand.
+    cdef Py_ssize_t start, length, longest
+    cdef double* terms
+    cdef vec* local
+    cdef double* weights
+    cdef double* sums
+    # One register of rows.
+    cdef vec* variance
+    cdef vec* vector
+    # The search for further maxima sees each row once for each threshold.
+    cdef vec* diagonals
     cdef double* splits
-    cdef Leverage seen
 
     def __init__(self, Ordinal family, bint merging):
         self.wrap(family, 0)
         cdef Py_ssize_t i, k, c, n = self.size, m = self.n_thresholds, count = family.n_rows * m
         cdef Py_ssize_t stride = padded(count) + BLOCK
-        self.family, self.merging, self.patience = family, merging, 2 + n // 2
+        self.family, self.merging, self.patience, self.penalized = family, merging, 2 + n // 2, True
         self.expected, self.factor, self.covariance = self.zeros(n * n), self.zeros(n * n), self.zeros(n * n)
-        self.extra, self.local, self.local_covariance = self.zeros(n * n), self.zeros(m * m), self.zeros(m * m)
-        self.vector, self.row, self.point, self.slopes = self.zeros(n), self.zeros(n), self.zeros(n), self.zeros(2 * n)
-        self.penalized, self.seen.width, self.eta = True, n, self.zeros(family.stride)
+        self.extra, self.whitener = self.zeros(n * n), self.zeros(n * n)
+        self.eta, self.point, self.slopes = self.zeros(family.stride), self.zeros(n), self.zeros(2 * n)
+        self.longest = padded(min(family.n_rows, 1 + PANEL_SIZE // (m * (m + ROW_TERMS))))
+        self.terms, self.local = self.zeros(ROW_TERMS * m * self.longest), <vec*>self.zeros(m * m * self.longest)
+        self.weights, self.sums = self.zeros(self.longest), self.zeros((m + 1) * self.longest)
+        self.variance, self.vector = <vec*>self.zeros(m * m * LANES), <vec*>self.zeros(m * LANES)
         if count * n > MOST_EXPLORED:
             return
-        # The search for further maxima sees each row once for each threshold.
-        self.splits = self.zeros((n + 3) * stride)
+        self.splits, self.diagonals = self.zeros((n + 3) * stride), <vec*>self.zeros(3 * m * padded(family.n_rows))
         for i in range(family.n_rows):
             for k in range(m):
                 self.splits[k * stride + i * m + k] = family.sharpness
                 for c in range(family.n_columns):
                     self.splits[(m + c) * stride + i * m + k] = -family.sharpness * family.x[c * family.stride + i]
-        self.seen = Leverage(self.splits, stride, n, count, self.splits + n * stride, self.splits + (n + 1) * stride,
-                             self.splits + (n + 2) * stride, 0, 1, family.gradient)
 
     cdef void leverage(self, Leverage* out) noexcept nogil:
-        out[0] = self.seen
+        cdef Py_ssize_t i, k, n = self.size, m = self.n_thresholds, count = self.family.n_rows * m
+        cdef Py_ssize_t stride = padded(count) + BLOCK
+        cdef double highest = 0, sharpness = self.family.sharpness
+        cdef const double* diagonal
+        if not self.splits:
+            out[0] = Leverage(NULL, 0, n, 0, NULL, NULL, NULL, 0, 0, NULL)
+            return
+        cdef double* eta = self.splits + n * stride
+        cdef double* weight = eta + stride
+        cdef double* variance = weight + stride
+        for i in range(self.family.n_rows):
+            for k in range(m):
+                diagonal = <double*>(self.diagonals + 3 * (i // LANES * m + k)) + i % LANES
+                eta[i * m + k] = sharpness * diagonal[0]
+                weight[i * m + k] = diagonal[LANES] / (sharpness * sharpness)
+                variance[i * m + k] = diagonal[2 * LANES] * (sharpness * sharpness)
+                highest = max(highest, variance[i * m + k])
+        out[0] = Leverage(self.splits, stride, n, count, eta, weight, variance, highest, 1, self.family.gradient)
 
-    cdef void read_row(self, Py_ssize_t i) noexcept nogil:
-        cdef Py_ssize_t c
-        for c in range(self.family.n_columns):
-            self.row[c] = self.family.x[c * self.family.stride + i]
-        self.family.row_information(self.eta, i, self.local)
+    cdef void read_panel(self, Py_ssize_t start) noexcept nogil:
+        cdef Py_ssize_t b, m = self.n_thresholds
+        self.start, self.length = start, min(self.longest, padded(self.family.n_rows) - start)
+        for b in range(self.length // LANES):
+            self.family.row_information(self.eta + start + b * LANES, self.terms + b * ROW_TERMS * m * LANES,
+                                        <double*>(self.local + b * m * m))
 
-    cdef void add_row(self, double count, double* out) noexcept nogil:
-        """Add the information of the row last read."""
-        cdef Py_ssize_t j, k, c, m = self.n_thresholds, n = self.size
-        cdef double whole = 0
+    cdef void add_panel(self, const double* weights, double* out) noexcept nogil:
+        """Add the information of the panel's rows, with these weights, to a symmetric matrix."""
+        cdef Py_ssize_t b, j, k, m = self.n_thresholds, n = self.size, length = self.length
+        cdef const double* x = self.family.x + self.start
+        cdef vec* sums = <vec*>self.sums
+        cdef Py_ssize_t blocks = length // LANES
+        cdef vec entry, pair
+        for b in range((m + 1) * blocks):
+            sums[b] = splat(0)
         for k in range(m):
-            add_scaled(count, self.local + k * m, k + 1, out + k * n)
-            self.vector[k] = 0
-            for j in range(m):
-                self.vector[k] += count * self.local[k * m + j]
-            whole += self.vector[k]
-        for c in range(n - m):
-            add_scaled(-self.row[c], self.vector, m, out + (m + c) * n)
-            add_scaled(whole * self.row[c], self.row, c + 1, out + (m + c) * n + m)
+            for j in range(k + 1):
+                pair = splat(0)
+                for b in range(blocks):
+                    entry = load(weights + b * LANES) * self.local[(b * m + k) * m + j]
+                    pair += entry
+                    sums[k * blocks + b] -= entry
+                    if j < k:
+                        sums[j * blocks + b] -= entry
+                out[k * n + j] += total(pair)
+        for k in range(m):
+            add_products(x, self.family.stride, n - m, length, self.sums + k * length, out + k * n + m)
+            for j in range(m, n):
+                out[j * n + k] = out[k * n + j]
+            for b in range(blocks):
+                sums[m * blocks + b] -= sums[k * blocks + b]
+        add_gram(x, self.family.stride, n - m, length, self.sums + m * length, out + m * n + m, n)
 
     cdef inline bint merged(self, Py_ssize_t k) noexcept nogil:
         return self.merging and 0 < k < self.n_thresholds and self.family.level_totals[k] == 0
@@ -85,8 +130,9 @@ cdef class OrdinalJeffreys(Wrapper):
     cdef double invert(self) noexcept nogil:
         """Set the covariance from the expected information, and return half its log determinant."""
         cdef Py_ssize_t i, k, n = self.size
-        cdef double highest = 0, result = 0
+        cdef double highest = 0, result = 0, product = 1
         cdef double* matrix = self.factor
+        cdef double* row
         copy(self.expected, n * n, matrix)
         mirror(matrix, n)
         for k in range(self.n_thresholds - 1, 0, -1):
@@ -99,58 +145,84 @@ cdef class OrdinalJeffreys(Wrapper):
         for i in range(n):
             highest = max(highest, matrix[i * n + i])
         cholesky(matrix, n, 1e-17 * highest, 0)
+        invert_lower(matrix, n, self.whitener)
         fill(self.covariance, n * n, 0)
         for i in range(n):
-            result += log(matrix[i * n + i])
-            if self.merged(i):
-                copy(self.covariance + (i - 1) * n, n, self.covariance + i * n)
-                continue
-            self.covariance[i * n + i] = 1
-            solve(matrix, n, n, self.covariance + i * n)
+            row, product = self.whitener + i * n, product * matrix[i * n + i]
+            if i == n - 1 or not 1e-100 < product < 1e100:
+                result, product = result + log(product), 1
             for k in range(1, self.n_thresholds):
                 if self.merged(k):
-                    self.covariance[i * n + k] = self.covariance[i * n + k - 1]
+                    row[k] = row[k - 1]
+            for k in range(max(i + 1, self.n_thresholds)):
+                add_scaled(row[k], row, k + 1, self.covariance + k * n)
         return result
 
-    cdef double penalty(self, const double* theta, double* gradient) noexcept nogil:
-        """Also sets ``extra``, the information of the observations that the penalty acts like."""
-        cdef Py_ssize_t i, j, k, c, n = self.size, m = self.n_thresholds, p = n - m
-        cdef double value, eta, whole, count, square = self.family.sharpness * self.family.sharpness
-        cdef double* variance = self.local_covariance
-        self.family.set_thresholds(theta)
-        combine(self.family.x, self.family.stride, p, padded(self.family.n_rows), theta + m, self.family.offset,
-                self.eta)
-        fill(self.expected, n * n, 0)
-        for i in range(self.family.n_rows):
-            self.read_row(i)
-            self.add_row(self.family.row_totals[i], self.expected)
-        value = self.invert()
-        fill(self.extra, n * n, 0)
-        fill(gradient, n, 0)
-        self.seen.largest_variance = 0
-        for i in range(self.family.n_rows):
-            self.read_row(i)
-            eta, count, whole = self.eta[i], self.family.row_totals[i], 0
-            for c in range(p):
-                whole += self.row[c] * dot(self.covariance + (m + c) * n + m, self.row, p)
+    cdef void set_variance(self, Py_ssize_t row, vec whole) noexcept nogil:
+        """The covariance of the cuts of a register of rows, given the variance of their linear predictors."""
+        cdef Py_ssize_t j, k, c, n = self.size, m = self.n_thresholds
+        cdef vec shared
+        for k in range(m):
+            shared = splat(0)
+            for c in range(n - m):
+                shared += self.covariance[(m + c) * n + k] * load(self.family.x + c * self.family.stride + row)
+            self.vector[k] = shared
+            for j in range(k + 1):
+                self.variance[k * m + j] = self.covariance[k * n + j] - shared - self.vector[j] + whole
+
+    cdef void add_gradient(self, const double* theta, double* gradient) noexcept nogil:
+        """Add the panel's share, and set ``weights`` to the observations that the penalty adds to its rows."""
+        cdef Py_ssize_t b, i, j, k, n = self.size, m = self.n_thresholds, length = self.length
+        cdef const double* x = self.family.x + self.start
+        cdef const vec* local
+        cdef vec* diagonal
+        cdef vec count, shift, hat
+        cdef vec* slopes = <vec*>(self.sums + length)
+        fill(self.sums, length + m * LANES, 0)
+        add_row_forms(x, self.family.stride, n - m, length, self.covariance + m * n + m, n, self.sums)
+        for b in range(length // LANES):
+            i, local = self.start + b * LANES, self.local + b * m * m
+            count, shift, hat = load(self.family.row_totals + i), splat(0), splat(0)
+            self.set_variance(i, load(self.sums + b * LANES))
+            self.family.trace_gradient(self.terms + b * ROW_TERMS * m * LANES, <double*>self.variance,
+                                       <double*>self.vector)
             for k in range(m):
-                self.vector[k] = dot(self.covariance + k * n + m, self.row, p)
-            for k in range(m):
-                for j in range(m):
-                    variance[k * m + j] = self.covariance[k * n + j] - self.vector[k] - self.vector[j] + whole
+                slopes[k] += 0.5 * count * self.vector[k]
+                shift -= 0.5 * count * self.vector[k]
+                for j in range(k + 1):
+                    hat += (1.0 if j == k else 2.0) * self.variance[k * m + j] * local[k * m + j]
                 if self.splits:
-                    (<double*>self.seen.eta)[i * m + k] = self.family.sharpness * (theta[k] - eta)
-                    (<double*>self.seen.weight)[i * m + k] = count * self.local[k * m + k] / square
-                    (<double*>self.seen.eta_variance)[i * m + k] = variance[k * m + k] * square
-                    self.seen.largest_variance = max(self.seen.largest_variance, variance[k * m + k] * square)
-            self.family.trace_gradient(variance, self.vector)
-            whole = 0
-            for k in range(m):
-                gradient[k] += 0.5 * count * self.vector[k]
-                whole += 0.5 * count * self.vector[k]
-            add_scaled(-whole, self.row, p, gradient + m)
+                    diagonal = self.diagonals + 3 * (i // LANES * m + k)
+                    diagonal[0], diagonal[1] = theta[k] - load(self.eta + i), count * local[k * (m + 1)]
+                    diagonal[2] = self.variance[k * (m + 1)]
+            store(self.sums + b * LANES, shift)
             # A saturated row gains half an observation at each level.
-            self.add_row(count * dot(variance, self.local, m * m) * (m + 1) / (2.0 * m), self.extra)
+            store(self.weights + b * LANES, count * hat * ((m + 1) / (2.0 * m)))
+        for k in range(m):
+            gradient[k] += total(slopes[k])
+        add_products(x, self.family.stride, n - m, length, self.sums, gradient + m)
+
+    cdef double penalty(self, const double* theta, double* gradient, double* extra) noexcept nogil:
+        """Adds to ``extra``, unless that is null, the information of the observations that the penalty acts like."""
+        cdef Py_ssize_t panel, n = self.size, m = self.n_thresholds, end = padded(self.family.n_rows)
+        cdef Py_ssize_t n_panels = (end + self.longest - 1) // self.longest
+        self.family.set_thresholds(theta)
+        combine(self.family.x, self.family.stride, n - m, end, theta + m, self.family.offset, self.eta)
+        fill(self.expected, n * n, 0)
+        for panel in range(n_panels - 1, -1, -1):
+            self.read_panel(panel * self.longest)
+            self.add_panel(self.family.row_totals + self.start, self.expected)
+        cdef double value = self.invert()
+        fill(gradient, n, 0)
+        fill(self.extra, n * n, 0)
+        for panel in range(n_panels):
+            if panel:
+                self.read_panel(panel * self.longest)
+            self.add_gradient(theta, gradient)
+            if extra:
+                self.add_panel(self.weights, self.extra)
+        if extra:
+            add_scaled(1, self.extra, n * n, extra)
         return value
 
     cdef void difference(self, const double* theta) noexcept nogil:
@@ -160,11 +232,11 @@ cdef class OrdinalJeffreys(Wrapper):
         cdef double* moved = self.slopes + n
         for i in range(1, self.n_thresholds if self.merging else 0):  # A step must be short beside a rare level's gap.
             step = step if self.merged(i) else min(step, 1e-4 * (theta[i] - theta[i - 1]))
-        self.penalty(theta, self.slopes)
+        self.penalty(theta, self.slopes, NULL)
         for i in range(n):
             copy(theta, n, self.point)
             self.point[i] += step * (1 + fabs(theta[i]))
-            self.penalty(self.point, moved)
+            self.penalty(self.point, moved, NULL)
             for j in range(i + 1):
                 self.information[i * n + j] -= (moved[j] - self.slopes[j]) / (self.point[i] - theta[i])
 
@@ -174,14 +246,12 @@ cdef class OrdinalJeffreys(Wrapper):
         copy(self.family.information, n * n, self.information)
         if exact:
             self.difference(theta)
-        value += self.penalty(theta, self.gradient)
+        value += self.penalty(theta, self.gradient, NULL if exact else self.information)
         add_scaled(1, self.family.gradient, n, self.gradient)
-        if not exact:
-            add_scaled(1, self.extra, n * n, self.information)
         return value
 
     cdef void inform(self, const double* theta) noexcept nogil:
         """The expected information of the data and of the observations that the penalty acts like."""
-        self.penalty(theta, self.slopes)
-        copy(self.extra, self.size * self.size, self.information)
+        fill(self.information, self.size * self.size, 0)
+        self.penalty(theta, self.slopes, self.information)
         add_scaled(1, self.expected, self.size * self.size, self.information)
