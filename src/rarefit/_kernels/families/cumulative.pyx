@@ -11,6 +11,7 @@ from rarefit._kernels.core.algebra cimport add_products, cross
 from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax, where_less
 from rarefit._kernels.core.likelihood cimport Cliff, Unit
+from rarefit._kernels.families.cuts cimport Cut, cut_terms
 from rarefit._kernels.families.links cimport (
     CLOGLOG, LOGIT, OPEN, PROBIT, Bounds, Link, Terms, interval_terms, logit_slopes, odds_of,
 )
@@ -69,6 +70,7 @@ cdef class Intervals(Ordinal):
     cdef Kind* kinds
     cdef Item* items
     cdef Py_ssize_t* first_item
+    cdef Cut* cut_row
     cdef double* residuals
     cdef double* row_rise
     cdef double* row_fall
@@ -87,6 +89,7 @@ cdef class Intervals(Ordinal):
         self.far_below = 9 if link == PROBIT else 40
         self.far_above = 3.8 if link == CLOGLOG else self.far_below
         self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
+        self.cut_row = <Cut*>self.take(m + 2, sizeof(Cut))
         for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
             self.kinds[k].lower = k - 1 if not sequential else k // 2 if k & 1 else -1
             self.kinds[k].upper = k if not sequential else m if k & 1 else k // 2
@@ -364,30 +367,36 @@ cdef class Intervals(Ordinal):
     cdef void row_information(self, const double* eta, double* terms, double* out) noexcept nogil:
         """The sum over kinds of their expected count times their squared score. The count is kept as ``value``."""
         cdef Py_ssize_t k, m = self.n_thresholds
-        cdef vec zero = splat(0), reached = splat(1), chance
+        cdef vec zero = splat(0), reached = splat(1), chance, inverse
         cdef vec* information = <vec*>out
+        cdef Cut* cuts = self.cut_row + 1
+        cdef const Cut* low
+        cdef const Cut* high
         cdef const Kind* kind
         cdef Terms t
+        cuts[-1], cuts[m] = Cut(zero, reached, zero, zero), Cut(reached, zero, zero, zero)
+        for k in range(m):
+            cuts[k] = cut_terms(self.link, self.kinds[k << self.sequential].high - load(eta))
         for k in range(m * m):
             information[k] = zero
         for k in range(self.n_kinds):
             kind = self.kinds + k
+            low, high = cuts + kind.lower, cuts + kind.upper
+            chance = where_less(high.below, low.above, high.below - low.below, low.above - high.above)
             if not self.sequential and 0 < k < m and self.level_totals[k] == 0:
-                (<Terms*>terms)[k] = Terms(zero, zero, zero, zero, zero, zero)
-                continue
-            t = self.terms(kind, load(eta))
-            chance = vexp(t.value)
-            if self.sequential and k & 1:
-                t.value = reached = reached * chance
-            else:
-                t.value = where_less(chance, splat(1e-120), zero, reached * chance)
+                chance = zero
+            inverse = where_less(chance, splat(1e-120), zero, splat(1) / chance)
+            t.value, t.up, t.down = reached * chance, high.density * inverse, -low.density * inverse
+            t.up_up, t.down_down, t.up_down = t.up * (t.up - high.tilt), t.down * (t.down - low.tilt), t.up * t.down
             (<Terms*>terms)[k] = t
+            if self.sequential and k & 1:
+                reached = t.value
             if kind.upper < m:
                 information[kind.upper * (m + 1)] += t.value * t.up * t.up
             if kind.lower >= 0:
                 information[kind.lower * (m + 1)] += t.value * t.down * t.down
             if kind.upper < m and kind.lower >= 0:
-                information[k * m + k - 1] = t.value * t.up * t.down
+                information[k * m + k - 1] = t.value * t.up_down
 
     cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil:
         cdef Py_ssize_t k, m = self.n_thresholds

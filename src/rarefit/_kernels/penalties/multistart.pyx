@@ -61,6 +61,7 @@ cdef class Multistart(Search):
     cdef double* covariance
     cdef double* variance
     cdef double* promise
+    cdef Py_ssize_t* candidates
     cdef double* shift
     cdef double* gram
     cdef double* moves
@@ -85,6 +86,7 @@ cdef class Multistart(Search):
         self.variance = self.zeros(3 * self.rows.stride + n * n)
         self.promise, self.shift = self.variance + self.rows.stride, self.variance + 2 * self.rows.stride
         self.gram = self.shift + self.rows.stride
+        self.candidates = <Py_ssize_t*>self.take(self.rows.count, sizeof(Py_ssize_t))
 
     cdef double find_variances(self) noexcept nogil:
         """Each row's variance under the restrictions, at the last evaluation. Returns the largest, if it is loose."""
@@ -127,13 +129,17 @@ cdef class Multistart(Search):
     cdef void add_row_moves(self, bint pulling, Py_ssize_t most, Round effort) noexcept nogil:
         """Plan the moves of the most promising rows."""
         cdef Leverage* rows = &self.rows
-        cdef Py_ssize_t best
+        cdef Py_ssize_t i, best, count = 0
         cdef double variance, shift
+        for i in range(rows.count):  # Few have any promise, so those move to the front.
+            self.promise[count], self.candidates[count] = self.promise[i], i
+            count += self.promise[i] > 0
         for _ in range(8 * most):  # Most are like one already planned.
-            best = argmax(self.promise, rows.count)
-            if self.n_moves == most or not self.promise[best] > 0:
+            i = argmax(self.promise, count)
+            if self.n_moves == most or not self.promise[i] > 0:
                 return
-            self.promise[best], variance, shift = 0, self.variance[best], -rows.eta[best]
+            best = self.candidates[i]
+            self.promise[i], variance, shift = 0, self.variance[best], -rows.eta[best]
             if not pulling:  # Without the row itself, its variance is larger by 1 / (1 - hat).
                 shift = copysign(effort.push, rows.eta[best])
                 shift *= sqrt(variance / (1 - rows.eta_variance[best] * rows.weight[best]))

@@ -7,7 +7,7 @@ cimport cython
 from libc.math cimport fabs, log
 
 from rarefit._kernels.core.algebra cimport (
-    add_gram, add_products, add_row_forms, add_scaled, cholesky, combine, dot, invert_lower, mirror,
+    add_gram, add_products, add_row_forms, add_scaled, cholesky, combine, invert_lower, mirror,
 )
 from rarefit._kernels.core.arrays cimport BLOCK, copy, fill, padded
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
@@ -56,7 +56,7 @@ cdef class OrdinalJeffreys(Wrapper):
         self.family, self.merging, self.patience, self.penalized = family, merging, 2 + n // 2, True
         self.expected, self.factor, self.covariance = self.zeros(n * n), self.zeros(n * n), self.zeros(n * n)
         self.extra, self.whitener = self.zeros(n * n), self.zeros(n * n)
-        self.eta, self.point, self.slopes = self.zeros(family.stride), self.zeros(n), self.zeros(2 * n)
+        self.eta, self.point, self.slopes = self.zeros(family.stride), self.zeros(2 * n), self.zeros(n * n)
         self.longest = padded(min(family.n_rows, 1 + PANEL_SIZE // (m * (m + ROW_TERMS))))
         self.terms, self.local = self.zeros(ROW_TERMS * m * self.longest), <vec*>self.zeros(m * m * self.longest)
         self.weights, self.sums = self.zeros(self.longest), self.zeros((m + 1) * self.longest)
@@ -214,7 +214,7 @@ cdef class OrdinalJeffreys(Wrapper):
             self.add_panel(self.family.row_totals + self.start, self.expected)
         cdef double value = self.invert()
         fill(gradient, n, 0)
-        fill(self.extra, n * n, 0)
+        fill(self.extra, n * n if extra else 0, 0)
         for panel in range(n_panels):
             if panel:
                 self.read_panel(panel * self.longest)
@@ -225,28 +225,29 @@ cdef class OrdinalJeffreys(Wrapper):
             add_scaled(1, self.extra, n * n, extra)
         return value
 
-    cdef void difference(self, const double* theta) noexcept nogil:
-        """Subtract the penalty's Hessian, by forward differences, from the information."""
+    cdef double difference(self, const double* theta) noexcept nogil:
+        """``penalty`` at theta, which also subtracts its Hessian, by forward differences, from the information."""
         cdef Py_ssize_t i, j, n = self.size
-        cdef double step = 1e-7
-        cdef double* moved = self.slopes + n
+        cdef double value, step = 1e-7
+        cdef double* steps = self.point + n
         for i in range(1, self.n_thresholds if self.merging else 0):  # A step must be short beside a rare level's gap.
             step = step if self.merged(i) else min(step, 1e-4 * (theta[i] - theta[i - 1]))
-        self.penalty(theta, self.slopes, NULL)
         for i in range(n):
             copy(theta, n, self.point)
             self.point[i] += step * (1 + fabs(theta[i]))
-            self.penalty(self.point, moved, NULL)
+            steps[i] = self.point[i] - theta[i]
+            self.penalty(self.point, self.slopes + i * n, NULL)
+        value = self.penalty(theta, self.gradient, NULL)  # Last, to leave the rows' leverages at theta.
+        for i in range(n):
             for j in range(i + 1):
-                self.information[i * n + j] -= (moved[j] - self.slopes[j]) / (self.point[i] - theta[i])
+                self.information[i * n + j] -= (self.slopes[i * n + j] - self.gradient[j]) / steps[i]
+        return value
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t n = self.size
         cdef double value = self.family.evaluate(theta, tolerance, exact)
         copy(self.family.information, n * n, self.information)
-        if exact:
-            self.difference(theta)
-        value += self.penalty(theta, self.gradient, NULL if exact else self.information)
+        value += self.difference(theta) if exact else self.penalty(theta, self.gradient, self.information)
         add_scaled(1, self.family.gradient, n, self.gradient)
         return value
 
