@@ -4,9 +4,12 @@ fs = import('fs')
 vector_modules = fs.read('vector_modules.txt').split()
 scalar_modules = [
   'core/cpu', 'core/likelihood', 'core/streams', 'core/workspace',
-  'penalties/multistart', 'penalties/soft', 'random/tau_search',
-  'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates', 'resampling/samplers',
-  'scan/variants', 'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
+  'penalties/multistart', 'penalties/soft',
+  'random/tau_search',
+  'resampling/first_step', 'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates',
+  'resampling/samplers',
+  'scan/variants',
+  'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
   'tables/hypergeometric', 'tables/network', 'tables/random_tables',
 ]
 

@@ -33,6 +33,7 @@ cdef class Likelihood(Workspace):
     cdef double* information
     cdef int allocate(self, Py_ssize_t size) except -1
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil
+    cdef bint score_start(self, const double* start) noexcept nogil
     cdef void inform(self, const double* theta) noexcept nogil
     cdef bint adopt(self, const double* outcome) noexcept nogil
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil
@@ -83,6 +84,8 @@ cdef class Family(Likelihood):
     cdef double steepest
     cdef double* eta
     cdef double* cell_eta
+    # Unless NULL, the gradient of what ``finish`` adds; a unit's rows and whole summary then decide its integral.
+    cdef const double* linear_score
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1
     cdef bint looks_extreme(self, const double* theta, double above, double below) noexcept nogil
     cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,

@@ -36,6 +36,10 @@ cdef class Likelihood(Workspace):
         """
         return NAN
 
+    cdef bint score_start(self, const double* start) noexcept nogil:
+        """Set the gradient, roughly, at a point that is the same for every outcome; say whether that worked."""
+        return self.evaluate(start, 1e-2, False) > -INFINITY
+
     cdef void inform(self, const double* theta) noexcept nogil:
         """Set the information's lower triangle to what standard errors come from."""
         self.evaluate(theta, 1e-9, True)

@@ -16,6 +16,8 @@ from rarefit._kernels.random.quadrature cimport MAX_NODES
 cdef enum:
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
 
+cdef double CERTAIN = 37  # Log odds against which 1 absorbs the rest.
+
 
 cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
     """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
@@ -110,6 +112,23 @@ cdef class Adjacent(Ordinal):
         peak[0] = top
         return result
 
+    cdef inline Py_ssize_t certain_level(self, double low, double high) noexcept nogil:
+        """The level whose chance rounds to 1 between two linear predictors, as one does at most nodes of a large tau.
+
+        -1 if there is none.
+        """
+        cdef Py_ssize_t level, top = 0
+        if self.factored:
+            return -1
+        for level in range(1, self.n_levels):
+            if self.intercepts[level] - self.intercepts[top] + (level - top) * low > 0:
+                top = level
+        for level in range(self.n_levels):
+            if level != top and (self.intercepts[level] - self.intercepts[top]
+                                 + (level - top) * (high if level > top else low)) > -CERTAIN:
+                return -1
+        return top
+
     cdef inline vec accumulate(self, vec mass, vec weight) noexcept nogil:
         """From ``weigh``, set the tails and weighted covariances of each threshold, and return the mean level."""
         cdef Py_ssize_t k, j, m = self.n_thresholds
@@ -192,13 +211,17 @@ cdef class Adjacent(Ordinal):
         return value
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
-        cdef Py_ssize_t k, row
+        cdef Py_ssize_t k, row, level
         cdef vec peak, mass, node, result, product
         for k in range(n_nodes // LANES):
             node = load(b + k * LANES)
             result, product = unit.summary * node, splat(1)
             for row in range(unit.first_row, unit.end_row):
-                mass = self.weigh(self.eta[row] + node, &peak)
+                level = self.certain_level(self.eta[row] + b[k * LANES], self.eta[row] + b[(k + 1) * LANES - 1])
+                if level < 0:
+                    mass = self.weigh(self.eta[row] + node, &peak)
+                else:
+                    mass, peak = splat(1), self.intercepts[level] + <double>level * (self.eta[row] + node)
                 result, product = result - self.trials[row] * peak, product * mass
                 if row == unit.end_row - 1 or row % self.batch == 0 or self.trials[row + 1] != self.trials[row]:
                     result, product = result - self.trials[row] * vlog(product), splat(1)
@@ -206,7 +229,7 @@ cdef class Adjacent(Ordinal):
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
-        cdef Py_ssize_t i, j, k, n, block, m = self.n_thresholds, row = unit.first_row
+        cdef Py_ssize_t i, j, k, n, block, level, m = self.n_thresholds, row = unit.first_row
         cdef vec peak, mass
         cdef double count
         cdef double* crossed = self.crossed
@@ -219,6 +242,12 @@ cdef class Adjacent(Ordinal):
                 fill(crossed, m * LANES, 0)
                 for block in range(n_nodes // LANES):
                     i = block * LANES
+                    level = self.certain_level(self.eta[row + j] + b[i], self.eta[row + j] + b[i + LANES - 1])
+                    if level >= 0:
+                        store(self.means + j * n_nodes + i, splat(-count * level))
+                        for k in range(level):
+                            store(out + k * stride + i, load(out + k * stride + i) + count)
+                        continue
                     mass = self.weigh(self.eta[row + j] + load(b + i), &peak)
                     store(self.means + j * n_nodes + i, -count * self.accumulate(mass, count * load(weights + i)))
                     for k in range(m):

@@ -80,9 +80,11 @@ cdef class Binary(Family):
                     self.totals[row] = self.trials[row] * self.pattern_copies[pattern]
             all_trials += size * self.pattern_copies[pattern]
             most_units += <Py_ssize_t>min(size + 1, <double>self.pattern_copies[pattern])
-        self.single_trials = True
+        self.single_trials, self.linear_score = True, self.sufficient
         for row in range(self.n_rows):
             self.single_trials &= self.totals[row] == 1
+            if self.trials[row] > HEAVY:
+                self.linear_score = NULL
         self.key_size = self.n_rows + 2 * most_units
         if self.key_size > LONGEST_KEY or all_trials > 2e9:
             self.key_size = SPARSE_KEY

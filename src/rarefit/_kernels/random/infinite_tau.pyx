@@ -23,7 +23,8 @@ cdef double QUICK_GAIN = 2e-4
 # At finite tau, a plateau gains from its sloping sides only if it is narrower than this many units.
 cdef double WIDE = 6
 cdef double KINKED = 0.2  # With this loss times tau from ties, the limit is neared from below past tau = 0,
-cdef double SMOOTH_TAU = 150  # and otherwise the link's skewness and kurtosis can show up to here.
+cdef double SMOOTH_TAU = 150  # and otherwise the link's skewness and kurtosis can show up to here,
+cdef double QUICK_SMOOTH_TAU = 16  # though past this they add less than QUICK_GAIN.
 
 
 @cython.final
@@ -146,6 +147,7 @@ cdef class LimitSearch(Workspace):
         """Under another solver's restrictions. Leaves in ``theta`` the coefficients that go with tau = ceiling."""
         cdef Py_ssize_t i, n = self.solver.size
         cdef double value, tau, gain, fixed, last = NAN
+        cdef double smooth_tau = SMOOTH_TAU if self.solver.thorough else QUICK_SMOOTH_TAU
         cdef Limit none = Limit(-INFINITY, INFINITY)
         cdef Goal goal = goal_of(Accuracy(0, 1e-2, 1e-2))
         if not self.plateaus.gather():
@@ -177,7 +179,7 @@ cdef class LimitSearch(Workspace):
             if fabs(gain) < (THOROUGH_GAIN if self.solver.thorough else QUICK_GAIN):
                 add_scaled(ceiling - tau, self.path, n, self.theta)
                 return Limit(value + gain / (STRIDE - 1), max(
-                    WIDE * tau / self.plateaus.narrowest, SMOOTH_TAU * (gain * tau / (STRIDE - 1) < KINKED),
+                    WIDE * tau / self.plateaus.narrowest, smooth_tau * (gain * tau / (STRIDE - 1) < KINKED),
                     SMOOTH_TAU * fixed))
             copy(self.theta, n, self.before)
             add_scaled((STRIDE - 1) * tau, self.path, n, self.theta)

@@ -6,6 +6,11 @@ from rarefit._kernels.random.quadrature cimport Plan, Quadrature
 cdef double INFINITE_TAU, LOGISTIC_PRECISION
 
 
+cdef struct Remembered:
+    Plan plan
+    double summary  # Plus 1, so that 0 is empty.
+
+
 cdef class Mixed(Wrapper):
     cdef Family family
     cdef Quadrature quadrature
@@ -14,7 +19,12 @@ cdef class Mixed(Wrapper):
     cdef bint similar_sizes
     cdef double* scores
     cdef double* weights
-    cdef Py_ssize_t stride
+    cdef double* means
+    cdef Remembered* remembered
+    cdef double* start_scores
+    cdef Py_ssize_t stride, counts
+    cdef void prepare(self, const double* theta, double variance, double tolerance) noexcept nogil
+    cdef void score_unit(self, Py_ssize_t i, Py_ssize_t used, double* means) noexcept nogil
     cdef void polish(self, const Unit* unit, const Plan* plan, Py_ssize_t used) noexcept nogil
     cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil
     cdef void tune(self, double unit_information, double knee) noexcept nogil

@@ -9,11 +9,11 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs
 
-from rarefit._kernels.core.algebra cimport add_gram, mirror
+from rarefit._kernels.core.algebra cimport add_gram, add_scaled, mirror
 from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, doubles, fill
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
 from rarefit._kernels.random.quadrature cimport MAX_NODES, forget
-from rarefit._kernels.core.likelihood cimport Posterior
+from rarefit._kernels.core.likelihood cimport Likelihood, Posterior
 from rarefit._kernels.core.streams cimport Stream
 
 cnp.import_array()
@@ -22,6 +22,8 @@ cdef enum:
     FEWEST_EVEN = 64  # Enough evenly spaced nodes to read quantiles from.
     MOST_EVEN = 1024
     PANEL = 192  # Nodes collected before their cross-products are taken.
+    MOST_COUNTS = 32  # Remembered for each pattern; counts that differ by this share a place.
+    MOST_REMEMBERED = 1 << 20  # Scores in all.
 
 LARGEST_TAU = INFINITE_TAU = 65536.0  # Out here the profile is linear in 1 / tau to well under 1e-6.
 cdef double LEAST_VARIANCE = 1e-4  # Times a cluster's information; below it, rounding ruins the derivatives.
@@ -55,6 +57,7 @@ cdef class Mixed(Wrapper):
         self.stride = MAX_NODES + PANEL + BLOCK
         self.scores = self.zeros((self.size + 1) * self.stride)
         self.weights = self.scores + self.size * self.stride
+        self.means = self.zeros(self.size)
         self.tune(unit_information, knee)
 
     cdef void tune(self, double unit_information, double knee) noexcept nogil:
@@ -129,44 +132,89 @@ cdef class Mixed(Wrapper):
             weights[k] *= 1 + first * u + second / 2 * (u * u - 1)
             self.weights[used + k] = unit.copies * weights[k]
 
-    cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil:
-        """The value, with derivatives in the variance tau^2, which enters only through the normal density."""
-        cdef Py_ssize_t i, k, c, n, used = 0, size = self.size, p = size - 1
-        cdef const Unit* unit
-        cdef const double* z = self.quadrature.z
-        cdef const double* posterior = self.quadrature.weights
-        cdef double* score
-        cdef double value = 0, mean, half = 0.5 / variance
-        cdef vec partial
+    cdef void prepare(self, const double* theta, double variance, double tolerance) noexcept nogil:
         # In the derivatives a unit's error is divided by a small variance, or multiplied by a large tau.
         tolerance *= min(1.0, 10 * variance / (self.knee * self.knee), 20 / sqrt(variance)) / self.family.n_clusters
         self.quadrature.prepare(sqrt(variance), max(tolerance, 1e-14))
+        self.family.begin(theta)
+
+    cdef void score_unit(self, Py_ssize_t i, Py_ssize_t used, double* means) noexcept nogil:
+        """Write the centred scores at the nodes of the unit just integrated, after ``used`` others, and their means.
+
+        The last is in the variance tau^2, which enters only through the normal density.
+        """
+        cdef Py_ssize_t k, c, n = self.quadrature.n_nodes
+        cdef const Unit* unit = self.family.units + i
+        cdef const double* z = self.quadrature.z
+        cdef const double* posterior = self.quadrature.weights
+        cdef double* score = self.scores + (self.size - 1) * self.stride + used
+        cdef double mean, half = 0.5 / (self.quadrature.tau * self.quadrature.tau)
+        cdef vec partial
+        for k in range(n // LANES):
+            store(self.weights + used + k * LANES, unit.copies * load(posterior + k * LANES))
+            store(score + k * LANES, half * (load(z + k * LANES) * load(z + k * LANES) - 1.0))
+        self.family.scores(unit, self.quadrature.b, self.weights + used, n, self.scores + used, self.stride)
+        if self.plans[i].sd * self.quadrature.tau < NARROW:
+            self.polish(unit, self.plans + i, used)
+        for c in range(self.size):
+            score = self.scores + c * self.stride + used
+            partial = splat(0)
+            for k in range(n // LANES):
+                partial = partial + load(posterior + k * LANES) * load(score + k * LANES)
+            means[c] = mean = total(partial)
+            for k in range(n // LANES):
+                store(score + k * LANES, load(score + k * LANES) - mean)
+
+    cdef bint score_start(self, const double* start) noexcept nogil:
+        """Each pattern's mean scores are found once for each count, with the plan that its next integral needs."""
+        cdef Py_ssize_t i, slot, pattern = 0, p = self.size - 1
+        cdef const Unit* unit
+        cdef bint prepared = False
+        if not self.remembered:
+            return Likelihood.score_start(self, start)
+        copy(self.family.linear_score, p, self.gradient)
+        self.gradient[p] = 0
+        for i in range(self.family.n_units):
+            unit = self.family.units + i
+            pattern += self.family.pattern_start[pattern] != unit.first_row
+            slot = pattern * self.counts + <Py_ssize_t>unit.summary % self.counts
+            if self.remembered[slot].summary != unit.summary + 1:
+                if not prepared:
+                    self.prepare(start, max(start[p] * (start[p] + 2 * self.knee), self.least_variance), 1e-2)
+                    prepared = True
+                self.quadrature.integrate(unit, self.plans + i)
+                if self.quadrature.unresolved:
+                    return False
+                self.score_unit(i, 0, self.start_scores + slot * self.size)
+                self.remembered[slot] = Remembered(self.plans[i], unit.summary + 1)
+            self.plans[i] = self.remembered[slot].plan
+            add_scaled(unit.copies, self.start_scores + slot * self.size, self.size, self.gradient)
+        self.gradient[p] *= 2 * (start[p] + self.knee)
+        return True
+
+    def enable_simulation(self):
+        self.family.enable_simulation()
+        if self.family.linear_score and not self.remembered:
+            self.counts = max(1, min(MOST_COUNTS, MOST_REMEMBERED // (self.size * self.family.n_patterns)))
+            self.remembered = <Remembered*>self.take(self.counts * self.family.n_patterns, sizeof(Remembered))
+            self.start_scores = self.zeros(self.counts * self.family.n_patterns * self.size)
+
+    cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil:
+        """The value, with derivatives in the variance."""
+        cdef Py_ssize_t i, c, used = 0, size = self.size, p = size - 1
+        cdef const Unit* unit
+        cdef double value = 0, half = 0.5 / variance
+        self.prepare(theta, variance, tolerance)
         fill(self.gradient, size, 0)
         fill(self.information, size * size, 0)
-        self.family.begin(theta)
         for i in range(self.family.n_units):
             unit = self.family.units + i
             value += unit.copies * self.quadrature.integrate(unit, self.plans + i)
             if self.quadrature.unresolved:
                 return NAN
-            n = self.quadrature.n_nodes
-            score = self.scores + p * self.stride + used
-            for k in range(n // LANES):
-                store(self.weights + used + k * LANES, unit.copies * load(posterior + k * LANES))
-                store(score + k * LANES, half * (load(z + k * LANES) * load(z + k * LANES) - 1.0))
-            self.family.scores(unit, self.quadrature.b, self.weights + used, n, self.scores + used, self.stride)
-            if self.plans[i].sd * self.quadrature.tau < NARROW:
-                self.polish(unit, self.plans + i, used)
-            for c in range(size):
-                score = self.scores + c * self.stride + used
-                partial = splat(0)
-                for k in range(n // LANES):
-                    partial = partial + load(posterior + k * LANES) * load(score + k * LANES)
-                mean = total(partial)
-                self.gradient[c] += unit.copies * mean
-                for k in range(n // LANES):
-                    store(score + k * LANES, load(score + k * LANES) - mean)
-            used += n
+            self.score_unit(i, used, self.means)
+            add_scaled(unit.copies, self.means, size, self.gradient)
+            used += self.quadrature.n_nodes
             if used >= PANEL or i == self.family.n_units - 1:
                 add_gram(self.scores, self.stride, size, used, self.weights, self.information, size)
                 used = 0

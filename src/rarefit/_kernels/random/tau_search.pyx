@@ -6,7 +6,7 @@ Once nothing but its limit at infinite tau can be higher, it goes straight there
 """
 
 cimport cython
-from libc.math cimport INFINITY, NAN, isnan, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot
 from rarefit._kernels.core.arrays cimport copy
@@ -18,6 +18,7 @@ from rarefit._kernels.solve.walk cimport Station
 cdef Pace THOROUGH = Pace(ratio=1.35, tolerance=1e-3, depth=5, least_tau=5)
 cdef Pace QUICK = Pace(ratio=1.7, tolerance=1e-2, depth=2, least_tau=1.5)
 cdef double NOISE = 0.02  # The decrement left at a station, and so about the error of its value.
+cdef double LEVEL = 3e-3  # Within this of the best value and of flat, what looks like a hill is such error.
 cdef double STEEP = -0.3  # A slope in log tau that, past STEEP_TAU, was never seen to turn; 0.3 of the depth then does.
 cdef double STEEP_TAU = 6
 cdef double LARGE_TAU = 16  # Beyond it the profile is nearly linear in 1 / tau, and stations can be STRIDE apart.
@@ -26,7 +27,7 @@ cdef double LIMIT_TAU = 6  # From here on, finding the limit costs less than ano
 cdef double HUGE_TAU = 100  # Beyond it, coefficients scale with tau.
 cdef double LARGEST_START = 4  # From a larger tau, Newton's steps are a poor guide.
 cdef double SHARP_LEAD = 6  # A restriction with a larger score statistic may change the profile's shape.
-cdef int SHARP_STATIONS = 2  # A peak is sharp if the walk ends within this many stations.
+cdef int SHARP_STATIONS = 3  # A peak is sharp if the walk ends in fewer stations, or as many if clusters are alike.
 # In simulated clusters of similar size, a peak that is expected to fall this far by the next station had no rival.
 cdef double LONE_PEAK = 2
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
@@ -130,11 +131,12 @@ cdef class TauSearch(Search):
                         Lead* wanted) noexcept nogil:
         """Walk one way from the origin, and keep the best maximum in theta."""
         cdef double knee = self.mixed.knee, spread = origin.theta[self.size - 1], tau = tau_at(spread, knee)
-        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous
+        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous, incline
         cdef Station station
         cdef Goal goal
         cdef Maximum found
         cdef int count = 0
+        cdef bint lone = self.mixed.similar_sizes and not self.solver.thorough  # No rival hides near 0.
         if side < 0 and self.solver.likelihood.barrier:
             end = min(spread, 0.02 * knee)
         self.walk.begin(self.axis, -knee, origin.theta, origin.path, origin.value, side * origin.slope)
@@ -147,6 +149,7 @@ cdef class TauSearch(Search):
             if tau >= LARGE_TAU:
                 goal, noise = goal_of(self.solver.accuracy), 100 * self.solver.accuracy.value
             goal.floor = best.value - self.pace.depth
+            incline = fabs(self.walk.last.slope)
             station = self.walk.advance(spread, goal, 100 * self.solver.accuracy.value)
             if isnan(station.value):
                 break
@@ -154,9 +157,11 @@ cdef class TauSearch(Search):
             if wanted and wanted.unimodal:
                 # The score test at each station tells how the unrestricted profile differs from this one.
                 self.solver.hold(self.axis, spread)
-                wanted.unimodal = (count <= SHARP_STATIONS and station.slope <= 0 and not best.linear
+                wanted.unimodal = (count < SHARP_STATIONS + self.mixed.similar_sizes and station.slope <= 0 and not best.linear
                                    and self.solver.release() - origin.released < best.value - station.value)
                 self.solver.let_go()
+            if not self.solver.thorough and fabs(station.value - best.value) + fabs(station.slope) + incline < LEVEL:
+                station.past_hill = False
             if station.past_hill or (spread == end and (station.slope > 0 or (
                     station.value > best.value - noise and (side > 0 or station.slope > -noise)))):
                 copy(self.walk.theta, self.size, self.candidate)
@@ -173,6 +178,8 @@ cdef class TauSearch(Search):
                         best = self.consider(theta, best, found, wanted)
             if side > 0 and station.slope <= 0 and tau > self.pace.least_tau and station.value < (
                     best.value - self.pace.depth * (0.3 if tau > STEEP_TAU and station.slope < STEEP else 1)):
+                break
+            if side < 0 and lone and station.slope < 0 and station.value < best.value - self.pace.depth:
                 break
             if side > 0 and self.only_limit_beyond(self.walk.theta, limit):
                 break

@@ -7,6 +7,7 @@ from libc.math cimport INFINITY, NAN, isnan
 from rarefit._kernels.core.algebra cimport dot, invert
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
 from rarefit._kernels.core.likelihood cimport Likelihood
+from rarefit._kernels.resampling.first_step cimport FirstStep
 from rarefit._kernels.resampling.replicates cimport Statistic
 from rarefit._kernels.solve.newton cimport Accuracy, Climb, goal_of
 from rarefit._kernels.solve.search cimport Lead, Maximum, Search
@@ -34,6 +35,7 @@ cdef class LikelihoodRatio(Statistic):
     """
 
     cdef Search null, full, plain
+    cdef FirstStep first_step
     cdef Lead lead
     cdef bint always_check
     cdef double* start
@@ -50,6 +52,9 @@ cdef class LikelihoodRatio(Statistic):
         self.lead.theta, self.lead.simulated = self.start + 4 * n, True
         copy(doubles(start), n, self.start)
         copy(doubles(plain_start), plain.size, self.plain_start)
+        if not (self.likelihood.exact or always_check or null.runs_off(self.start)):
+            self.first_step = FirstStep(null.solver)
+            self.first_step.start = self.start
 
     cdef void compute(self, const double* outcome, bint varies, double* out) noexcept nogil:
         cdef Py_ssize_t n = self.full.size
@@ -57,6 +62,8 @@ cdef class LikelihoodRatio(Statistic):
         cdef double* null_fit = out + self.width
         cdef Maximum null, full
         copy(self.start, n, null_fit)
+        if self.first_step is not None:
+            self.first_step.move(outcome, null_fit)
         self.lead.decrement = INFINITY
         null = full = self.null.maximize(null_fit, NULL, &self.lead)
         if not isnan(null.value):
@@ -97,7 +104,7 @@ cdef class Refit(LikelihoodRatio):
     def __init__(self, Likelihood unpenalized, *arguments):
         LikelihoodRatio.__init__(self, *arguments)
         self.unpenalized, self.width = unpenalized, 5 + self.full.size * (1 + self.full.size)
-        self.lead.simulated = False
+        self.lead.simulated, self.first_step = False, None
 
     cdef void compute(self, const double* outcome, bint varies, double* out) noexcept nogil:
         cdef Py_ssize_t n = self.full.size
