@@ -29,6 +29,35 @@ class Factor:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class RandomTerm:
+    """Normal effects that may be correlated with one another, and are independent of any other term's.
+
+    Attributes
+    ----------
+    groups : Factor
+        A code is one cluster, even where the user's inner labels repeat across outer clusters.
+    depth : int
+        0 for the outermost grouping. Terms of one depth share their ``groups``.
+    names : tuple of str
+        "Intercept" first if there is one, then any slopes.
+    Z : ndarray of shape (n, len(names))
+        What each effect multiplies.
+    """
+
+    groups: Factor
+    depth: int
+    names: tuple[str, ...]
+    Z: Floats
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.names[0] == "Intercept"
+
+    def take(self, rows: Indices) -> "RandomTerm":
+        return RandomTerm(self.groups.take(rows), self.depth, self.names, frozen(self.Z[rows]))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Scale:
     """The declared levels of an ordinal outcome, lowest first.
 
@@ -78,7 +107,9 @@ class Observations:
     trials, weights, offset : ndarray of shape (n,) or None
         Trials and weights are whole numbers, and may be 0.
     groups : Factor or None
-        Clusters, coded in the sorted order of their labels so that row order is irrelevant.
+        The outermost clusters, coded in the sorted order of their labels so that row order is irrelevant.
+    random_terms : tuple of RandomTerm
+        In the user's order. Empty if ``groups`` have only a random intercept.
     factors : mapping
         The categorical variables behind a formula's terms.
     n_dropped : int
@@ -104,6 +135,7 @@ class Observations:
     weights: Floats | None = None
     offset: Floats | None = None
     groups: Factor | None = None
+    random_terms: tuple[RandomTerm, ...] = ()
     factors: Mapping[str, Factor] = field(default_factory=dict)
     scale: Scale | None = None
     outcome_name: str = "y"
@@ -151,6 +183,7 @@ class Observations:
         return replace(
             self,
             groups=self.groups and self.groups.take(rows),
+            random_terms=tuple(term.take(rows) for term in self.random_terms),
             factors={name: factor.take(rows) for name, factor in self.factors.items()},
             scale=scale,
             source_rows=self.source_of(rows),
