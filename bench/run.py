@@ -12,6 +12,7 @@ import harness
 # Each area is a module whose cases(seed) yields (name, function returning a harness.Comparison).
 AREAS = (
     "mixed",
+    "multilevel",
     "summaries",
     "awkward",
     "firth",

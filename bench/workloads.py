@@ -84,6 +84,42 @@ def few_events(seed=0, events=1):
     return np.isin(np.arange(len(groups)), rng.choice(len(groups), events, replace=False)) * 1, X, groups
 
 
+def _with_several_effects(rng, X, fixed, *effects):
+    """Redraw an outcome until each arm has an event. An effect is a pair: each row's unit, and its loading."""
+    while True:
+        random = sum(rng.standard_normal(units.max() + 1)[units] * loading for units, loading in effects)
+        y = draw_events(rng, fixed + random)
+        if np.unique(X[y == 1, 0]).size == 2:
+            return y
+
+
+def varying_effect(seed=0, clusters=20):
+    """Clinics of 20 to 80, with a measurement and an arm (column 0) whose effect varies by clinic; 4% events."""
+    rng = np.random.default_rng(seed)
+    groups = np.arange(clusters).repeat(rng.integers(20, 81, size=clusters))
+    X = _arm_and_normals(rng, len(groups), 1)
+    y = _with_several_effects(rng, X, X @ [0.5, 0.4] - 3.85, (groups, 0.8), (groups, 0.5 * X[:, 0]))
+    return Clustered(y, X, groups)
+
+
+def trajectories(seed=0, subjects=200):
+    """Six visits each, with arm, time (column 1) and their interaction; every subject has a trend. 12% events."""
+    groups, time = np.divmod(np.arange(6 * subjects), 6)
+    X = np.c_[groups % 2, time, groups % 2 * time].astype(float)
+    fixed = X @ [-0.2, -0.2, -0.1] - 2.5
+    y = _with_several_effects(np.random.default_rng(seed), X, fixed, (groups, 2.0), (groups, 0.3 * time))
+    return Clustered(y, X, groups)
+
+
+def stepped_wedge(seed=0, clusters=12, size=20, effect=-0.5):
+    """Return ``(y, X, groups, periods)``: four waves cross over in five periods, which X has as dummies; 3% events."""
+    cells = np.arange(clusters * 5 * size) // size
+    groups, periods = np.divmod(cells, 5)
+    X = np.c_[periods > groups % 4, np.eye(5)[periods, 1:]]
+    fixed = effect * X[:, 0] + 0.05 * periods - 3.55
+    return _with_several_effects(np.random.default_rng(seed), X, fixed, (groups, 0.6), (cells, 0.3)), X, groups, periods
+
+
 def case_control(seed=0, rows=100, columns=5):
     """Return ``(y, X)``: about a tenth are cases, and column 0 flags a few carriers."""
     rng = np.random.default_rng(seed)
