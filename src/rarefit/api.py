@@ -26,6 +26,8 @@ def logistic(
     X: Any = None,
     *,
     groups: Any = None,
+    slopes: str | Iterable[str] | None = None,
+    correlated: bool = True,
     trials: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
@@ -34,7 +36,7 @@ def logistic(
     event: Hashable | None = None,
     penalty: str | None = None,
 ) -> Fit:
-    """Fit a logistic model, with or without a normal random intercept.
+    """Fit a logistic model, with or without normal random effects.
 
     Parameters
     ----------
@@ -42,8 +44,14 @@ def logistic(
         A binary outcome; counts of events, with ``trials``; or proportions, with their totals as ``weights``.
     X : array_like or data frame of shape (n, k), optional
         Numeric predictors, without an intercept column.
-    groups : array_like of shape (n,), optional
-        Cluster labels of any type, in any order.
+    groups : array_like of shape (n,), dict or data frame, optional
+        Cluster labels of any type, in any order; each cluster gets a random intercept. Several columns, such as
+        ``{"site": a, "ward": b}``, are nested, outermost first, and inner labels may repeat across outer clusters.
+    slopes : str or sequence of str, optional
+        The names of the columns of ``X`` whose effects vary between the outermost clusters. A model has at most
+        three random effects, intercepts included.
+    correlated : bool
+        Whether the slopes and their intercept may be correlated.
     trials : array_like of shape (n,), optional
         The number of trials in each row.
     weights : array_like of shape (n,), optional
@@ -68,6 +76,8 @@ def logistic(
         y,
         X,
         groups=groups,
+        slopes=slopes,
+        correlated=correlated,
         trials=trials,
         weights=weights,
         offset=offset,
@@ -86,13 +96,15 @@ def ordinal(
     family: str = "cumulative",
     link: str = "logit",
     groups: Any = None,
+    slopes: str | Iterable[str] | None = None,
+    correlated: bool = True,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     names: Iterable[str] | None = None,
     penalty: str | None = None,
     not_offered: Mapping[Any, ArrayLike] | None = None,
 ) -> Fit:
-    """Fit an ordinal model, with or without a normal random intercept. A positive slope means higher levels.
+    """Fit an ordinal model, with or without normal random effects. A positive slope means higher levels.
 
     Parameters
     ----------
@@ -106,7 +118,7 @@ def ordinal(
         ``theta_k - eta`` is the link of P(Y <= k), log(P(Y = k) / P(Y = k + 1)), or the link of P(Y = k | Y >= k).
     link : {"logit", "probit", "cloglog"}
         The adjacent family has only the logit.
-    groups, weights, offset, names : optional
+    groups, slopes, correlated, weights, offset, names : optional
         See `rarefit.logistic`. The offset is a part of ``eta``.
     penalty : {None, "firth"}
         None is maximum likelihood. Firth's penalty is for models without groups.
@@ -119,7 +131,16 @@ def ordinal(
     Fit
     """
     data = read_ordinal(
-        y, X, levels=levels, groups=groups, weights=weights, offset=offset, names=names, not_offered=not_offered
+        y,
+        X,
+        levels=levels,
+        groups=groups,
+        slopes=slopes,
+        correlated=correlated,
+        weights=weights,
+        offset=offset,
+        names=names,
+        not_offered=not_offered,
     )
     return fit_ordinal(data, family=family, link=link, penalty=penalty)
 
@@ -159,6 +180,8 @@ def diagnose(
     X: Any = None,
     *,
     groups: Any = None,
+    slopes: str | Iterable[str] | None = None,
+    correlated: bool = True,
     trials: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
@@ -174,7 +197,7 @@ def diagnose(
 
     Parameters
     ----------
-    y, X, groups, trials, weights, offset, names, intercept, event
+    y, X, groups, slopes, correlated, trials, weights, offset, names, intercept, event
         See `rarefit.logistic`.
     levels, family, not_offered : optional
         See `rarefit.ordinal`. The outcome is ordinal if one of these is given, or if it has more than two values.
@@ -187,6 +210,7 @@ def diagnose(
     Diagnosis
     """
     shared: dict[str, Any] = {"groups": groups, "weights": weights, "offset": offset, "names": names}
+    shared |= {"slopes": slopes, "correlated": correlated}
     return read_and_diagnose(
         partial(read_binary, y, X, trials=trials, intercept=intercept, event=event, estimable=False, **shared),
         partial(read_ordinal, y, X, levels=levels, not_offered=not_offered, estimable=False, **shared),

@@ -1,6 +1,6 @@
 """From the arguments of a fitting function to validated `Observations`."""
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,9 +23,9 @@ from rarefit.data.columns import (
     read_numbers,
     refuse_rows,
 )
-from rarefit.data.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
-from rarefit.data.observations import Factor, Observations, row_sizes
+from rarefit.data.observations import Observations, row_sizes
 from rarefit.data.predictors import read_predictors, refuse_constant_column
+from rarefit.data.random_terms import Request, read_random, read_random_arrays
 from rarefit.data.scales import position_of, read_ordered, read_scale
 
 MAX_OFFSET = 10_000
@@ -41,7 +41,8 @@ class ManyValuedOutcomeError(ValueError):
 class _Common(NamedTuple):
     """The arguments that every model reads alike.
 
-    ``outcome_name`` and ``groups_name`` are the user's names for those columns, for errors and reports.
+    ``outcome_name`` is the user's name for that column, for errors and reports.
+    ``random`` holds a formula's random terms, in place of ``groups``, ``slopes`` and ``correlated``.
     Unless ``estimable``, constant columns are let through, for diagnostics to describe.
     ``caller`` words the errors for another call, such as ``Caller("covariates", ("event",))``.
     """
@@ -53,7 +54,9 @@ class _Common(NamedTuple):
     names: Iterable[str] | None = None
     intercept: bool = True
     outcome_name: str = "y"
-    groups_name: str = "groups"
+    slopes: Any = None
+    correlated: bool = True
+    random: Sequence[Request] = ()
     estimable: bool = True
     caller: Caller = LOGISTIC
 
@@ -172,6 +175,10 @@ def _observe(
         raise ValueError("The model has no coefficients. Add a predictor or keep the intercept.")
     offset = None if given.offset is None else read_offset(_per_row(given.offset, "offset", n_rows))
     sizes = _checked_sizes(trials, weights)
+    if given.random:
+        groups, random_terms = read_random(given.random, sizes)
+    else:
+        groups, random_terms = read_random_arrays(given.groups, given.slopes, given.correlated, X, names, sizes)
     return Observations(
         y=y,
         X=X,
@@ -181,7 +188,8 @@ def _observe(
         trials=trials,
         weights=weights,
         offset=offset,
-        groups=None if given.groups is None else _read_groups(given.groups, given.groups_name, n_rows, sizes),
+        groups=groups,
+        random_terms=random_terms,
         outcome_name=given.outcome_name,
         index=index if index is not None and len(index) == n_rows else None,
         **outcome,
@@ -229,27 +237,3 @@ def _checked_sizes(trials: Floats | None, weights: Floats | None) -> Floats | No
                 "the tests. Check the counts, or fit a sample."
             )
     return sizes
-
-
-def _read_groups(groups: Any, name: str, n_rows: int, sizes: Floats | None) -> Factor:
-    what = name if name == "groups" else f"the grouping column {name!r}"
-    subject = what if name == "groups" else f"The grouping column {name!r}"
-    clusters = read_labels(label_column(groups, subject, n_rows), name, subject)
-    if sizes is None:
-        n_clusters, total, first = len(clusters.labels), n_rows, 0
-    else:
-        totals = np.bincount(clusters.codes, sizes)
-        n_clusters, total, first = int(np.count_nonzero(totals)), int(totals.sum()), int(totals.argmax())
-    if n_clusters == 1:
-        raise ValueError(
-            f"{subject} has only one cluster with observations ({show(clusters.labels[first])}), and a random "
-            "intercept needs at least two. Fit the model without it."
-        )
-    if n_clusters == total:
-        raise ValueError(
-            f"Every cluster in {what} has a single trial, so the cluster variation tau cannot be identified. Check "
-            "that it labels clusters and not rows, or fit the model without a random intercept."
-        )
-    refuse_missing_codes(clusters.labels, subject)
-    warn_of_lookalikes(clusters.labels, what)
-    return clusters

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._types import Floats, Indices, frozen
+from rarefit.data.identification import find_unidentified
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,6 +29,19 @@ class Factor:
         return Factor(self.name, frozen(self.codes[rows]), self.labels)
 
 
+class Encoder(Protocol):
+    """Reads new data as a formula read the data it was fitted to. Picklable."""
+
+    def encode(self, data: Any) -> Floats:
+        """The columns of ``X`` for each row of ``data``. A missing value or an unseen level is an error."""
+
+    def group_labels(self, data: Any) -> NDArray[Any] | None:
+        """Each row's label in the outermost grouping; None if the formula has no random effects."""
+
+    def offset(self, data: Any) -> Floats | None:
+        """Each row's offset; None unless ``offset`` named a column."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class RandomTerm:
     """Normal effects that may be correlated with one another, and are independent of any other term's.
@@ -42,19 +56,22 @@ class RandomTerm:
         "Intercept" first if there is one, then any slopes.
     Z : ndarray of shape (n, len(names))
         What each effect multiplies.
+    encoder : Encoder or None
+        For a formula, reads this term's slopes and cluster labels in new data. Otherwise slopes are columns of ``X``.
     """
 
     groups: Factor
     depth: int
     names: tuple[str, ...]
     Z: Floats
+    encoder: Encoder | None = None
 
     @property
     def has_intercept(self) -> bool:
         return self.names[0] == "Intercept"
 
     def take(self, rows: Indices) -> "RandomTerm":
-        return RandomTerm(self.groups.take(rows), self.depth, self.names, frozen(self.Z[rows]))
+        return replace(self, groups=self.groups.take(rows), Z=frozen(self.Z[rows]))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,19 +92,6 @@ class Scale:
     merged: Mapping[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
     not_offered: Mapping[int, NDArray[np.bool]] = field(default_factory=dict)
     skips_codes: bool = False
-
-
-class Encoder(Protocol):
-    """Reads new data as a formula read the data it was fitted to. Picklable."""
-
-    def encode(self, data: Any) -> Floats:
-        """The columns of ``X`` for each row of ``data``. A missing value or an unseen level is an error."""
-
-    def group_labels(self, data: Any) -> NDArray[Any] | None:
-        """Each row's cluster label; None if the formula has no random intercept."""
-
-    def offset(self, data: Any) -> Floats | None:
-        """Each row's offset; None unless ``offset`` named a column."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -153,6 +157,12 @@ class Observations:
         return row_sizes(self.trials, self.weights)
 
     @property
+    def groupings(self) -> tuple[Factor, ...]:
+        """The clusters at each depth, outermost first."""
+        inner = {term.depth: term.groups for term in self.random_terms if term.depth}
+        return () if self.groups is None else (self.groups, *(inner[depth] for depth in sorted(inner)))
+
+    @property
     def n_weighted_rows(self) -> int:
         return len(self.y) if self.weights is None else int(self.weights.sum())
 
@@ -166,13 +176,16 @@ class Observations:
         return rows if self.source_rows is None else self.source_rows[rows]
 
     def cluster_obstacle(self, sizes: Floats) -> str | None:
-        """Why rows of these sizes cannot support the random intercept, if they cannot."""
+        """Why rows of these sizes cannot support the random effects, if they cannot."""
         if self.groups is None:
             return None
         totals = np.bincount(self.groups.codes, sizes)
         if np.count_nonzero(totals) < 2:
             return "fewer than two clusters are left"
-        return "every cluster left has a single trial" if totals.max() == 1 else None
+        if totals.max() == 1:
+            return "every cluster left has a single trial"
+        terms = [(term.depth, term.groups.codes, term.Z) for term in self.random_terms]
+        return "the random effects are not identified" if terms and find_unidentified(terms, sizes) else None
 
     def take_rows(self, rows: Indices) -> "Observations":
         """These rows, which may repeat. Factors and groups keep every label."""
@@ -192,7 +205,7 @@ class Observations:
         )
 
     def without_columns(self, names: Iterable[str]) -> "Observations":
-        """Without these columns of ``X``, and any term that is left with none."""
+        """Without these columns of ``X``, and any term that is left with none. Their random slopes stay."""
         if not (dropped := set(names)):
             return self
         kept = [j for j, name in enumerate(self.names) if name not in dropped]

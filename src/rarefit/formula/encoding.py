@@ -19,6 +19,7 @@ from rarefit.data.columns import as_column, read_numbers, refuse_rows
 from rarefit.data.labels import warn_of_lookalikes
 from rarefit.data.observations import Factor
 from rarefit.data.predictors import check_width
+from rarefit.data.random_terms import combine_labels
 from rarefit.formula.cleaning import as_index, code_by, convert, distinct_labels, refuse_false_factor
 from rarefit.formula.evaluation import Declared, Frame, Variable, evaluate, unwrap
 from rarefit.formula.table import Column, Table, read_column
@@ -70,13 +71,18 @@ def _refuse_undefined(bad: NDArray[np.bool], values: NDArray[Any], name: str) ->
     refuse_rows(bad, values, f"{name!r} must be defined and finite", advice)
 
 
+def least_widths(terms: SimpleFormula, factors: Mapping[str, Factor]) -> dict[str, int]:
+    """The fewest columns that each term but the intercept can have, known before any is built."""
+    n_columns = {name: len(factor.labels) - 1 for name, factor in factors.items()}
+    parts = ([each.expr for each in term.factors] for term in terms if str(term) != "1")
+    return {":".join(own): math.prod(n_columns.get(name, 1) for name in own) for own in parts}
+
+
 def expand(
     terms: SimpleFormula, values: Mapping[str, Any], factors: Mapping[str, Factor], n_rows: int
 ) -> tuple[Floats, tuple[str, ...], dict[str, tuple[int, ...]]]:
     """The columns without the intercept, their names, and each term's positions among them."""
-    parts = {":".join(each.expr for each in term.factors): term.factors for term in terms if str(term) != "1"}
-    n_columns = {name: len(factor.labels) - 1 for name, factor in factors.items()}
-    if widths := {term: math.prod(n_columns.get(each.expr, 1) for each in own) for term, own in parts.items()}:
+    if widths := least_widths(terms, factors):
         check_width(sum(widths.values()), f"The formula, whose widest term is {max(widths, key=widths.__getitem__)!r},")
     ready = {name: _for_formulaic(each, factors.get(name)) for name, each in values.items()}
     try:
@@ -85,12 +91,12 @@ def expand(
             matrix: Any = spec.get_model_matrix(pd.DataFrame(index=pd.RangeIndex(n_rows)), context=ready)
     except FormulaicError as error:
         raise ValueError(f"Cannot build the formula's columns: {error}") from error
-    first, spec = len(terms) - len(parts), matrix.model_spec  # formulaic sorts the intercept to the front.
+    first, spec = len(terms) - len(widths), matrix.model_spec  # formulaic sorts the intercept to the front.
     X, names = np.ascontiguousarray(np.asarray(matrix)[:, first:], np.float64), tuple(spec.column_names[first:])
     for j in np.flatnonzero(~np.isfinite(X).all(axis=0)):
         _refuse_undefined(~np.isfinite(X[:, j]), X[:, j], names[j])
     positions = [tuple(j - first for j in own) for own in spec.term_indices.values()][first:]
-    return X, names, {term: own for term, own in zip(parts, positions, strict=True) if own}
+    return X, names, {term: own for term, own in zip(widths, positions, strict=True) if own}
 
 
 def _for_formulaic(values: Any, factor: Factor | None) -> Any:
@@ -108,14 +114,6 @@ def read_values(variable: Variable, columns: Mapping[str, Column], frame: Frame)
     if variable.column is not None:
         return columns[variable.column]
     return read_column(unwrap(evaluate(variable, frame)), repr(variable.text))
-
-
-def read_grouping(grouping: Sequence[Variable], columns: Mapping[str, Column], frame: Frame) -> NDArray[Any] | None:
-    """Each row's cluster label, which is a tuple for ``(1 | a:b)``."""
-    parts = [read_values(variable, columns, frame).values for variable in grouping]
-    if len(parts) < 2:
-        return parts[0] if parts else None
-    return np.fromiter(zip(*(part.tolist() for part in parts), strict=True), object, len(parts[0]))
 
 
 def find_unestimable(X: Floats, relations: Floats) -> NDArray[np.bool]:
@@ -165,7 +163,10 @@ class FormulaEncoder:
         return np.ascontiguousarray(np.delete(X, self.omitted, axis=1))
 
     def group_labels(self, data: Any) -> NDArray[Any] | None:
-        return read_grouping(self.grouping, *self._read(data, self.grouping)) if self.grouping else None
+        if not self.grouping:
+            return None
+        columns, frame = self._read(data, self.grouping)
+        return combine_labels([read_values(variable, columns, frame).values for variable in self.grouping])
 
     def offset(self, data: Any) -> Floats | None:
         if self.offset_column is None:

@@ -9,7 +9,7 @@ _FACTOR = "For a factor, write C(x) or C(x, levels=['a', 'b']). An outcome or gr
 _REFERENCE = "To choose the reference level, write C(x, contr.treatment('level'))."
 _NUMBERS = "For measurements held as text, write I(x.astype(float)). Labels, such as batches, need C(x)."
 _SPLINE = "For a natural spline, write cr(x, df=3, constraints='center')."
-_RANDOM = "The one way to allow for clusters is a random intercept: write + (1 | group)."
+_RANDOM = "To allow for clusters, add a random intercept: write + (1 | group)."
 _CONDITIONS = "Put each comparison in parentheses and join them with & or |, as in I((a > 1) & (b == 0))."
 _FUNCTIONS = {
     **dict.fromkeys(("factor", "as.factor", "as_factor", "ordered", "as.ordered", "as.character"), _FACTOR),

@@ -1,4 +1,4 @@
-"""Split a formula into its outcome, its fixed terms and its grouping.
+"""Split a formula into its outcome, its fixed terms and its random terms.
 
 This is the one module that reaches past formulaic's public interface, for its tokens and operators.
 """
@@ -8,7 +8,7 @@ This is the one module that reaches past formulaic's public interface, for its t
 import math
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from formulaic import SimpleFormula
@@ -26,16 +26,45 @@ from rarefit.formula.table import Table
 
 _MAX_PRODUCTS = 50_000  # Parsing forms every product of terms before it merges the equal ones.
 _ONE_OUTCOME = "it needs one outcome before '~'; for counts, put the events there and pass trials="
-_ONE_INTERCEPT = "only one random intercept is supported, added as + (1 | group) or + (1 | a:b)"
+_RANDOM_TERM = "a random term is added on its own, in parentheses, as in + (1 | group) or + (1 + x | group)"
+_DOUBLE_BAR = "\N{DOUBLE VERTICAL LINE}"  # Stands for ||, which formulaic would split.
+
+
+class Effects(NamedTuple):
+    """A sum of terms. ``terms`` computes nothing: it looks up each of the ``predictors`` by its text."""
+
+    predictors: tuple[Expression, ...]
+    terms: SimpleFormula
+
+    @property
+    def intercept(self) -> bool:
+        return "1" in map(str, self.terms)
+
+
+class Bar(NamedTuple):
+    """``(effects | grouping)``, where the grouping is one expression or a combination of several."""
+
+    effects: Effects
+    grouping: tuple[Expression, ...]
+    correlated: bool
 
 
 class ParsedFormula(NamedTuple):
-    """The parts of a formula. ``terms`` computes nothing: it looks up each of the ``predictors`` by its text."""
+    """The parts of a formula. ``(1 | a/b)`` is two bars."""
 
     outcome: Expression
-    predictors: tuple[Expression, ...]
-    grouping: tuple[Expression, ...]
-    terms: SimpleFormula
+    fixed: Effects
+    bars: tuple[Bar, ...]
+
+    @property
+    def predictors(self) -> tuple[Expression, ...]:
+        """Those of the fixed terms and of the slopes, each once."""
+        slopes = (each for bar in self.bars for each in bar.effects.predictors)
+        return tuple(dict.fromkeys((*self.fixed.predictors, *slopes)))
+
+    @property
+    def grouping(self) -> tuple[Expression, ...]:
+        return tuple(dict.fromkeys(each for bar in self.bars for each in bar.grouping))
 
 
 def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> ParsedFormula:
@@ -59,9 +88,16 @@ def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> Pars
         if "1" in (*names, *dot):
             raise ValueError("the column '1' would be taken for the intercept; rename it")
     except (FormulaicError, SyntaxError, ValueError, RecursionError) as error:
-        cause = spell(str(error)).partition("\n")[0].partition(" (tip:")[0].partition(" (<unknown>")[0].rstrip(".")
+        cause = (
+            spell(str(error))
+            .replace(_DOUBLE_BAR, "|")
+            .partition("\n")[0]
+            .partition(" (tip:")[0]
+            .partition(" (<unknown>")[0]
+            .rstrip(".")
+        )
         if cause.startswith("Operator `|`"):
-            cause = _ONE_OUTCOME if "|" in formula.partition("~")[0] else _ONE_INTERCEPT
+            cause = _ONE_OUTCOME if "|" in formula.partition("~")[0] else _RANDOM_TERM
         elif isinstance(error, FormulaicError | SyntaxError):
             cause += f". {syntax_advice(formula).removesuffix('.')}"
         raise ValueError(f"Cannot use the formula {show(formula)}: {cause}.") from None
@@ -76,7 +112,9 @@ def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> Pars
 @lru_cache(maxsize=128)  # Parsing costs several small fits.
 def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
     parser = DefaultFormulaParser(operator_resolver=_Resolver())
-    sides: Any = parser.get_terms(formula, context={"__formulaic_variables_available__": list(columns)})
+    sides: Any = parser.get_terms(
+        _spell_out_bars(formula), context={"__formulaic_variables_available__": list(columns)}
+    )
     if not hasattr(sides, "lhs"):
         raise ValueError("it has no outcome; write it as 'outcome ~ predictors'")
     outcome = [factor for term in sides.lhs for factor in term.factors]
@@ -84,20 +122,38 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
         raise ValueError(_ONE_OUTCOME)
     if outcome[0].expr.startswith("cbind("):
         raise ValueError("for cbind(events, others), write 'events ~ ...' and pass their sum as trials=")
-    if any(outcome[0] in term.factors for term in sides.rhs):
-        raise ValueError(f"the outcome {outcome[0].expr!r} is also a predictor; remove it after '~'")
     random = [term for term in sides.rhs if any(map(_is_random, term.factors))]
-    if len(random) > 1 or any(len(term.factors) > 1 for term in random):
-        raise ValueError(_ONE_INTERCEPT)
-    terms = [term.factors for term in sides.rhs if term not in random]
-    predictors = _expressions(factor for term in terms for factor in term if not _is_literal(factor))
-    for text, _ in predictors:
+    if any(len(term.factors) > 1 for term in random):
+        raise ValueError(_RANDOM_TERM)
+    bars = tuple(bar for term in random for bar in term.factors[0].metadata["bars"])
+    parsed = ParsedFormula(_expressions(outcome)[0], _effects(term for term in sides.rhs if term not in random), bars)
+    if parsed.outcome in parsed.predictors:
+        raise ValueError(f"the outcome {outcome[0].expr!r} is also a predictor; remove it after '~'")
+    for text, _ in parsed.predictors:
         if offset := re.fullmatch(r"offset\((?:(?:np\.)?log\((\w+)\)|(\w+)|.*)\)", text):
             values = f"np.log(data[{offset[1]!r}])" if offset[1] else repr(offset[2]) if offset[2] else "its values"
             raise ValueError(f"an offset is not a term; remove {text} and pass offset={values}")
-    grouping = _expressions(random[0].factors[0].metadata["grouping"]) if random else ()
-    lookups = [Term(each if _is_literal(each) else Factor(spell(each.expr)) for each in term) for term in terms]
-    return ParsedFormula(_expressions(outcome)[0], predictors, grouping, SimpleFormula(lookups))
+    return parsed
+
+
+def _spell_out_bars(formula: str) -> str:
+    """``formula`` with the intercept that ``(x | g)`` implies, so that ``0 +`` and ``- 1`` have one to remove."""
+    characters, opened = list(formula), []
+    for token in tokenize(formula):
+        if token.kind is Token.Kind.CONTEXT:
+            opened = [*opened, token.source_start] if token.token in "([" else opened[:-1]
+        elif token.kind is Token.Kind.OPERATOR and token.token.startswith("|") and opened:
+            characters[opened[-1]] += "1 + "
+            if formula.startswith("||", start := token.source_start):
+                characters[start : start + 2] = _DOUBLE_BAR, ""
+    return "".join(characters)
+
+
+def _effects(terms: Iterable[Term]) -> Effects:
+    products = [term.factors for term in terms]
+    predictors = _expressions(factor for term in products for factor in term if not _is_literal(factor))
+    lookups = [Term(each if _is_literal(each) else Factor(spell(each.expr)) for each in term) for term in products]
+    return Effects(predictors, SimpleFormula(lookups))
 
 
 def _expressions(factors: Iterable[Factor]) -> tuple[Expression, ...]:
@@ -112,18 +168,21 @@ def _is_literal(factor: Factor) -> bool:
 
 
 def _is_random(factor: Factor) -> bool:
-    return "grouping" in factor.metadata
+    return "bars" in factor.metadata
 
 
-def _random_intercept(effects: Collection[Term], groups: Collection[Term]) -> OrderedSet[Term]:
-    """One placeholder term that carries the grouping."""
+def _random_term(symbol: str, effects: Collection[Term], groups: Collection[Term]) -> OrderedSet[Term]:
+    """One placeholder term that carries a `Bar` for each grouping."""
     groups = [term for term in groups if str(term) != "1"]  # The parser puts a 1 after every bar.
-    text = f"({' + '.join(map(str, effects)) or 0} | {' + '.join(map(str, groups)) or 1})"
-    if [str(term) for term in effects] != ["1"]:
-        raise ValueError(f"{text} is not a random intercept, and random slopes are not supported; use (1 | group)")
-    if len(groups) != 1 or any(_is_random(factor) or _is_literal(factor) for factor in groups[0].factors):
-        raise ValueError(f"{text} is not one grouping (nested and crossed effects are several); {_ONE_INTERCEPT}")
-    return OrderedSet([Term([Factor(text, metadata={"grouping": groups[0].factors})])])
+    text = f"({' + '.join(map(str, effects)) or 0} {symbol} {' + '.join(map(str, groups)) or 1})"
+    if any(_is_random(factor) for term in (*effects, *groups) for factor in term.factors):
+        raise ValueError(f"{_RANDOM_TERM}; for nested groupings, write (1 | a/b)")
+    if not groups or any(_is_literal(factor) for term in groups for factor in term.factors):
+        raise ValueError(f"{text} needs a grouping column after the bar")
+    if not effects:
+        raise ValueError(f"{text} has no random effect; for an intercept, write (1 | group)")
+    bars = [Bar(_effects(effects), _expressions(term.factors), symbol == "|") for term in groups]
+    return OrderedSet([Term([Factor(text, metadata={"bars": bars})])])
 
 
 def _bounded(operator: Operator) -> Operator:
@@ -151,13 +210,18 @@ def _bounded(operator: Operator) -> Operator:
 
 
 class _Resolver(DefaultOperatorResolver):  # type: ignore[misc]
-    """formulaic's operators, with the bar meaning a random effect."""
+    """formulaic's operators, with the bars meaning random effects."""
 
     @property
     def operators(self) -> list[Operator]:
         def in_parentheses(context: list[Any]) -> bool:
             return bool(context) and context[-1] == "("
 
-        bar = Operator("|", arity=2, precedence=-50, to_terms=_random_intercept, accepts_context=in_parentheses)
+        bars = [
+            Operator(
+                symbol, arity=2, precedence=-50, to_terms=partial(_random_term, text), accepts_context=in_parentheses
+            )
+            for symbol, text in (("|", "|"), (_DOUBLE_BAR, "||"))
+        ]
         others = (each for each in super().operators if each.symbol != "|")
-        return [bar, *(_bounded(each) if each.symbol in ("*", ":", "**", "^") else each for each in others)]
+        return [*bars, *(_bounded(each) if each.symbol in ("*", ":", "**", "^") else each for each in others)]

@@ -20,13 +20,13 @@ from rarefit.formula.encoding import (
     find_unestimable,
     make_frame,
     read_factor,
-    read_grouping,
     read_values,
 )
 from rarefit.formula.evaluation import evaluate, looks_across_rows
 from rarefit.formula.expressions import unquote
 from rarefit.formula.missing import find_complete_rows, positions_in_data
 from rarefit.formula.parsing import parse_formula
+from rarefit.formula.random_terms import request_terms
 from rarefit.formula.table import Column, Table
 from rarefit.formula.variables import Context, Resolver
 from rarefit.models.design import find_redundant
@@ -113,7 +113,11 @@ def read_formula(
     }
     parsed, found = parse_formula(formula, table, keys.values()), Resolver(table, scope)
     outcome = found.resolve(parsed.outcome)
-    predictors, grouping = list(map(found.resolve, parsed.predictors)), list(map(found.resolve, parsed.grouping))
+    variables = {each: found.resolve(each) for each in dict.fromkeys((*parsed.predictors, *parsed.grouping))}
+    predictors, grouping = (
+        [variables[each] for each in parsed.predictors],
+        [variables[each] for each in parsed.grouping],
+    )
     found.labels[outcome.column or ""].append(outcome_labels)
     given = {key: table[key] if isinstance(per_row[name], str) else per_row[name] for name, key in keys.items()}
     columns, index = table.read(found.columns | given, {unquote(key): found.objects[key] for key in found.matrices})
@@ -131,34 +135,38 @@ def read_formula(
         frame = make_frame(columns, dtypes, index, objects)
         values = {each.text: evaluate(each, frame) for each in predictors}
         factors = {name: factor for name, each in values.items() if (factor := read_factor(name, each))}
-        X, names, terms = expand(parsed.terms, values, factors, len(frame.index))
+        fixed = {each.text: values[each.text] for each in parsed.fixed.predictors}
+        X, names, terms = expand(parsed.fixed.terms, fixed, factors, len(frame.index))
+        labels = {each.text: read_values(each, columns, frame).values for each in grouping}
+        encoder = FormulaEncoder(
+            parsed.fixed.terms,
+            names,
+            [variables[each] for each in parsed.fixed.predictors],
+            grouping=(),
+            offset_column=keys["offset"] if isinstance(per_row.get("offset"), str) else None,
+            dtypes=dtypes,
+            levels={name: list(factor.labels) for name, factor in factors.items()},
+            context=objects,
+            outside=frozenset(name for name in found.columns if name not in table),
+            across_rows=frozenset(each.text for each in variables.values() if looks_across_rows(each, frame)),
+        )
         observations = read_arrays(
             read_values(outcome, columns, frame),
             X,
-            groups=read_grouping(grouping, columns, frame),
+            random=request_terms(parsed.bars, variables, values, factors, labels, encoder),
             names=names,
-            intercept="1" in map(str, parsed.terms),
+            intercept=parsed.fixed.intercept,
             outcome_name=outcome.text,
-            groups_name=":".join(each.text for each in grouping),
             estimable=False,
             **{**per_row, **{argument: columns[key].values for argument, key in keys.items()}},
         )
-    encoder = FormulaEncoder(
-        parsed.terms,
-        names,
-        predictors,
-        grouping,
-        offset_column=keys["offset"] if isinstance(per_row.get("offset"), str) else None,
-        dtypes=dtypes,
-        levels={name: list(factor.labels) for name, factor in factors.items()},
-        context=objects,
-        outside=frozenset(name for name in found.columns if name not in table),
-        across_rows=frozenset(each.text for each in (*predictors, *grouping) if looks_across_rows(each, frame)),
-    )
+    if observations.groups is not None:
+        groupings = {":".join(each.text for each in bar.grouping): bar.grouping for bar in parsed.bars}
+        encoder = replace(encoder, grouping=[variables[each] for each in groupings[observations.groups.name]])
     observations = replace(
         observations,
         terms=terms,
-        factors=factors,
+        factors={name: factor for name, factor in factors.items() if name in fixed},
         formula=formula,
         n_dropped=n_dropped,
         source_rows=rows,
@@ -166,7 +174,7 @@ def read_formula(
         encoder=encoder,
     )
     if estimable:
-        discrete = [name for name, each in values.items() if name in factors or is_zero_one(np.asarray(each))]
+        discrete = [name for name, each in fixed.items() if name in factors or is_zero_one(np.asarray(each))]
         observations = _omit_absent_combinations(observations, encoder, discrete)
         if observations.intercept:
             refuse_constant_column(observations.X, observations.names, observations.scale is not None)
