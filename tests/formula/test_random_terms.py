@@ -104,6 +104,13 @@ def test_columns_and_labels():
     assert labels_of(inner.groups) == list(zip(DATA.a, DATA.b, strict=True))
 
 
+def test_names_in_backticks():
+    odd = DATA.rename(columns={"t": "t (||)", "a": "the site"})
+    assert outline(read("(`t (||)` || `the site`)", odd)) == [("the site", 0, ONE), ("the site", 0, ("t (||)",))]
+    with pytest.raises(ValueError, match=r"write \(1 \| `the site`/b\)"):
+        read("(1 | `the site`) + (1 | b)", odd)
+
+
 def test_a_dot_keeps_slopes_and_leaves_out_groupings():
     data = read_binary_formula("y ~ . + (x | a) + (1 | a:b)", DATA[["y", "x", "t", "a", "b"]], {})
     assert data.names == ("x", "t")
@@ -167,7 +174,7 @@ def test_rows_without_trials_do_not_decide_the_nesting():
     ("random", "message"),
     [
         ("(1 | a) + (1 | b)", r"crossed.*a 'north' occurs with b 0 and 2.*\(1 \| a/b\).*fixed term, as in C\(b\)"),
-        ("(1 | a/b) + (1 | a:c)", "crossed"),
+        ("(1 | a/b) + (1 | a:c)", r"crossed.*as in C\(a\):C\(c\)"),
         ("(1 | ward) + (1 | a:b)", "same clusters"),
         ("(1 | ward/a)", "same clusters.*outermost first"),
         ("(1 | a) + (x | a)", "'Intercept' is given twice"),

@@ -92,8 +92,8 @@ def read_random(requests: Sequence[Request], sizes: Floats | None) -> Random:
     check_effects(sum(each.intercept + len(each.slopes) for each in requests))
     groupings = {tuple(each.grouping): each.grouping for each in requests}
     parts = {name: column for columns in groupings.values() for name, column in columns.items()}
-    singles = {(name,): _check_labels(_read_clusters({name: column})) for name, column in parts.items()}
-    factors = {key: singles.get(key) or _read_clusters(columns) for key, columns in groupings.items()}
+    singles = {name: _check_labels(_read_clusters({name: column})) for name, column in parts.items()}
+    factors = {key: _read_clusters(own) if key[1:] else singles[key[0]] for key, own in groupings.items()}
     sizes = np.ones(len(next(iter(parts.values())))) if sizes is None else sizes
     levels = sorted(factors.values(), key=lambda factor: np.count_nonzero(np.bincount(factor.codes, sizes)))
     _check_outermost(levels[0], sizes)
@@ -123,6 +123,12 @@ def combine_labels(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def _subject(name: str, article: str = "The") -> str:
     return name if name == "groups" else f"{article} grouping column {name!r}"
+
+
+def _written(name: str, form: str = "{}") -> str:
+    """A grouping as a formula would have it, with each of its columns put in ``form``."""
+    parts = (part if part.isidentifier() or part.endswith(")") else f"`{part}`" for part in name.split(":"))
+    return ":".join(map(form.format, parts))
 
 
 def _read_clusters(columns: Mapping[str, NDArray[Any]]) -> Factor:
@@ -177,11 +183,12 @@ def _check_nesting(outer: Factor, inner: Factor, sizes: Floats) -> None:
     a, b = outer.name, inner.name
     across, back = _find_straddler(inner, outer, sizes > 0), _find_straddler(outer, inner, sizes > 0)
     if across:
+        few, many = _written(a), _written(b)
         raise ValueError(
             f"The groupings {a!r} and {b!r} are crossed, not nested: {across}, and {back}. Crossed random effects "
             "are not supported. If the inner labels merely repeat, and mean another cluster within each outer one, "
-            f"write (1 | {a}/{b}) or (1 | {b}/{a}), the outer first. If they are really crossed, make the one with "
-            f"few levels a fixed term, as in C({a}), and keep the other random."
+            f"write (1 | {many}/{few}) or (1 | {few}/{many}), the outer first. If they are really crossed, make the "
+            f"one with few levels a fixed term, as in {_written(a, 'C({})')}, and keep the other random."
         )
     if not back:
         raise ValueError(
@@ -231,7 +238,7 @@ def _explain(terms: Sequence[RandomTerm], used: NDArray[np.bool]) -> str:
                 return (
                     f"{opening}: {name!r} is constant within every cluster, so no cluster shows a slope of its own. "
                     "Remove that slope and keep the random intercept. For a standard deviation at each value of a "
-                    f"0/1 variable x, write (0 + C(x) || {term.groups.name}) in a formula."
+                    f"0/1 variable x, write (0 + C(x) || {_written(term.groups.name)}) in a formula."
                 )
     return (
         f"{opening}: different values of them give the same covariance to every two trials of one cluster. A slope "

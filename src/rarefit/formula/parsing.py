@@ -138,7 +138,8 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
 
 def _spell_out_bars(formula: str) -> str:
     """``formula`` with the intercept that ``(x | g)`` implies, so that ``0 +`` and ``- 1`` have one to remove."""
-    characters, opened = list(formula), []
+    characters = list(formula)
+    opened: list[int] = []
     for token in tokenize(formula):
         if token.kind is Token.Kind.CONTEXT:
             opened = [*opened, token.source_start] if token.token in "([" else opened[:-1]
