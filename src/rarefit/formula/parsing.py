@@ -180,8 +180,8 @@ def _random_term(symbol: str, effects: Collection[Term], groups: Collection[Term
         raise ValueError(f"{_RANDOM_TERM}; for nested groupings, write (1 | a/b)")
     if not groups or any(_is_literal(factor) for term in groups for factor in term.factors):
         raise ValueError(f"{text} needs a grouping column after the bar")
-    if not effects:
-        raise ValueError(f"{text} has no random effect; for an intercept, write (1 | group)")
+    if not effects or any(all(map(_is_literal, term.factors)) and str(term) != "1" for term in effects):
+        raise ValueError(f"{text} needs 1 or variables before the bar; for an intercept, write (1 | group)")
     bars = [Bar(_effects(effects), _expressions(term.factors), symbol == "|") for term in groups]
     return OrderedSet([Term([Factor(text, metadata={"bars": bars})])])
 
