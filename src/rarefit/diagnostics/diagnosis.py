@@ -19,6 +19,7 @@ from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
 from rarefit.diagnostics.checks.sparsity import Concentration, cluster_findings, concentration, count_findings
+from rarefit.diagnostics.checks.variation import variation_findings
 from rarefit.diagnostics.influence import ClusterInfluence, cluster_influence
 from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.estimation import Estimate, estimate
@@ -133,7 +134,7 @@ def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Di
         raise TypeError(f"influence must be True, False or None, not {show(influence)}.")
     refits = cluster_influence(fitted) if influence else None
     found, numerics = _diagnose(fitted.model.data, fitted, {}, min_count), check_numerics(fitted)
-    findings = found.findings + numerics.findings + (() if refits is None else refits.findings)
+    findings = found.findings + variation_findings(fitted) + numerics.findings + (refits.findings if refits else ())
     return replace(found, numerics=numerics, influence=refits, findings=findings)
 
 

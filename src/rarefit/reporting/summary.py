@@ -7,6 +7,7 @@ from rarefit._types import Floats
 from rarefit.common.report import Report, Table, number, ratio
 from rarefit.diagnostics.checks.events import event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
+from rarefit.diagnostics.checks.variation import variation_findings
 from rarefit.diagnostics.diagnosis import sparse_findings
 from rarefit.inference.asymptotic import every_slope
 from rarefit.inference.calibrated.digits import describe_calibration, limits_text, pvalue_text
@@ -76,7 +77,8 @@ def summarize(inference: Inference, confidence_level: float) -> Report:
         low, high = profile_intervals(estimate, [each], confidence_level)[0]
         limits = f"{100 * confidence_level:g}% profile interval {number(low)} to {number(high)}"
         facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
-    notes = [*_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]
+    too_simple = variation_findings(estimate) if inference.calibrated else ()  # They take simulation.
+    notes = [*map(str, too_simple), *_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]
     for each, (low, high, _), test in zip(table.parameters, table.limits, table.tests, strict=True):
         if low <= 0 <= high and test.pvalue <= alpha:
             notes.append(f"The interval of {each.name} has a gap: no effect lies between its limits, but is rejected.")
