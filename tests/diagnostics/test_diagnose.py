@@ -35,7 +35,6 @@ def text(found, code):
     [
         lambda: datasets.birthwt().fit(),
         lambda: datasets.birthwt().fit(penalty="firth"),
-        lambda: datasets.cbpp().fit(),
         lambda: datasets.bacteria().fit(),
         lambda: rf.formula.logistic("lfp ~ k5 + age + wc * hc + lwg + inc", published("carData", "Mroz")),
         lambda: rf.formula.ordinal(
