@@ -105,6 +105,21 @@ class Fit(Versioned):
         """The random intercept's standard deviation: None without groups, NaN if every row is predicted perfectly."""
         return self._estimate.tau
 
+    def _random(self, kind: str) -> dict[str, float]:
+        estimate, model = self._estimate, self._estimate.model
+        pairs = zip(model.random.parameters, model.layout.random, strict=True)
+        return {own.key: estimate.value_of(each) for own, each in pairs if each.kind == kind}
+
+    @property
+    def sd(self) -> dict[str, float]:
+        """Each random effect's standard deviation, under a name such as ``"sd(site)"`` or ``"sd(time | site)"``."""
+        return self._random("sd")
+
+    @property
+    def corr(self) -> dict[str, float]:
+        """Each correlation, under a name such as ``"cor(Intercept, time | site)"``; NaN where an sd is 0."""
+        return self._random("cor")
+
     @property
     def loglik(self) -> float:
         """The log-likelihood at the estimate, or its supremum, with binomial coefficients and without any penalty."""

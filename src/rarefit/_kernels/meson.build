@@ -5,6 +5,7 @@ vector_modules = fs.read('vector_modules.txt').split()
 scalar_modules = [
   'core/cpu', 'core/likelihood', 'core/streams', 'core/workspace',
   'penalties/multistart', 'penalties/soft',
+  'random/cone', 'random/covariance', 'random/covariance_search', 'random/hierarchy', 'random/multilevel',
   'random/tau_search',
   'resampling/first_step', 'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates',
   'resampling/samplers',

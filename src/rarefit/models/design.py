@@ -134,9 +134,8 @@ class RedundantColumnError(ValueError):
 def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> Design:
     """``sizes`` counts each row's trials; None is one each."""
     groups = None if data.groups is None else data.groups.codes
-    cell_of_row, source, trials, start, copies = reduction.merge_rows(
-        data.X, data.offset, groups, sizes, _row_order(data.X, data.offset, groups)
-    )
+    keys, order = _nested_order(data) if data.random_terms else (data.X, _row_order(data.X, data.offset, groups))
+    cell_of_row, source, trials, start, copies = reduction.merge_rows(keys, data.offset, groups, sizes, order)
     n = len(source)
     columns, standardizer = reduction.standardized_columns(data.X, source, intercept)
     _check_units(standardizer.diagonal().tolist(), data.names)
@@ -168,6 +167,20 @@ def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indi
         if len(set(keys.tolist())) == len(keys):
             return np.arange(len(X)) if groups is None else groups.argsort(kind="stable")
     return reduction.sort_keys(X, offset, groups).argsort()
+
+
+def _nested_order(data: Observations) -> tuple[Floats, Indices]:
+    """What makes rows differ, with each inner group's rank in its cluster; and an order by group, then by loading."""
+    by_depth = {term.depth: term.groups.codes for term in data.random_terms}
+    codes, Z = [by_depth[depth] for depth in sorted(by_depth)], np.hstack([term.Z for term in data.random_terms])
+    order = np.lexsort(
+        (reduction.sort_keys(data.X, data.offset, None), reduction.sort_keys(Z, None, None), *reversed(codes))
+    )
+    ranks = np.zeros((len(order), len(codes) - 1))
+    for depth, inner in enumerate(codes[1:]):
+        outer, count = codes[0][order], np.diff(inner[order], prepend=-1).astype(bool).cumsum()
+        ranks[order, depth] = count - count[outer.searchsorted(outer)]
+    return np.hstack([data.X, Z, ranks]), order
 
 
 def _careful_whitener(columns: Floats, names: tuple[str, ...], standardizer: Floats, intercept: bool) -> Floats:

@@ -22,6 +22,7 @@ from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
 
 _ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their size is the solver's error,
 _SAME_SUPREMUM = 1e-5  # as is this in the log-likelihood.
+_ALREADY_MET = 1e-12  # As on a boundary, where a second search would find only a different rounding error.
 _FAR = 30  # In log odds; from further, a start has every probability at 0 or 1.
 _RIVAL_DROP = 3.32  # The edge of a 99% confidence region.
 
@@ -69,7 +70,9 @@ class Estimate(Versioned):
 
     @property
     def tau(self) -> float | None:
-        return self.value_of(self.model.layout.random[0]) if self.model.random else None
+        """The standard deviation of the outermost random intercept, if there is one."""
+        tau = self.model.layout.tau
+        return tau and self.value_of(tau)
 
     @property
     def loglik(self) -> float:
@@ -103,9 +106,8 @@ class Estimate(Versioned):
 
     def se_of(self, parameter: Parameter) -> float:
         """NaN for an estimate that is infinite or on a boundary."""
-        row = parameter.row
-        variance = row @ self.covariance @ row if parameter.bounded else self.covariance_of(row[None])[0, 0]
-        return math.sqrt(variance) * parameter.transform.slope(float(row @ self.theta))
+        row = parameter.gradient(self.theta)
+        return math.sqrt(row @ self.covariance @ row if parameter.bounded else self.covariance_of(row[None])[0, 0])
 
     def estimable(self, rows: Floats) -> NDArray[np.bool_]:
         """Which linear functions of theta have a finite estimate."""
@@ -208,6 +210,8 @@ class Estimate(Versioned):
 
     def refit(self, restriction: Restriction) -> tuple[Floats, float]:
         """The maximizer and maximum under a restriction, on the same rows and likelihood."""
+        if self.converged and np.abs(restriction.rows @ self.theta - restriction.values).max() < _ALREADY_MET:
+            return self.theta, self.value
         search = self.model.search(restriction)
         theta, value = search.run(self.restart())
         for start in self._other_starts(restriction) if self.model.penalty else ():

@@ -71,7 +71,7 @@ class Model:
     def labelled_random(self) -> dict[str, Parameter]:
         """The random structure's parameters under labels such as "tau (site)"."""
         pairs = zip(self.random.parameters, self.layout.random, strict=True)
-        return {f"{own.names[0]} ({own.term})": parameter for own, parameter in pairs}
+        return {f"{own.names[0]} ({parameter.term})": parameter for own, parameter in pairs}
 
     def is_separated(self, cone: Cone | None) -> bool:
         """Whether more lies behind a cone than the thresholds of empty levels."""
@@ -88,7 +88,7 @@ class Model:
         return self.with_family(self.family.with_counts(counts))
 
     def kernels(self) -> Kernels:
-        family = self.family.kernel(self.design)
+        family = self.family.kernel(self.random.arrange(self.design))
         integrated = self.random.integrate(family)
         objective = self.penalty.wrap(self.family, family, integrated)
         objective.set_outcome(self.family.outcome)

@@ -56,7 +56,7 @@ class _Excess(Transform):
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """``transform`` of ``row @ theta``. A ``kind`` is "threshold", "intercept", "slope" or "sd"."""
+    """``transform`` of ``row @ theta``. A ``kind`` is "threshold", "intercept", "slope", "sd" or "cor"."""
 
     row: Floats
     name: str = ""
@@ -71,6 +71,15 @@ class Parameter:
     def at(self, theta: Floats) -> float:
         return self.transform.to_user(float(self.row @ theta))
 
+    def gradient(self, theta: Floats) -> Floats:
+        return self.row * self.transform.slope(float(self.row @ theta))
+
+    def after(self, n_coefficients: int, name: str) -> "Parameter":
+        """From a function of the random structure's part of theta to one of the whole."""
+        arrays = {key: value for key, value in vars(self).items() if isinstance(value, np.ndarray)}
+        padded = {key: np.concatenate([np.zeros((*a.shape[:-1], n_coefficients)), a], -1) for key, a in arrays.items()}
+        return type(self)(**vars(self) | padded | {"name": name})
+
     def less(self, origin: float) -> "Parameter":
         """A linear function, measured from another origin."""
         return replace(self, transform=_Excess(origin))
@@ -84,8 +93,12 @@ class RandomParameter(NamedTuple):
     """How a random structure names one of its parameters. The first of ``names`` that is not taken is its own."""
 
     names: tuple[str, ...]
-    term: str
-    transform: Transform
+    parameter: Parameter  # Of the structure's own part of theta.
+
+    @property
+    def key(self) -> str:
+        """The name that says which groups it is of."""
+        return next(name for name in self.names if name != "tau")
 
 
 class Layout:
@@ -127,16 +140,19 @@ class Layout:
     def random_names(self) -> dict[str, Parameter]:
         """The random structure's parameters, under each name that no coefficient or term has taken."""
         found: dict[str, Parameter] = {}
-        for row, (names, term, transform) in zip(
-            np.eye(self.size)[self.coefficients.stop :], self._random, strict=True
-        ):
+        for names, parameter in self._random:
             free = [name for name in names if name not in self.names and name not in self._terms] or [names[-1]]
-            found |= dict.fromkeys(free, Parameter(row, free[0], term, "sd", transform))
+            found |= dict.fromkeys(free, parameter.after(self.coefficients.stop, free[0]))
         return found
 
     @cached_property
     def random(self) -> list[Parameter]:
         return list(dict.fromkeys(self.random_names.values()))
+
+    @cached_property
+    def tau(self) -> Parameter | None:
+        """The standard deviation of the outermost random intercept."""
+        return next((each for own, each in zip(self._random, self.random, strict=True) if "tau" in own.names), None)
 
     def select(self, names: str | Iterable[str] | None) -> list[Parameter]:
         """The named parameters, by default the coefficients. A term stands for its coefficients."""

@@ -84,6 +84,8 @@ cdef class Family(Likelihood):
     cdef double steepest
     cdef double* eta
     cdef double* cell_eta
+    # Unless NULL, the units are parts of larger clusters, and this has each one's random effect in the next draw.
+    cdef const double* effects
     # Unless NULL, the gradient of what ``finish`` adds; a unit's rows and whole summary then decide its integral.
     cdef const double* linear_score
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1

@@ -259,8 +259,7 @@ cdef class Family(Likelihood):
         combine(self.x, self.stride, self.n_columns, padded(self.n_rows), beta, self.offset, self.eta)
         for pattern in range(self.n_patterns):
             for _ in range(self.pattern_copies[pattern]):
-                if tau > 0:
-                    b = tau * normal(stream)
+                b = tau * normal(stream) if tau > 0 else self.effects[pattern] if self.effects else 0
                 for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
                     self.cell_eta[cell] = self.eta[row] + b
                     cell += 1
@@ -275,7 +274,10 @@ cdef class Family(Likelihood):
         """Start an evaluation of the integrated likelihood."""
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
-        """The unit's log-likelihood at increasing random intercepts b, up to a term that ``finish`` adds."""
+        """The unit's log-likelihood at monotone random effects b, up to a term that ``finish`` adds.
+
+        With ``effects``, this and ``scores`` add to their output. A NULL one only prepares for ``scores``.
+        """
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:

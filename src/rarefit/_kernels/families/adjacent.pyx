@@ -112,12 +112,13 @@ cdef class Adjacent(Ordinal):
         peak[0] = top
         return result
 
-    cdef inline Py_ssize_t certain_level(self, double low, double high) noexcept nogil:
+    cdef inline Py_ssize_t certain_level(self, double first, double last) noexcept nogil:
         """The level whose chance rounds to 1 between two linear predictors, as one does at most nodes of a large tau.
 
         -1 if there is none.
         """
         cdef Py_ssize_t level, top = 0
+        cdef double low = min(first, last), high = max(first, last)
         if self.factored:
             return -1
         for level in range(1, self.n_levels):
@@ -213,9 +214,9 @@ cdef class Adjacent(Ordinal):
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t k, row, level
         cdef vec peak, mass, node, result, product
-        for k in range(n_nodes // LANES):
+        for k in range(n_nodes // LANES if out else 0):
             node = load(b + k * LANES)
-            result, product = unit.summary * node, splat(1)
+            result, product = unit.summary * node + (load(out + k * LANES) if self.effects else splat(0)), splat(1)
             for row in range(unit.first_row, unit.end_row):
                 level = self.certain_level(self.eta[row] + b[k * LANES], self.eta[row] + b[(k + 1) * LANES - 1])
                 if level < 0:
@@ -233,7 +234,7 @@ cdef class Adjacent(Ordinal):
         cdef vec peak, mass
         cdef double count
         cdef double* crossed = self.crossed
-        for k in range(m):
+        for k in range(0 if self.effects else m):
             fill(out + k * stride, n_nodes, 0)
         while row < unit.end_row:
             n = min(MEANS // n_nodes, unit.end_row - row)
@@ -256,7 +257,7 @@ cdef class Adjacent(Ordinal):
                 for k in range(m):
                     tally_cross(self, k, row + j, total(load(crossed + k * LANES)))
             cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes, out + m * stride, stride,
-                  row > unit.first_row)
+                  row > unit.first_row or self.effects)
             row += n
 
     cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil:

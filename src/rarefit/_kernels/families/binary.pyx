@@ -249,13 +249,17 @@ cdef class Binary(Family):
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t j, k, row = unit.first_row, end, batch
-        cdef double exponent = max(self.highest_eta, 0.0) + max(b[n_nodes - 1], 0.0)
+        cdef double exponent = max(self.highest_eta, 0.0) + max(b[0], b[n_nodes - 1], 0.0)
         cdef double trials, events, left = unit.summary
         cdef double* shift = self.shift
         cdef double* product = shift + MAX_NODES
         cdef vec eta, size
         self.factored = exponent < LARGEST_EXPONENT and not self.heavy[row]
-        fill(out, n_nodes, 0)
+        for k in range(n_nodes // LANES if self.factored else 0):
+            store(shift + k * LANES, vexp(load(b + k * LANES)))
+        if not out:
+            return
+        fill(out, 0 if self.effects else n_nodes, 0)
         for j in range(row, row if self.factored else unit.end_row):
             trials, events = self.trials[j], self.own_events(unit, j)
             left -= events
@@ -269,8 +273,6 @@ cdef class Binary(Family):
         if not self.factored:
             return
         # exp(eta + b) factors, and a run of rows with equal trials shares one logarithm.
-        for k in range(n_nodes // LANES):
-            store(shift + k * LANES, vexp(load(b + k * LANES)))
         batch = <Py_ssize_t>(700 / (exponent + 0.7))
         while row < unit.end_row:
             end = min(row + min(batch, <Py_ssize_t>self.run[row]), unit.end_row)
@@ -317,7 +319,8 @@ cdef class Binary(Family):
                     variance[1] = variance[1] + weight * second * node[1]
                 self.variance[row + j] -= total(variance[0])
                 self.variance[row + j + 1] -= total(variance[1])
-            cross(self.x + row, self.stride, self.size, n, means, n_nodes, out, stride, row > unit.first_row)
+            cross(self.x + row, self.stride, self.size, n, means, n_nodes, out, stride,
+                  row > unit.first_row or self.effects)
             row += n
 
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:

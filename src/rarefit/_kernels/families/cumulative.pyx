@@ -78,7 +78,7 @@ cdef class Intervals(Ordinal):
     cdef double* node_fall
     cdef double* ignored
     cdef double* means
-    cdef double widest, far_above, far_below
+    cdef double mass, widest, far_above, far_below
 
     def __init__(self, design, Py_ssize_t n_levels, Link link, bint sequential):
         cdef Py_ssize_t i, row, k, m = n_levels - 1, most = 0
@@ -182,8 +182,8 @@ cdef class Intervals(Ordinal):
     cdef inline bint is_certain(self, const Item* item, const double* b) noexcept nogil:
         """Whether the chance rounds to 1 at a register of nodes, as most do when tau is large."""
         cdef double eta = self.eta[item.row]
-        return (self.kinds[item.kind].high - eta - b[LANES - 1] > self.far_above
-                and eta + b[0] - self.kinds[item.kind].low > self.far_below)
+        return (self.kinds[item.kind].high - eta - max(b[0], b[LANES - 1]) > self.far_above
+                and eta + min(b[0], b[LANES - 1]) - self.kinds[item.kind].low > self.far_below)
 
     cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
                         double* scores) noexcept nogil:
@@ -269,13 +269,19 @@ cdef class Intervals(Ordinal):
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t k, j, first = self.first_item[unit - self.units], end = self.first_item[unit - self.units + 1]
-        cdef double exponent = self.widest + max(-b[0], b[n_nodes - 1]), count, rise, fall, odds
+        cdef double exponent = self.widest + max(fabs(b[0]), fabs(b[n_nodes - 1])), count, rise, fall, odds
         cdef Py_ssize_t room = 0, batch = <Py_ssize_t>(600 / (exponent + 30))
         cdef const Item* item
         cdef const Kind* kind
         cdef double* product = self.means
-        fill(out, n_nodes, 0)
         self.factored = self.link == LOGIT and exponent < 240
+        for k in range(n_nodes // LANES if self.factored else 0):
+            store(self.node_fall + k * LANES, vexp(load(b + k * LANES)))
+            store(self.node_rise + k * LANES, splat(1) / load(self.node_fall + k * LANES))
+            store(product + k * LANES, splat(1))
+        if not out:
+            return
+        fill(out, 0 if self.effects else n_nodes, 0)
         if not self.factored:
             for j in range(first, end):
                 item = self.items + j
@@ -286,10 +292,6 @@ cdef class Intervals(Ordinal):
                         self.kinds + item.kind, self.eta[item.row] + load(b + k * LANES)).value)
             return
         # The exponentials factor, and a run of intervals with equal counts shares one logarithm.
-        for k in range(n_nodes // LANES):
-            store(self.node_fall + k * LANES, vexp(load(b + k * LANES)))
-            store(self.node_rise + k * LANES, splat(1) / load(self.node_fall + k * LANES))
-            store(product + k * LANES, splat(1))
         for j in range(first, end):
             item = self.items + j
             kind = self.kinds + item.kind
@@ -330,7 +332,7 @@ cdef class Intervals(Ordinal):
             up_up, down_down = up_up + weight * t.up_up, down_down + weight * t.down_down
             up_down = up_down + weight * t.up_down
         self.tally(item, count * total(up_up), count * total(down_down),
-                   count * (-kind.odds * (1 + kind.odds) if factored else total(up_down)))
+                   count * (-kind.odds * (1 + kind.odds) * self.mass if factored else total(up_down)))
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
@@ -338,7 +340,11 @@ cdef class Intervals(Ordinal):
         cdef const Item* item = self.items + self.first_item[unit - self.units]
         cdef const Item* end = self.items + self.first_item[unit - self.units + 1]
         cdef double* mean
-        for k in range(self.n_thresholds):
+        cdef vec mass = splat(0)
+        for k in range(n_nodes // LANES if self.effects else 0):
+            mass = mass + load(weights + k * LANES)
+        self.mass = total(mass) if self.effects else 1
+        for k in range(0 if self.effects else self.n_thresholds):
             fill(out + k * stride, n_nodes, 0)
         while row < unit.end_row:
             n = min(MEANS // n_nodes, unit.end_row - row)
@@ -351,7 +357,7 @@ cdef class Intervals(Ordinal):
                     self.score_item(item, b, weights, n_nodes, mean, out, stride, False)
                 item += 1
             cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes,
-                  out + self.n_thresholds * stride, stride, row > unit.first_row)
+                  out + self.n_thresholds * stride, stride, row > unit.first_row or self.effects)
             row += n
 
     cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil:

@@ -10,8 +10,13 @@ cdef struct Plan:
     double low, high, step, depth  # Its support and the step it needs; depth is 0 when they are unknown.
 
 
+cdef class Integrand(Workspace):
+    cdef void conditional(self, const double* z, Py_ssize_t n_nodes, double* out) noexcept nogil
+
+
 cdef class Quadrature(Workspace):
     cdef Family family
+    cdef Integrand integrand
     cdef Py_ssize_t n_nodes
     cdef double* z
     cdef double* b

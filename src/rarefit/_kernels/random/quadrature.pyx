@@ -67,12 +67,22 @@ cdef double[8] LEGENDRE_WEIGHTS = LEGENDRE[1]
 cdef double[8] COUNTING = [0, 1, 2, 3, 4, 5, 6, 7]
 
 
+cdef class Integrand(Workspace):
+    """A concave log-likelihood of one standard normal variable, which moves no linear predictor faster than tau."""
+
+    cdef void conditional(self, const double* z, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        pass
+
+
 @cython.final
 cdef class Quadrature(Workspace):
-    """After ``integrate``, holds the nodes ``z`` and ``b`` = tau z, and posterior ``weights`` that sum to 1."""
+    """After ``integrate``, holds the nodes ``z`` and ``b`` = tau z, and posterior ``weights`` that sum to 1.
 
-    def __init__(self, Family family):
-        self.family = family
+    It integrates one of the family's units, unless it is given an ``integrand``.
+    """
+
+    def __init__(self, Family family, Integrand integrand=None):
+        self.family, self.integrand = family, integrand
         self.z = self.zeros(4 * MAX_NODES + 32)
         self.b = self.z + MAX_NODES + 8
         self.weights = self.b + MAX_NODES + 8
@@ -91,7 +101,10 @@ cdef class Quadrature(Workspace):
         cdef vec z, value, peak = splat(-INFINITY)
         for k in range(self.n_nodes // LANES):
             store(self.b + k * LANES, self.tau * load(self.z + k * LANES))
-        self.family.conditional(unit, self.b, self.n_nodes, self.log_integrand)
+        if self.integrand is None:
+            self.family.conditional(unit, self.b, self.n_nodes, self.log_integrand)
+        else:
+            self.integrand.conditional(self.z, self.n_nodes, self.log_integrand)
         for k in range(self.n_nodes // LANES):
             z = load(self.z + k * LANES)
             value = load(self.log_integrand + k * LANES) - 0.5 * z * z

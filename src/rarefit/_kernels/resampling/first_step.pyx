@@ -39,7 +39,7 @@ cdef class FirstStep(Workspace):
                 return
             add_scaled(1.0 / PILOTS, self.solver.likelihood.information, n * n, self.inverse)
         mirror(self.inverse, n)
-        copy(self.inverse, n * n, self.solver.likelihood.information)
+        copy(self.inverse, n * n, self.solver.curvature)
         self.solver.n_rows = self.solver.n_given
         self.usable = self.solver.factorize(self.inverse[0])
         fill(self.inverse, n * n, 0)

@@ -27,6 +27,16 @@ cdef struct Climb:
     bint linear  # Whether it converged only linearly, as it does towards a limit.
 
 
+cdef class Newton
+
+
+cdef class Region(Workspace):
+    cdef double* frame
+    cdef void survey(self, Newton solver, double* least, double* most) noexcept nogil
+    cdef bint clip(self, Newton solver, double* theta) noexcept nogil
+    cdef bint on_bound(self, const double* theta, bint upper) noexcept nogil
+
+
 cdef class Newton(Workspace):
     cdef readonly Likelihood likelihood
     cdef public Signal signal
@@ -41,12 +51,16 @@ cdef class Newton(Workspace):
     cdef double* lower
     cdef double* upper
     cdef Py_ssize_t first_bounded
+    cdef Region region
+    cdef double* curvature  # The information, with what a region adds.
     cdef double* point  # Of the last evaluation.
     cdef double* factor
     cdef double* step
     cdef double decrement
     cdef double* work
     cdef void set_bounds(self, Py_ssize_t j, double lower, double upper) noexcept nogil
+    cdef int confine(self, Region region) except -1
+    cdef double along(self, Py_ssize_t j, const double* vector) noexcept nogil
     cdef bint on_bound(self, const double* theta, const double* bounds) noexcept nogil
     cdef void hold(self, const double* direction, double value) noexcept nogil
     cdef void let_go(self) noexcept nogil

@@ -45,6 +45,20 @@ cdef double LONGEST_LEAD = 3  # Beyond this many log odds the quadratic model pr
 cdef double NEAREST_MAXIMA = 0.7  # Squared standard errors; maxima further apart are never taken for one.
 
 
+cdef class Region(Workspace):
+    """Bounds that turn with the point. At each, bound j is on row j of the orthonormal ``frame``."""
+
+    cdef void survey(self, Newton solver, double* least, double* most) noexcept nogil:
+        """At the solver's point, set the frame and the range of each bound's step, and add to its ``curvature``."""
+
+    cdef bint clip(self, Newton solver, double* theta) noexcept nogil:
+        """Move theta inside, within the solver's restrictions; say whether it was outside."""
+        return False
+
+    cdef bint on_bound(self, const double* theta, bint upper) noexcept nogil:
+        return False
+
+
 @cython.final
 cdef class Newton(Workspace):
     """``thorough`` is for reported fits; without it the value is good to about 1e-6, as replicates need."""
@@ -52,7 +66,7 @@ cdef class Newton(Workspace):
     def __init__(self, Likelihood likelihood, bint thorough):
         cdef Py_ssize_t n = likelihood.size
         self.likelihood, self.size, self.thorough, self.first_bounded = likelihood, n, thorough, n
-        self.signal = Signal()
+        self.signal, self.curvature = Signal(), likelihood.information
         self.accuracy = Accuracy(1e-9, 1e-11, 1e-10) if thorough else Accuracy(1e-6, 1e-6, 1e-4)
         self.rows = self.zeros((n + 2) * (n + 1) + n * (n + 9))
         self.values = self.rows + (n + 2) * n
@@ -84,9 +98,20 @@ cdef class Newton(Workspace):
     cdef void set_bounds(self, Py_ssize_t j, double lower, double upper) noexcept nogil:
         self.lower[j], self.upper[j], self.first_bounded = lower, upper, min(self.first_bounded, j)
 
+    cdef int confine(self, Region region) except -1:
+        """Have a region decide the bounds; those that were set then only enclose it."""
+        self.region, self.curvature = region, self.zeros(self.size * self.size)
+        return 0
+
+    cdef double along(self, Py_ssize_t j, const double* vector) noexcept nogil:
+        """The part of a vector that bound j limits."""
+        return vector[j] if self.region is None else dot(self.region.frame + j * self.size, vector, self.size)
+
     cdef bint on_bound(self, const double* theta, const double* bounds) noexcept nogil:
         """Whether any parameter is at its entry of ``lower`` or ``upper``."""
         cdef Py_ssize_t j
+        if self.region is not None:
+            return self.region.on_bound(theta, bounds == self.upper)
         for j in range(self.first_bounded, self.size):
             if theta[j] == bounds[j]:
                 return True
@@ -139,6 +164,8 @@ cdef class Newton(Workspace):
         cdef bint clipped = False
         for i in range(self.n_standing):
             add_scaled(self.values[i] - dot(self.rows + i * n, theta, n), self.rows + i * n, n, theta)
+        if self.region is not None:
+            return self.region.clip(self, theta)
         for i in range(self.first_bounded, n):
             clipped |= not self.lower[i] - ROUNDING <= theta[i] <= self.upper[i] + ROUNDING
             theta[i] = min(max(theta[i], self.lower[i]), self.upper[i])
@@ -154,7 +181,7 @@ cdef class Newton(Workspace):
         cdef Py_ssize_t i, k, n = self.size
         cdef double* matrix = self.factor
         cdef const double* row
-        copy(self.likelihood.information, n * n, matrix)
+        copy(self.curvature, n * n, matrix)
         for k in range(self.first_row, self.n_rows):
             row = self.rows + k * n
             for i in range(n):
@@ -179,15 +206,19 @@ cdef class Newton(Workspace):
         cdef double* most = least + n
         cdef double* forced = most + n  # The part of the step that takes parameters to their bounds.
         cdef double* row
-        cdef double pressure, highest, move = 0, scale = self.likelihood.least_scale(self.point)
+        cdef double part, pressure, highest, move = 0, scale = self.likelihood.least_scale(self.point)
         cdef bint concave, moved = False
         mirror(self.likelihood.information, n)
         for i in range(self.likelihood.n_coefficients):
             scale = max(scale, self.likelihood.information[i * n + i])
-        for i in range(self.first_bounded, n):
-            least[i], most[i] = self.lower[i] - self.point[i], self.upper[i] - self.point[i]
-        self.likelihood.limit_step(self.point, least, most)
         self.n_rows = self.n_standing
+        if self.region is None:
+            for i in range(self.first_bounded, n):
+                least[i], most[i] = self.lower[i] - self.point[i], self.upper[i] - self.point[i]
+            self.likelihood.limit_step(self.point, least, most)
+        else:
+            copy(self.likelihood.information, n * n, self.curvature)
+            self.region.survey(self, least, most)
         concave = self.factorize(scale)
         copy(gradient, n, self.step)
         self.solve_free(self.step)
@@ -195,23 +226,25 @@ cdef class Newton(Workspace):
             # Of the bounds that the step crosses, stop first at the one that the gradient presses on hardest.
             j, highest = -1, -INFINITY
             for i in range(self.first_bounded, n):
-                pressure = gradient[i] if self.step[i] > most[i] else -gradient[i]
-                if not least[i] <= self.step[i] <= most[i] and pressure > highest:
-                    j, highest, move = i, pressure, min(max(self.step[i], least[i]), most[i])
+                part = self.along(i, self.step)
+                pressure = self.along(i, gradient) * (1 if part > most[i] else -1)
+                if (part < least[i] or part > most[i]) and pressure > highest:
+                    j, highest, move = i, pressure, min(max(part, least[i]), most[i])
             if j < 0:
                 break
             if self.n_rows == self.n_standing:
                 fill(forced, n, 0)
             row = self.rows + self.n_rows * n
-            fill(row, n, 0)
-            row[j] = 1
+            for i in range(n):
+                row[i] = i == j if self.region is None else self.region.frame[j * n + i]
+            least[j], most[j] = -INFINITY, INFINITY
             if not self.add_row(0):
-                break
-            add_scaled((move - forced[j]) / row[j], row, n, forced)
-            least[j], most[j], moved = -INFINITY, INFINITY, moved or move != 0
+                continue
+            add_scaled((move - self.along(j, forced)) / self.along(j, row), row, n, forced)
+            moved |= move != 0
             concave |= self.factorize(scale) and not moved
             for i in range(n):
-                self.step[i] = gradient[i] - dot(self.likelihood.information + i * n, forced, n)
+                self.step[i] = gradient[i] - dot(self.curvature + i * n, forced, n)
             self.solve_free(self.step)
             add_scaled(1, forced, n, self.step)
         self.decrement = dot(gradient, self.step, n)
@@ -239,7 +272,7 @@ cdef class Newton(Workspace):
                 self.work[c] = self.point[c] + self.step[c] - goal.known[i * (n + 1) + c]
             distance = 0
             for c in range(n):
-                distance += self.work[c] * dot(self.likelihood.information + c * n, self.work, n)
+                distance += self.work[c] * dot(self.curvature + c * n, self.work, n)
             if fabs(distance) < min(goal.share * self.decrement, NEAREST_MAXIMA):
                 return True
         return False
@@ -323,7 +356,7 @@ cdef class Newton(Workspace):
         """How the maximizer moves with a direction that the last step held; returns the value's slope."""
         cdef Py_ssize_t i, n = self.size
         for i in range(n):
-            out[i] = -dot(self.likelihood.information + i * n, direction, n)
+            out[i] = -dot(self.curvature + i * n, direction, n)
         self.solve_free(out)
         add_scaled(1, direction, n, out)
         return dot(self.likelihood.gradient, out, n)

@@ -6,6 +6,7 @@ from rarefit._kernels.core.likelihood import Family, Likelihood
 from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats, Indices
+from rarefit.models.design import Design
 from rarefit.models.parameters import RandomParameter
 
 FAR_CUT = 2.0**22  # Stands for an infinite cut: beyond any finite random effect, yet sums keep nine decimals.
@@ -55,6 +56,10 @@ class RandomStructure:
 
     def __bool__(self) -> bool:
         return bool(self.parameters)
+
+    def arrange(self, design: Design) -> Design:
+        """The design as the family's kernel is to read it, with the cells in the same order."""
+        return design
 
     def integrate(self, kernel: Family) -> Likelihood:
         """The family's likelihood with the random effects integrated out."""

@@ -13,11 +13,12 @@ from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats
 from rarefit.models.families.base import Family
-from rarefit.models.parameters import RandomParameter, Transform
+from rarefit.models.parameters import Parameter, RandomParameter, Transform
 from rarefit.models.random.base import Effects, RandomStructure
 from rarefit.models.random.normal import Population
 from rarefit.models.random.posteriors import InfinitePosterior, Posterior
 
+_ITSELF = np.ones(1)
 MODERATE_TAU = 10.0  # Scores vanish as tau diverges, and are still informative here.
 # At infinite tau, rows that bound a cluster's intercept give information of order 1 / tau, and others next to none.
 _NO_INFORMATION = 1e-3 / LARGEST_TAU
@@ -46,7 +47,8 @@ class RandomIntercept(RandomStructure):
     def __init__(self, family: Family, name: str) -> None:
         self.family, self.description = family, f"a normal random intercept for {name}"
         self.spread = Spread(knee_of(family.unit_information * family.n_trials / family.design.n_clusters))
-        self.parameters = (RandomParameter(("tau", "sd(groups)"), name, self.spread),)
+        names = ("tau", f"sd({name})", "sd(groups)")
+        self.parameters = (RandomParameter(names, Parameter(_ITSELF, "", name, "sd", self.spread)),)
 
     def integrate(self, kernel: likelihood.Family) -> Mixed:
         return Mixed(kernel, self.family.unit_information, self.spread.knee)

@@ -1,0 +1,251 @@
+"""The global maximum of a likelihood with several random effects.
+
+At a fixed covariance the likelihood is concave, so maxima differ in the direction and size of the effects. After one
+climb, the search climbs again from each of a fixed set of covariances that the first does not rule out.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, M_SQRT1_2, NAN, fabs, isnan, log, sqrt
+
+from rarefit._kernels.core.algebra cimport add_scaled, dot
+from rarefit._kernels.core.arrays cimport copy, fill
+from rarefit._kernels.random.cone cimport Cone
+from rarefit._kernels.random.covariance cimport MOST_EFFECTS, MOST_ENTRIES, Covariance, Spectrum
+from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION
+from rarefit._kernels.random.multilevel cimport Multilevel
+from rarefit._kernels.solve.newton cimport Accuracy, Climb, Goal, Newton, goal_of
+from rarefit._kernels.solve.search cimport Lead, Maximum, Search
+from libc.stdlib cimport getenv, atof
+
+cdef Accuracy THOROUGH = Accuracy(1e-7, 1e-8, 1e-7)
+cdef Accuracy QUICK = Accuracy(1e-5, 1e-5, 1e-4)
+cdef Accuracy PROBING = Accuracy(1e-2, 3e-3, 2e-2)
+cdef Accuracy FAR_OUT = Accuracy(1e-3, 1e-4, 2e-3)  # Extrapolating to infinity errs by more.
+cdef double FIRST_CEILING = 8  # A standard deviation. Beyond it Newton's method creeps, so the ceiling rises in strides.
+cdef double STRIDE = 2.5
+cdef double QUICK_CEILING = 19  # A replicate that still rises here is taken to rise for ever.
+cdef double LARGEST_START = 4
+cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
+cdef double SHARE = 0.3  # See Goal.
+cdef enum:
+    MOST_PROBES = 32
+
+
+@cython.final
+cdef class CovarianceSearch(Search):
+    """The solver's likelihood is ``model``, perhaps with a penalty. ``largest_sd`` stands for infinity."""
+
+    cdef Multilevel model
+    cdef Covariance covariance
+    cdef Cone cone
+    cdef Py_ssize_t first, n_probes
+    cdef double largest
+    cdef double probes[MOST_PROBES][MOST_ENTRIES]
+    cdef double drops[MOST_PROBES]
+    cdef double* candidate
+    cdef double* path
+    cdef double* outward
+    cdef double* origin
+    cdef double* metric
+
+    def __init__(self, Newton solver, Multilevel model, double largest_sd):
+        Search.__init__(self, solver)
+        cdef Py_ssize_t k, n = self.size
+        self.model, self.covariance, self.cone, self.first = model, model.covariance, Cone(model), model.family.size
+        self.largest = self.cone.ceiling = largest_sd * largest_sd
+        self.candidate, self.path, self.outward = self.zeros(n), self.zeros(n), self.zeros(n)
+        self.origin, self.metric = self.zeros(n), self.zeros(n * n)
+        solver.accuracy = THOROUGH if solver.thorough else QUICK
+        for k in range(self.covariance.size):
+            diagonal = self.covariance.row[k] == self.covariance.column[k]
+            solver.set_bounds(self.first + k, 0 if diagonal else -INFINITY, self.largest)
+        solver.confine(self.cone)
+        self.n_probes = 1  # No effects at all.
+        for sd in (2, 7):
+            for k in range(self.covariance.size):
+                for sign in (1,) if self.covariance.row[k] == self.covariance.column[k] else (1, -1):
+                    self.add_probe(k, sign, sd * sd)
+            if self.covariance.n_effects > 1:
+                for k in range(self.covariance.n_effects):
+                    self.probes[self.n_probes][self.covariance.place[k][k]] = sd * sd
+                self.n_probes += 1
+
+    cdef void add_probe(self, int entry, double sign, double variance) noexcept:
+        """One effect alone, or two with a correlation of 1 or -1."""
+        cdef int a = self.covariance.row[entry], b = self.covariance.column[entry]
+        cdef double* probe = self.probes[self.n_probes]
+        probe[entry] = sign * variance * M_SQRT1_2
+        probe[self.covariance.place[a][a]] = probe[self.covariance.place[b][b]] = variance / (1 + (a != b))
+        self.n_probes += 1
+
+    cdef double flattening(self, const double* entries) noexcept nogil:
+        """The factor by which the effects flatten the population's log odds."""
+        cdef int a
+        cdef double variance = 0
+        for a in range(self.covariance.n_effects):
+            variance += entries[self.covariance.place[a][a]]
+        return sqrt(1 + LOGISTIC_PRECISION * max(variance, 0.0))
+
+    cdef void move_to(self, double* theta, const double* entries) noexcept nogil:
+        """Keeping the population's risks about the same gives a start that Newton can use."""
+        cdef Py_ssize_t i
+        cdef double factor = self.flattening(entries) / self.flattening(theta + self.first)
+        for i in range(self.size):
+            theta[i] = theta[i] * factor if i < self.first else entries[i - self.first]
+
+    cdef double least_ceiling(self) noexcept nogil:
+        """The first that leaves room for the restrictions, which may hold a variance."""
+        cdef Py_ssize_t i, m = self.covariance.size
+        cdef const double* row
+        cdef double ceiling = FIRST_CEILING * FIRST_CEILING
+        for i in range(self.solver.n_given + self.solver.n_held):
+            row = self.solver.rows + i * self.size + self.first
+            if dot(row, row, m) > 0.5:
+                ceiling = max(ceiling, 2 * fabs(self.solver.values[i]))
+        return min(ceiling, self.largest)
+
+    cdef double find_path(self, const double* theta) noexcept nogil:
+        """How the last maximum moves with the ceiling. Returns what is left to gain, if that falls as 1 / sd."""
+        cdef Spectrum spectrum = self.covariance.spectrum(theta + self.first)
+        cdef int a
+        for a in range(self.covariance.n_effects):
+            spectrum.values[a] = spectrum.values[a] > 0.999 * self.cone.ceiling
+        self.covariance.compose(&spectrum, self.outward + self.first)
+        return 2 * self.cone.ceiling * self.solver.tangent(self.outward, self.path)
+
+    cdef void stride(self, double* theta, double ceiling) noexcept nogil:
+        """Follow the path to a higher ceiling, on the scale of standard deviations, where it is nearly straight."""
+        cdef Spectrum spectrum = self.covariance.spectrum(theta + self.first)
+        cdef double direction[MOST_ENTRIES]
+        cdef double sd, length = 2 * (sqrt(ceiling * self.cone.ceiling) - self.cone.ceiling)
+        cdef int a
+        add_scaled(length, self.path, self.first, theta)
+        for a in range(self.covariance.n_effects):
+            self.covariance.direction(&spectrum, self.covariance.place[a][a], direction)
+            sd = sqrt(max(spectrum.values[a], 0.0))
+            sd += length * dot(direction, self.path + self.first, self.covariance.size) / (2 * max(sd, 1.0))
+            spectrum.values[a] = min(max(sd, 0.0) ** 2, ceiling)
+        self.covariance.compose(&spectrum, theta + self.first)
+        self.cone.ceiling = ceiling
+
+    cdef Maximum ascend(self, double* theta, Goal goal) noexcept nogil:
+        """Climb, raising the ceiling while the maximum presses on it. -inf if the goal cut that short."""
+        cdef double gain, ceiling = self.least_ceiling()
+        cdef Accuracy accuracy = goal.accuracy
+        while ceiling < min(0.999 * self.covariance.largest(theta + self.first), self.largest):
+            ceiling *= STRIDE * STRIDE
+        self.cone.ceiling = min(ceiling, self.largest)
+        cdef Climb climb = self.solver.climb(theta, goal)
+        cdef bint linear = climb.linear
+        goal.decrement = 0
+        while climb.value > -INFINITY and self.cone.on_bound(theta, True):
+            gain = max(self.find_path(theta), 0.0)
+            if climb.value + 2 * gain + 0.1 < goal.floor:
+                climb.value = -INFINITY
+                break
+            if self.cone.ceiling == self.largest or (
+                    self.cone.ceiling > QUICK_CEILING * QUICK_CEILING and not self.solver.thorough):
+                self.stride(theta, self.largest)
+                climb.value += gain * (not self.solver.likelihood.barrier)
+                break
+            self.stride(theta, min(self.cone.ceiling * STRIDE * STRIDE, self.largest))
+            goal.accuracy = FAR_OUT if FAR_OUT.value > accuracy.value else accuracy
+            climb = self.solver.climb(theta, goal)
+            linear |= climb.linear
+            if goal.accuracy.value > accuracy.value and climb.value > -INFINITY and not self.cone.on_bound(theta, True):
+                goal.accuracy = accuracy
+                climb = self.solver.climb(theta, goal)
+        self.cone.ceiling = self.largest
+        return Maximum(climb.value, linear or climb.linear)
+
+    cdef void predict_drops(self, const double* theta) noexcept nogil:
+        """How far below the maximum just found each probe is expected, with the coefficients refitted.
+
+        A quadratic in the logarithm of the variances overstates that less than one in the variances does.
+        """
+        cdef Py_ssize_t i, k, n = self.size, p = self.first, m = self.covariance.size
+        cdef double change[MOST_ENTRIES]
+        cdef double here = self.flattening(theta + p), ratio, slope, square
+        self.solver.gather_rows()
+        for i in range(m):
+            fill(self.solver.rows + self.solver.n_rows * n, n, 0)
+            self.solver.rows[self.solver.n_rows * n + p + i] = 1
+            self.solver.add_row(0)
+        copy(self.solver.likelihood.information, n * n, self.solver.curvature)
+        self.solver.factorize(max(self.solver.curvature[0], 1e-6))
+        for k in range(self.n_probes):
+            ratio = (self.flattening(self.probes[k]) / here) ** 2
+            fill(self.outward, n, 0)
+            for i in range(m):
+                self.outward[p + i] = (self.probes[k][i] - theta[p + i]) * (log(ratio) / (ratio - 1) if ratio > 1.01 else 1)
+            slope, square = self.solver.tangent(self.outward, self.path), 0
+            for i in range(n):
+                square += self.path[i] * dot(self.solver.curvature + i * n, self.path, n)
+            self.drops[k] = max(square, 0.0) / 2 - slope
+        fill(self.outward, n, 0)
+
+    cdef Maximum probe(self, Py_ssize_t k, double* theta, Maximum best, Lead* wanted) noexcept nogil:
+        """Climb from a probe, roughly at first, and keep the better maximum in theta."""
+        cdef Goal goal = Goal(PROBING, -INFINITY, 0, self.maxima.rows, self.maxima.count, SHARE)
+        cdef Maximum found
+        copy(self.origin, self.size, self.candidate)
+        self.move_to(self.candidate, self.probes[k])
+        goal.floor = best.value - self.margin - 1
+        found = self.ascend(self.candidate, goal)
+        if found.value > best.value - self.margin - 0.05:
+            if self.cone.on_bound(self.candidate, True):
+                self.shrink(self.candidate, FIRST_CEILING * STRIDE)
+            goal.accuracy, goal.floor = self.solver.accuracy, -INFINITY
+            found = self.ascend(self.candidate, goal)
+            self.maxima.record(self.candidate, found.value)
+            if found.value > best.value + 30 * self.solver.accuracy.linear:
+                best.value = found.value
+                copy(self.candidate, self.size, theta)
+                if wanted:
+                    wanted.decrement = INFINITY
+        return Maximum(best.value, best.linear or found.linear)
+
+    cdef void shrink(self, double* theta, double sd) noexcept nogil:
+        """To where no axis has a larger standard deviation."""
+        cdef Py_ssize_t i
+        cdef double entries[MOST_ENTRIES]
+        cdef double share = sd * sd / max(self.covariance.largest(theta + self.first), sd * sd)
+        for i in range(self.covariance.size):
+            entries[i] = share * theta[self.first + i]
+        self.move_to(theta, entries)
+
+    cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef Goal goal = self.follow(given, theta)
+        if self.covariance.largest(theta + self.first) > 1.5 * FIRST_CEILING * FIRST_CEILING:
+            self.shrink(theta, FIRST_CEILING)
+            goal.decrement = 0
+        cdef Maximum best = self.ascend(theta, goal)
+        cdef bint failed = isnan(best.value)
+        self.maxima.count = 0
+        self.maxima.record(theta, best.value)
+        self.look_ahead(best, wanted)
+        if wanted and self.runs_off(theta):
+            wanted.decrement = INFINITY
+        if -CERTAIN < best.value < CERTAIN or self.solver.signal.stop:
+            return best
+        copy(theta, self.size, self.origin)
+        if failed:
+            best.value = -INFINITY
+            fill(self.drops, self.n_probes, 0)
+        else:
+            self.predict_drops(theta)
+        cdef double depth = atof(getenv("TD")) if self.solver.thorough else atof(getenv("QD"))
+        for k in range(self.n_probes):
+            if not self.drops[k] > depth and not (k == 0 and self.solver.likelihood.barrier):
+                best = self.probe(k, theta, best, wanted)
+        return best if best.value > -INFINITY else Maximum(NAN, False)
+
+    cdef void revisit(self, const double* theta) noexcept nogil:
+        self.solver.evaluate(theta, FAR_OUT.value if self.runs_off(theta) else self.solver.accuracy.value, True)
+
+    cdef bint runs_off(self, const double* theta) noexcept nogil:
+        return self.covariance.largest(theta + self.first) > QUICK_CEILING * QUICK_CEILING
+
+    cdef bint may_hide_maxima(self) noexcept nogil:
+        return True

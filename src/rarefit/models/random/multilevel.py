@@ -1,0 +1,149 @@
+"""Normal random slopes and nested random effects."""
+
+import math
+
+import numpy as np
+
+from rarefit._kernels.core import likelihood, reduction
+from rarefit._kernels.random import multilevel
+from rarefit._kernels.random.covariance import Covariance
+from rarefit._kernels.random.covariance_search import CovarianceSearch
+from rarefit._kernels.random.hierarchy import Hierarchy
+from rarefit._kernels.random.multilevel import LARGEST_SD, ZERO_VARIANCE
+from rarefit._kernels.solve.newton import Newton
+from rarefit._kernels.solve.search import Search
+from rarefit._lazy import cached_property
+from rarefit._types import Floats
+from rarefit.data.observations import RandomTerm
+from rarefit.models.design import Design
+from rarefit.models.families.base import Family
+from rarefit.models.parameters import RandomParameter
+from rarefit.models.random.base import RandomStructure
+from rarefit.models.random.covariance import entries_of, name_parameters
+
+_START = 0.3  # Each whitened effect's variance; about where sparse data put it.
+_MODERATE_SD = 8.0
+
+
+class Multilevel(RandomStructure):
+    """Each term's effects are whitened, so that neither units nor, if they are correlated, origins matter.
+
+    A leaf is a run of cells that share every group and loading, and so one total effect.
+
+    Attributes
+    ----------
+    source : ndarray
+        A row of the data for each cell.
+    leaves : ndarray
+        Each leaf's first cell.
+    starts : list of ndarray
+        For each depth, each group's first leaf, and then the number of leaves.
+    bases : list of ndarray
+        For each term, its effects on the user's scale are the basis times the whitened ones.
+    z : ndarray
+        The loadings of the whitened effects, by effect and leaf.
+    entries : ndarray
+        ``entries @ theta[-n:]`` is the covariance matrix of all the whitened effects.
+    """
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.terms, design = family, family.data.random_terms, family.design
+        self.source = np.empty(design.n_cells + 1, np.intp)
+        self.source[design.cell_of_row] = np.arange(len(design.cell_of_row))
+        self.source = self.source[:-1]
+        Z = np.hstack([term.Z for term in self.terms])[self.source]
+        codes = {term.depth: term.groups.codes[self.source] for term in self.terms}
+        begins = [np.diff(codes[depth], prepend=-1) != 0 for depth in range(len(codes))]
+        new_leaf = begins[-1].copy()
+        new_leaf[1:] |= (Z[1:] != Z[:-1]).any(axis=1)
+        self.leaves = np.flatnonzero(new_leaf)
+        self.starts = [np.append(np.flatnonzero(each[self.leaves]), len(self.leaves)) for each in begins]
+        self._design = _by_leaves(design, self.leaves)
+        shares = np.add.reduceat(self._design.trials[: design.n_cells], self.leaves) / family.n_trials
+
+        self.sizes = [len(term.names) for term in self.terms]
+        n, m = sum(self.sizes), sum(size * (size + 1) // 2 for size in self.sizes)
+        self.bases, self.z, self.entries = [], np.empty((n, len(self.leaves))), np.zeros((n, n, m))
+        self.blocks, first, place = [], 0, 0
+        for size in self.sizes:
+            block, own = slice(first, first + size), entries_of(size)
+            basis, self.z[block] = _whiten(Z[self.leaves, block], shares)
+            self.entries[block, block, place : place + own.shape[2]] = own
+            self.bases.append(basis)
+            self.blocks.append(block)
+            first, place = block.stop, place + own.shape[2]
+        self.start = tuple(_START * np.trace(self.entries))
+
+    @cached_property
+    def parameters(self) -> tuple[RandomParameter, ...]:  # type: ignore[override]
+        named = [
+            name_parameters(term, basis, self.entries[block, block])
+            for term, basis, block in zip(self.terms, self.bases, self.blocks, strict=True)
+        ]
+        return tuple(each for kind in zip(*named, strict=True) for own in kind for each in own)
+
+    @cached_property
+    def description(self) -> str:  # type: ignore[override]
+        return " and ".join(map(_describe, self.terms))
+
+    def arrange(self, design: Design) -> Design:
+        return self._design
+
+    def integrate(self, kernel: likelihood.Family) -> multilevel.Multilevel:
+        depths = [term.depth for term in self.terms for _ in term.names]
+        hierarchy = Hierarchy(kernel, depths, self.starts, self.z, self.family.design.pattern_of_cluster())
+        return multilevel.Multilevel(kernel, hierarchy, Covariance(self.sizes), self.family.unit_information)
+
+    def search(self, solver: Newton, integrated: likelihood.Likelihood, moderate: bool) -> Search:
+        assert isinstance(integrated, multilevel.Multilevel)
+        return CovarianceSearch(solver, integrated, _MODERATE_SD if moderate else LARGEST_SD)
+
+    def covariance(self, theta: Floats) -> Floats:
+        """Of the whitened effects."""
+        return np.asarray(self.entries @ theta[-len(self.start) :])
+
+    def _largest(self, theta: Floats) -> float:
+        return float(np.linalg.eigvalsh(self.covariance(theta))[-1]) if np.isfinite(theta).all() else math.nan
+
+    def vanishes(self, theta: Floats) -> bool:
+        return self._largest(theta) < ZERO_VARIANCE
+
+    def diverges(self, theta: Floats) -> bool:
+        return self._largest(theta) > LARGEST_SD**2 * (1 - 1e-6)
+
+    def direction(self, theta: Floats) -> Floats:
+        return theta / LARGEST_SD
+
+    def undetermined(self, integrated: likelihood.Likelihood, theta: Floats) -> Floats:
+        return np.zeros((len(theta) - len(self.start), 0))
+
+
+def _by_leaves(design: Design, leaves: Floats) -> Design:
+    """With every cell stored, and a cluster for each leaf."""
+    start, copies = np.append(leaves, design.n_cells), np.ones(len(leaves), np.intp)
+    if design.n_cells == design.n_rows:
+        return design._replace(start=start, copies=copies)
+    rows, n = design.row_of_cell(), design.n_cells
+    stride = (n + 15) // 8 * 8 | 8
+    columns = reduction.gathered(np.zeros(len(design.columns) * stride), None, len(design.columns) * stride)
+    columns = columns[: len(design.columns) * stride].reshape(-1, stride)
+    columns[:, :n] = design.columns[:, rows]
+    offset = None if design.offset is None else reduction.gathered(design.offset, rows, n)
+    trials = reduction.gathered(design.trials, rows, n)
+    return design._replace(columns=columns, offset=offset, trials=trials, start=start, copies=copies)
+
+
+def _whiten(Z: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """An upper triangular basis such that Z times it is orthonormal in the mean, and that product by columns."""
+    units = np.abs(Z).max(axis=0)
+    basis = np.linalg.inv(np.linalg.qr(Z / units * np.sqrt(shares)[:, None], mode="r")) / units[:, None]
+    basis *= np.sign(basis.diagonal())
+    return basis, (Z @ basis).T
+
+
+def _describe(term: RandomTerm) -> str:
+    slopes = term.names[term.has_intercept :]
+    parts = ["intercept"] * term.has_intercept + [f"slope of {name}" for name in slopes]
+    if len(parts) == 1:
+        return f"a normal random {parts[0]} for {term.groups.name}"
+    return f"a correlated normal random {', '.join(parts[:-1])} and {parts[-1]} for {term.groups.name}"
