@@ -90,7 +90,7 @@ class Model:
     def kernels(self) -> Kernels:
         family = self.family.kernel(self.random.arrange(self.design))
         integrated = self.random.integrate(family)
-        objective = self.penalty.wrap(self.family, family, integrated)
+        objective = self.penalty.wrap(self.family, self.random, family, integrated)
         objective.set_outcome(self.family.outcome)
         return Kernels(family, integrated, objective)
 

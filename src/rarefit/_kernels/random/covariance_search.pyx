@@ -15,7 +15,6 @@ from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION
 from rarefit._kernels.random.multilevel cimport Multilevel
 from rarefit._kernels.solve.newton cimport Accuracy, Climb, Goal, Newton, goal_of
 from rarefit._kernels.solve.search cimport Lead, Maximum, Search
-from libc.stdlib cimport getenv, atof
 
 cdef Accuracy THOROUGH = Accuracy(1e-7, 1e-8, 1e-7)
 cdef Accuracy QUICK = Accuracy(1e-5, 1e-5, 1e-4)
@@ -26,6 +25,8 @@ cdef double STRIDE = 2.5
 cdef double QUICK_CEILING = 19  # A replicate that still rises here is taken to rise for ever.
 cdef double LARGEST_START = 4
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
+cdef double THOROUGH_DEPTH = 8
+cdef double QUICK_DEPTH = 4
 cdef double SHARE = 0.3  # See Goal.
 cdef enum:
     MOST_PROBES = 32
@@ -63,8 +64,9 @@ cdef class CovarianceSearch(Search):
         self.n_probes = 1  # No effects at all.
         for sd in (2, 7):
             for k in range(self.covariance.size):
-                for sign in (1,) if self.covariance.row[k] == self.covariance.column[k] else (1, -1):
-                    self.add_probe(k, sign, sd * sd)
+                self.add_probe(k, 1, sd * sd)
+                if self.covariance.row[k] != self.covariance.column[k]:
+                    self.add_probe(k, -1, sd * sd)
             if self.covariance.n_effects > 1:
                 for k in range(self.covariance.n_effects):
                     self.probes[self.n_probes][self.covariance.place[k][k]] = sd * sd
@@ -235,7 +237,7 @@ cdef class CovarianceSearch(Search):
             fill(self.drops, self.n_probes, 0)
         else:
             self.predict_drops(theta)
-        cdef double depth = atof(getenv("TD")) if self.solver.thorough else atof(getenv("QD"))
+        cdef double depth = THOROUGH_DEPTH if self.solver.thorough else QUICK_DEPTH
         for k in range(self.n_probes):
             if not self.drops[k] > depth and not (k == 0 and self.solver.likelihood.barrier):
                 best = self.probe(k, theta, best, wanted)

@@ -265,7 +265,7 @@ cdef class Multilevel(Wrapper):
             variance += self.middle.loadings[unit] ** 2
         if self.covariance.n_effects == 3:
             variance += self.innermost.loadings[unit] ** 2
-        return Posterior(self.nodes, THREE_WEIGHTS, 3, variance)
+        return Posterior(&self.nodes[0], &THREE_WEIGHTS[0], 3, variance)
 
     def posteriors(self, cnp.ndarray theta, Py_ssize_t first, Py_ssize_t end, double tolerance):
         """For some clusters, nodes of the posterior of every innermost group's own effects and those outside it.

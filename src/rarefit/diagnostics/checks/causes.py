@@ -50,7 +50,7 @@ class Separation:
 
 def plain_data(data: Observations, dropped: Iterable[str]) -> Observations:
     """Without some columns, and without groups or offset, neither of which bears on separation."""
-    return replace(data.without_columns(dropped), groups=None, offset=None)
+    return replace(data.without_columns(dropped), groups=None, random_terms=(), offset=None)
 
 
 def explain_separation(estimate: Estimate) -> Separation:

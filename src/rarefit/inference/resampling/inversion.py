@@ -85,7 +85,7 @@ def edge_of_data(estimate: Estimate, parameter: Parameter, side: int) -> float:
     model, cone, row = estimate.model, estimate.separation, parameter.row
     if cone is None or not only_penalty_bounds(estimate, parameter, side) or cone.sign(row) != side:
         return side * math.inf
-    plain = Model(model.family.with_data(replace(model.data, groups=None)))
+    plain = Model(model.family.with_data(replace(model.data, groups=None, random_terms=())))
     same = np.linalg.lstsq(model.layout.basis.T, row[model.layout.coefficients])[0] @ plain.layout.basis
     return Profiles(fit_model(plain, quiet=True)).limits(replace(parameter, row=same), _SETTLED, (-side,))[0]
 

@@ -19,7 +19,9 @@ class Penalty:
     def applies(self, family: Family, random: RandomStructure) -> bool:
         return True
 
-    def wrap(self, family: Family, kernel: likelihood.Family, inner: likelihood.Likelihood) -> likelihood.Likelihood:
+    def wrap(
+        self, family: Family, random: RandomStructure, kernel: likelihood.Family, inner: likelihood.Likelihood
+    ) -> likelihood.Likelihood:
         """Add it to ``inner``, which is the family's ``kernel`` with any random effects integrated out."""
         return inner
 

@@ -18,7 +18,9 @@ class Firth(Penalty):
     def applies(self, family: Family, random: RandomStructure) -> bool:
         return not random
 
-    def wrap(self, family: Family, kernel: likelihood.Family, inner: likelihood.Likelihood) -> likelihood.Likelihood:
+    def wrap(
+        self, family: Family, random: RandomStructure, kernel: likelihood.Family, inner: likelihood.Likelihood
+    ) -> likelihood.Likelihood:
         return family.jeffreys(kernel)
 
     def constant(self, family: Family) -> float:

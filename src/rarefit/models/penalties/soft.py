@@ -3,12 +3,10 @@
 import math
 
 from rarefit._kernels.core import likelihood
-from rarefit._kernels.penalties import soft
 from rarefit.models.families.base import Family
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.penalties.firth import Firth
 from rarefit.models.random.base import RandomStructure
-from rarefit.models.random.intercept import RandomIntercept
 
 
 def _scale(family: Family) -> float:
@@ -20,10 +18,12 @@ class Soft(Firth):
     estimator = "softly penalized likelihood"
 
     def applies(self, family: Family, random: RandomStructure) -> bool:
-        return isinstance(family, Binomial) and isinstance(random, RandomIntercept)
+        return isinstance(family, Binomial) and bool(random)
 
-    def wrap(self, family: Family, kernel: likelihood.Family, inner: likelihood.Likelihood) -> likelihood.Likelihood:
-        return soft.Soft(kernel, inner, _scale(family))
+    def wrap(
+        self, family: Family, random: RandomStructure, kernel: likelihood.Family, inner: likelihood.Likelihood
+    ) -> likelihood.Likelihood:
+        return random.soften(kernel, inner, _scale(family))
 
     def constant(self, family: Family) -> float:
         return _scale(family) * super().constant(family)

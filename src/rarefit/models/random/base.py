@@ -65,6 +65,10 @@ class RandomStructure:
         """The family's likelihood with the random effects integrated out."""
         return kernel
 
+    def soften(self, kernel: Family, integrated: Likelihood, scale: float) -> Likelihood:
+        """That with the soft penalty, of this ``scale``."""
+        raise NotImplementedError
+
     def search(self, solver: Newton, integrated: Likelihood, moderate: bool) -> Search:
         """The search that this likelihood needs, which also bounds the structure's parameters."""
         return Search(solver)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rarefit._kernels.core import likelihood
+from rarefit._kernels.penalties.soft import Soft
 from rarefit._kernels.random.intercept import LARGEST_TAU, Mixed, knee_of, spread_of, tau_of
 from rarefit._kernels.random.tau_search import TauSearch
 from rarefit._kernels.solve.newton import Newton
@@ -52,6 +53,9 @@ class RandomIntercept(RandomStructure):
 
     def integrate(self, kernel: likelihood.Family) -> Mixed:
         return Mixed(kernel, self.family.unit_information, self.spread.knee)
+
+    def soften(self, kernel: likelihood.Family, integrated: likelihood.Likelihood, scale: float) -> Soft:
+        return Soft(kernel, integrated, scale)
 
     def search(self, solver: Newton, integrated: likelihood.Likelihood, moderate: bool) -> Search:
         assert isinstance(integrated, Mixed)

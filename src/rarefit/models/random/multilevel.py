@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rarefit._kernels.core import likelihood, reduction
+from rarefit._kernels.penalties.soft import SoftCovariance
 from rarefit._kernels.random import multilevel
 from rarefit._kernels.random.covariance import Covariance
 from rarefit._kernels.random.covariance_search import CovarianceSearch
@@ -93,6 +94,9 @@ class Multilevel(RandomStructure):
         depths = [term.depth for term in self.terms for _ in term.names]
         hierarchy = Hierarchy(kernel, depths, self.starts, self.z, self.family.design.pattern_of_cluster())
         return multilevel.Multilevel(kernel, hierarchy, Covariance(self.sizes), self.family.unit_information)
+
+    def soften(self, kernel: likelihood.Family, integrated: likelihood.Likelihood, scale: float) -> SoftCovariance:
+        return SoftCovariance(kernel, integrated, scale)
 
     def search(self, solver: Newton, integrated: likelihood.Likelihood, moderate: bool) -> Search:
         assert isinstance(integrated, multilevel.Multilevel)
