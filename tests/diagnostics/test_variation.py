@@ -113,6 +113,9 @@ def test_the_magnesium_trials_have_a_varying_effect():
     assert (finding.code, advised_formula(finding)) == ("varying_effect", "y ~ treat + (1 + treat | trial)")
     assert finding in fit.diagnose().findings
     assert str(finding) in fit.summary().notes
+    advised = rf.formula.logistic(advised_formula(finding), magnesium(), trials="n")
+    assert 0.42 < np.exp(advised.params[1]) < 0.45
+    assert not findings(advised)
 
 
 @pytest.mark.parametrize("penalty", [None, "soft"])
@@ -146,6 +149,8 @@ def test_indicators_of_periods_are_found_in_an_array():
     assert (
         len(set(zip(*groups.values(), strict=True))) == len(set(zip(*groups.values(), data.period, strict=True))) == 60
     )
+    assert rf.logistic(data.y, X, groups=groups).sd["sd(cluster:cell)"] > 0.5
+    assert min(rf.logistic(data.y, X, groups=groups).sd.values()) > 0
 
 
 @pytest.mark.parametrize(("grouping", "advice"), [("", " + (1 | row)"), (" + (1 | site)", " + (1 | site/row)")])
