@@ -74,9 +74,8 @@ class Fit(Versioned):
         return Fit, (self._estimate,)
 
     def __repr__(self) -> str:
-        values = [f"{name}={value:.4g}" for name, value in zip(self.names, self.params, strict=True)]
-        if self.tau is not None:
-            values.append(f"tau={self.tau:.4g}")
+        pairs = *zip(self.names, self.params, strict=True), *self._estimate.random.items()
+        values = [f"{name}={value:.4g}" for name, value in pairs]
         family = self._estimate.model.family
         return f"<Fit of a {family.title}{family.mention_event(' for')}: {', '.join(values)}>"
 
@@ -102,7 +101,7 @@ class Fit(Versioned):
 
     @property
     def tau(self) -> float | None:
-        """The random intercept's standard deviation: None without groups, NaN if every row is predicted perfectly."""
+        """The outermost random intercept's standard deviation: None without one, NaN if every row is predicted."""
         return self._estimate.tau
 
     def _random(self, kind: str) -> dict[str, float]:
@@ -142,7 +141,7 @@ class Fit(Versioned):
 
     @property
     def aic(self) -> float:
-        """-2 loglik + 2 k, where k counts ``params`` and tau."""
+        """-2 loglik + 2 k, where k counts ``params``, ``sd`` and ``corr``."""
         return self._estimate.aic
 
     @property
@@ -389,7 +388,7 @@ class Fit(Versioned):
     def influence(
         self, h: object = None, *, clusters: Any = None, alpha: float = 0.05, workers: Workers = 1
     ) -> ClusterInfluence:
-        """Refit without each cluster: the estimates, tau and, given ``h``, its likelihood-ratio test.
+        """Refit without each outermost cluster: the estimates and, given ``h``, its likelihood-ratio test.
 
         Parameters
         ----------
@@ -527,7 +526,7 @@ class Fit(Versioned):
         return methods(self._estimate, test, confidence_level, interval, options)
 
     def to_frame(self, confidence_level: float = 0.95, **options: Any) -> pd.DataFrame:
-        """A pandas frame with a row for each of ``names``, and one for tau. The options are those of `summary`."""
+        """A pandas frame with a row for each of ``names``, ``sd`` and ``corr``. It takes `summary`'s options."""
         from rarefit.reporting.frame import tidy_frame
 
         with _method(**options).on(self._estimate) as inference:

@@ -1,7 +1,8 @@
 """Exact refits of a mixed model with one cluster left out.
 
 Most deletions cut the cluster out of the stored design, keep its coordinates and start from the full fit.
-One that changes the kind of estimate, or might, is fitted from scratch.
+One that changes the kind of estimate, or might, is fitted from scratch, as are all if the random structure keeps its
+own arrangement of the design.
 """
 
 import math
@@ -16,6 +17,7 @@ from rarefit._kernels.core.algebra import inverse_or_nan
 from rarefit._kernels.core.workspace import Signal
 from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats, Indices
+from rarefit.diagnostics.checks.limits import deviations_at
 from rarefit.inference.asymptotic import lr_statistic, lr_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.design import RedundantColumnError, find_redundant
@@ -40,7 +42,7 @@ class Cluster(NamedTuple):
 
 class Refit(NamedTuple):
     params: Floats
-    tau: float | None
+    random: list[float]
     statistic: float
     status: str
 
@@ -76,7 +78,7 @@ def status_of(fit: Estimate) -> str:
         return "tau_infinite"
     if cone is not None or len(model.family.kept_levels) < len(model.family.levels):
         return "empty_level"
-    return "tau_zero" if fit.tau == 0 else "ok"
+    return "tau_zero" if deviations_at(fit, 0) else "ok"
 
 
 class _Anchor:
@@ -112,13 +114,14 @@ class DeletionJob:
     def __init__(self, fit: Estimate, hypothesis: Hypothesis | None, clusters: list[Cluster]) -> None:
         self.fit, self.hypothesis, self.clusters = fit, hypothesis, clusters
         model = fit.model
-        self.full = _Anchor(fit, fit.theta, None) if fit.regular else None
+        warm = fit.regular and model.random.arrange(model.design) is model.design
+        self.full = _Anchor(fit, fit.theta, None) if warm else None
         self.null, self.statistic = None, math.nan
         if hypothesis is not None:
             restriction = hypothesis.restriction(fit.model)
             theta, value = fit.refit(restriction)
             self.statistic = lr_statistic(fit, value)
-            self.null = _Anchor(fit, theta, restriction) if fit.regular else None
+            self.null = _Anchor(fit, theta, restriction) if warm else None
         self.totals = model.family.outcome.reshape(-1, model.family.n_categories).sum(axis=0)
         self.n_spare_trials = model.family.n_trials - model.design.n_clusters
 
@@ -153,7 +156,7 @@ class DeletionJob:
             statistic = lr_statistic(fit, self.null.follow(model, kernels, signal)[1])
             if math.isnan(statistic):
                 return None
-        return Refit(fit.limits(model.layout.basis), fit.tau, statistic, status_of(fit))
+        return Refit(fit.limits(model.layout.basis), [*fit.random.values()], statistic, status_of(fit))
 
     def _afresh(self, cluster: Cluster) -> Refit:
         own, hypothesis = self.fit.model, self.hypothesis
@@ -161,8 +164,9 @@ class DeletionJob:
         rest = own.data.groups.codes != cluster.code
         data = replace(own.data, weights=rest * (1.0 if own.data.weights is None else own.data.weights))
         params, sizes = np.full(len(own.layout.names), np.nan), own.family.row_sizes * rest
+        unknown = [math.nan] * len(own.layout.random)
         if data.cluster_obstacle(sizes):
-            return Refit(params, math.nan, math.nan, "too_few_clusters")
+            return Refit(params, unknown, math.nan, "too_few_clusters")
         kept, undefined, slopes = np.arange(len(params)), np.zeros(len(params), bool), own.layout.slopes
         try:
             model = own.with_data(data)
@@ -172,7 +176,7 @@ class DeletionJob:
             undefined[:], undefined[slopes] = redundancy.involved[0], redundancy.involved[1:]
             kept = np.delete(kept, kept[slopes][redundancy.columns])
             if not len(kept):
-                return Refit(params, math.nan, math.nan, "redundant")
+                return Refit(params, unknown, math.nan, "redundant")
             model = own.with_data(data.without_columns(data.names[j] for j in redundancy.columns))
         fit, statistic = estimate(model), math.nan
         params[kept] = fit.limits(model.layout.basis)
@@ -180,4 +184,4 @@ class DeletionJob:
         if hypothesis is not None and not hypothesis.R[:, undefined].any():
             with suppress(ValueError):  # It may hold apart two thresholds that now coincide around an empty level.
                 statistic = lr_test(fit, replace(hypothesis, R=hypothesis.R[:, kept])).statistic
-        return Refit(params, fit.tau, statistic, "redundant" if undefined.any() else status_of(fit))
+        return Refit(params, [*fit.random.values()], statistic, "redundant" if undefined.any() else status_of(fit))

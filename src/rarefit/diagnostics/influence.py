@@ -1,7 +1,7 @@
 """How much the estimates and a test depend on single clusters."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,19 +25,19 @@ _RETESTED_SHIFT = 0.5  # In standard errors. A retest costs fits, and needs a ga
 _CHECK = "Check its data, and report the results with and without it. Do not drop it for its influence alone."
 _STATUSES = {
     "ok": "",
-    "tau_zero": "tau is 0",
+    "tau_zero": "{} is 0",
     "empty_level": "a level of the outcome is empty",
-    "tau_infinite": "tau is infinite",
+    "tau_infinite": "{} is infinite",
     "separation": "the data are separated",
     "redundant": "a column is redundant",
-    "too_few_clusters": "too few clusters are left to estimate tau",
+    "too_few_clusters": "too few clusters are left to estimate {}",
     "not_converged": "the fit does not converge",
 }
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class ClusterInfluence(Reportable):
-    """The fit without each cluster in turn. Every array has a row for each of ``labels``.
+    """The fit without each outermost cluster in turn. Every array has a row for each of ``labels``.
 
     Attributes
     ----------
@@ -45,11 +45,15 @@ class ClusterInfluence(Reportable):
         Infinite or NaN as in a fit, and NaN for parameters that take part in a redundant column.
     shifts : ndarray of shape (clusters, len(names))
         ``params`` less ``full_params``, in standard errors of the full fit.
-    tau, statistics, pvalues : ndarray of shape (clusters,)
-        The last two are the likelihood-ratio test's, and NaN without a hypothesis.
+    tau : ndarray of shape (clusters,) or None
+        None without an outermost random intercept.
+    random : mapping of ndarray of shape (clusters,)
+        Every standard deviation and correlation, by name. A single random intercept's is "tau".
+    statistics, pvalues : ndarray of shape (clusters,)
+        The likelihood-ratio test's; NaN without a hypothesis.
     status : tuple of str
         "ok", "tau_zero", "empty_level", "tau_infinite", "separation", "redundant", "too_few_clusters"
-        or "not_converged".
+        or "not_converged". Here tau stands for any standard deviation.
     test : ChiSquareTest or None
         The likelihood-ratio test on all the data.
     influential : tuple
@@ -63,18 +67,23 @@ class ClusterInfluence(Reportable):
     names: tuple[str, ...]
     params: Floats
     shifts: Floats
-    tau: Floats
+    tau: Floats | None
+    random: Mapping[str, Floats]
     statistics: Floats
     pvalues: Floats
     status: tuple[str, ...]
     full_params: Floats
-    full_tau: float
+    full_tau: float | None
+    full_random: Mapping[str, float]
     test: ChiSquareTest | None
     n_refits: int
     influential: tuple[Hashable, ...] = ()
     findings: tuple[Finding, ...] = ()
     _watched: Indices
     _outcome: str
+
+    def _describe_status(self, i: int) -> str:
+        return _STATUSES[self.status[i]].format("a standard deviation" if len(self.random) > 1 else [*self.random][0])
 
     def _largest_shifts(self) -> tuple[Indices, Floats]:
         """For each cluster, the slope that moves most and the size of its shift; losing an estimate is infinite."""
@@ -84,9 +93,9 @@ class ClusterInfluence(Reportable):
         return self._watched[sizes.argmax(axis=1)], sizes.max(axis=1)
 
     def to_frame(self) -> DataFrame:
-        """A row for each cluster and parameter, with the cluster's tau, test and status repeated."""
+        """A row for each cluster and parameter, with the cluster's ``random``, test and status repeated."""
         pandas = require("pandas", "formula")
-        each = {"tau": self.tau, "status": np.array(self.status)}
+        each = {**self.random, "status": np.array(self.status)}
         if self.test is not None:
             each |= {"lr_statistic": self.statistics, "lr_pvalue": self.pvalues}
         columns = {"estimate": self.params.ravel(), "shift": self.shifts.ravel()}
@@ -101,14 +110,16 @@ class ClusterInfluence(Reportable):
         for i in np.lexsort((-sizes, np.array([label not in flagged for label in self.labels])))[:_MOST_ROWS]:
             j = moved[i]
             change = f"{number(self.full_params[j])} to {number(self.params[i, j])}", number(self.shifts[i, j], 2)
-            after = number(self.tau[i]), *[number(self.pvalues[i], 3)] * tested, _STATUSES[self.status[i]]
+            random = (number(values[i]) for values in self.random.values())
+            after = *random, *[number(self.pvalues[i], 3)] * tested, self._describe_status(i)
             rows.append((str(self.labels[i]), self.names[j], *change, *after))
-        header = ("Without", "Moves most", "Estimate", "Shift in SEs", "tau", *["LR p-value"] * tested, "")
+        header = ("Without", "Moves most", "Estimate", "Shift in SEs", *self.random, *["LR p-value"] * tested, "")
         caption = f"The {_MOST_ROWS} most influential" if len(self.labels) > _MOST_ROWS else ""
+        whole = ", ".join(f"{name} = {number(value)}" for name, value in self.full_random.items())
         facts = [
             ("Outcome", self._outcome),
             ("Refits", f"{self.n_refits:,} for {counted(len(self.labels), 'cluster')}"),
-            ("With all clusters", f"tau = {number(self.full_tau)}" + f"; {self.test}" * tested),
+            ("With all clusters", whole + f"; {self.test}" * tested),
         ]
         notes = [*map(str, self.findings)] or ["No cluster stands out."]
         return Report(f"Influence of each cluster in {self.group_name}", facts, [Table(header, rows, caption)], notes)
@@ -124,7 +135,7 @@ def cluster_influence(
 ) -> ClusterInfluence:
     """See `rarefit.Fit.influence`."""
     model, groups = estimate.model, estimate.model.data.groups
-    if groups is None or estimate.tau is None:
+    if groups is None:
         raise ValueError("influence leaves out clusters, and this model has none. Fit it with groups= or (1 | group).")
     alpha = read_fraction(alpha, "alpha", 0.05)
     labels = groups.plain_labels
@@ -133,24 +144,27 @@ def cluster_influence(
     needed, owner = np.unique(set_of_code[codes], return_inverse=True)
     job = DeletionJob(estimate, hypothesis, [distinct[i] for i in needed])
     refits = [refit for block in gather_blocks(job, len(needed), workers) for refit in block]
-    params, tau, statistics, status = (np.array(column)[owner] for column in zip(*refits, strict=True))
+    params, random, statistics, status = (np.array(column)[owner] for column in zip(*refits, strict=True))
     test = None if hypothesis is None else lr_test(estimate, hypothesis, job.statistic)
     pvalues = np.array([math.nan if test is None else replace(test, statistic=r.statistic).pvalue for r in refits])
     full_params = estimate.limits(model.layout.basis)
     with np.errstate(invalid="ignore"):
         shifts = (params - full_params) / np.sqrt(estimate.covariance_of(model.layout.basis).diagonal())
+    columns = dict(zip(model.layout.random, map(frozen, random.T.copy()), strict=True))
     result = ClusterInfluence(
         group_name=groups.name,
         labels=tuple(labels[code] for code in codes),
         names=model.layout.names,
         params=frozen(params),
         shifts=frozen(shifts),
-        tau=frozen(tau),
+        tau=None if model.layout.tau is None else columns[model.layout.tau],
+        random={name: columns[each] for name, each in model.named_random.items()},
         statistics=frozen(statistics),
         pvalues=frozen(pvalues[owner]),
         status=tuple(status.tolist()),
         full_params=frozen(full_params),
         full_tau=estimate.tau,
+        full_random=estimate.random,
         test=test,
         n_refits=len(refits),
         _outcome=model.family.outcome_label,
@@ -216,7 +230,7 @@ def _with_findings(result: ClusterInfluence, fit: Estimate, clusters: list[Clust
         if sizes[i] == math.inf or own_status != status == "separation":
             lost = np.isfinite(result.full_params) & ~np.isfinite(result.params[i])
             names = [name for name, gone in zip(result.names, lost, strict=True) if gone]
-            effect = _STATUSES[status] + f", and no finite estimate exists for {show_some(names)}" * bool(names)
+            effect = result._describe_status(i) + f", and no finite estimate exists for {show_some(names)}" * bool(names)
             code, earlier = found.get(i, ("cluster_carries_estimate", ""))
             found[i] = code, "; ".join(filter(None, (earlier, effect)))
         elif sizes[i] > max(1.0, 5 * chance):

@@ -75,6 +75,11 @@ class Estimate(Versioned):
         return tau and self.value_of(tau)
 
     @property
+    def random(self) -> dict[str, float]:
+        """The estimates of ``model.named_random``."""
+        return {name: self.value_of(each) for name, each in self.model.named_random.items()}
+
+    @property
     def loglik(self) -> float:
         """The objective, with any penalty."""
         return self.value + self.model.constant

@@ -68,10 +68,14 @@ class Model:
         return np.asarray(rows / np.hypot.reduce(rows, axis=1, keepdims=True, initial=0))
 
     @property
+    def named_random(self) -> dict[str, Parameter]:
+        """The random structure's parameters under the names that reports use: "tau", or such as "sd(time | site)"."""
+        return {own.names[0]: each for own, each in zip(self.random.parameters, self.layout.random, strict=True)}
+
+    @property
     def labelled_random(self) -> dict[str, Parameter]:
-        """The random structure's parameters under labels such as "tau (site)"."""
-        pairs = zip(self.random.parameters, self.layout.random, strict=True)
-        return {f"{own.names[0]} ({parameter.term})": parameter for own, parameter in pairs}
+        """The same under labels that all name their groups, such as "tau (site)"."""
+        return {f"tau ({each.term})" if name == "tau" else name: each for name, each in self.named_random.items()}
 
     def is_separated(self, cone: Cone | None) -> bool:
         """Whether more lies behind a cone than the thresholds of empty levels."""

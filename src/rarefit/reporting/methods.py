@@ -7,7 +7,7 @@ from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import read_level
 from rarefit.common.report import number
-from rarefit.diagnostics.checks.events import event_pattern
+from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.anova import Anova
@@ -69,6 +69,8 @@ def _listed(items: list[str]) -> str:
 
 def _counts(model: Model) -> str:
     data, text = model.data, event_pattern(model.data).sentence()
+    if nesting := describe_nesting(data):
+        text += f" The nested clusters, outermost first, numbered {nesting}."
     if data.n_dropped:
         text += f" The analysis left out {counted(data.n_dropped, 'row')} with missing values."
     for label, parts in data.scale.merged.items() if data.scale else ():
@@ -78,9 +80,12 @@ def _counts(model: Model) -> str:
 
 def _caveats(estimate: Estimate) -> list[str]:
     caveats = [finding.evidence for finding in limit_findings(estimate)]
-    if estimate.tau is not None and 0 < estimate.tau < math.inf:
-        tau = number(estimate.tau, 3)
-        caveats.insert(0, f"The random intercept's standard deviation, tau, was estimated as {tau}.")
+    values = {name: number(value, 3) for name, value in estimate.random.items() if 0 < abs(value) < math.inf}
+    if "tau" in values:
+        caveats.insert(0, f"The random intercept's standard deviation, tau, was estimated as {values['tau']}.")
+    elif values:
+        listed = _listed([f"{name} = {value}" for name, value in values.items()])
+        caveats.insert(0, f"The random effects' distribution was estimated to have {listed}.")
     return caveats
 
 

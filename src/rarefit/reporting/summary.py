@@ -5,7 +5,7 @@ import math
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
 from rarefit.common.report import Report, Table, number, ratio
-from rarefit.diagnostics.checks.events import event_pattern
+from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.variation import variation_findings
 from rarefit.diagnostics.diagnosis import sparse_findings
@@ -33,6 +33,8 @@ def _facts(estimate: Estimate) -> list[tuple[str, str]]:
     dropped = f" ({counted(data.n_dropped, 'incomplete row')} dropped)" if data.n_dropped else ""
     pattern = event_pattern(data)
     facts += [("Rows", f"{len(data.y):,}{dropped}"), (pattern.label, str(pattern))]
+    if nesting := describe_nesting(data):
+        facts.append(("Clusters", nesting))
     if data.scale is not None and data.scale.merged:
         merges = [f"{show_some(parts, len(parts))} into {show(label)}" for label, parts in data.scale.merged.items()]
         facts.append(("Merged", "; ".join(merges)))

@@ -62,6 +62,12 @@ def _sentence(counts: str, n_some: int | None, n_clusters: int | None, what: str
     return f"The data had {counts}{clusters}."
 
 
+def describe_nesting(data: Observations) -> str:
+    """Such as "12 of site, 40 of site:ward"; empty unless clusters are nested."""
+    nested = data.groupings if data.groupings[1:] else ()
+    return ", ".join(f"{np.count_nonzero(np.bincount(each.codes, data.sizes)):,} of {each.name}" for each in nested)
+
+
 def event_pattern(data: Observations) -> EventPattern | LevelPattern:
     table = tabulate_all(data) if data.groups is None else tabulate(data, data.groups)
     counts, n_clusters = table.counts.sum(axis=0).tolist(), None if data.groups is None else len(table.labels)

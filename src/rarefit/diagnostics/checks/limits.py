@@ -40,15 +40,46 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
         evidence = f"The data are separated: only the penalty keeps {show_some(separated)} finite."
         next_step = "The penalty sets such an estimate, so report its interval, and name the penalty."
         findings.append(Finding("separation", evidence, next_step))
-    if estimate.tau == math.inf:
-        cause = f"as when each cluster has {model.family.wording.uniform}"
-        evidence = f"The estimate of tau is infinite, {cause}, so no coefficient has a finite estimate."
-        findings.append(Finding("tau_infinite", evidence, way_out))
+    if estimate.diverged:
+        findings.append(Finding("tau_infinite", _describe_divergence(estimate), way_out))
     if estimate.regular and np.isnan(estimate.covariance).any():
         evidence = "There are no standard errors: the unpenalized likelihood is not concave at the estimate."
         findings.append(Finding("no_standard_errors", evidence, _USE_THE_LIMIT))
-    if estimate.tau == 0:
-        evidence = "The estimate of tau is 0, so the standard errors are those of a model without groups."
-        next_step = "That does not show that clusters are alike: see tau's interval."
-        findings.append(Finding("tau_zero", evidence, next_step))
+    return findings + _boundary_findings(estimate)
+
+
+def deviations_at(estimate: Estimate, value: float) -> list[str]:
+    """The names of the standard deviations with this estimate."""
+    named = estimate.model.named_random
+    return [name for name, each in named.items() if each.kind == "sd" and estimate.value_of(each) == value]
+
+
+def _estimates_are(names: list[str]) -> str:
+    return f"The estimates of {' and '.join(names)} are" if names[1:] else f"The estimate of {names[0]} is"
+
+
+def _describe_divergence(estimate: Estimate) -> str:
+    names = deviations_at(estimate, math.inf) or ["the random effects' variance"]
+    if names == ["tau"]:
+        cause = f"each cluster has {estimate.model.family.wording.uniform}, so no coefficient has a finite estimate"
+    else:
+        cause = "the random effects can sort each cluster's outcomes perfectly, so no coefficient is given a finite one"
+    return f"{_estimates_are(names)} infinite, as when {cause}."
+
+
+def _boundary_findings(estimate: Estimate) -> list[Finding]:
+    model, findings = estimate.model, []
+    if zero := deviations_at(estimate, 0):
+        lacking = "groups" if model.random.vanishes(estimate.theta) else "those effects" if zero[1:] else "that effect"
+        evidence = f"{_estimates_are(zero)} 0"
+        evidence += "." if estimate.diverged else f", so the standard errors are those of a model without {lacking}."
+        interval = "their intervals" if zero[1:] else f"{zero[0]}'s interval"
+        findings.append(Finding("tau_zero", evidence, f"That does not show that clusters are alike: see {interval}."))
+    correlations = {name: estimate.value_of(each) for name, each in model.named_random.items() if each.kind == "cor"}
+    if perfect := [f"{name} = {value:g}" for name, value in correlations.items() if abs(value) == 1]:
+        evidence = f"The estimate lies on a boundary, with {' and '.join(perfect)}, as is usual in sparse data."
+        next_step = "That does not show that one effect fixes the other: see the correlation's interval."
+        if penalty := model.applicable_penalty:
+            next_step += f' For an estimate inside the boundary, fit with penalty="{penalty}".'
+        findings.append(Finding("perfect_correlation", evidence, next_step))
     return findings

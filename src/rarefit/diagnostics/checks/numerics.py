@@ -63,7 +63,8 @@ def check_numerics(estimate: Estimate) -> Numerics:
     likelihood = model.kernels().objective
     value, gradient, _ = likelihood.derivatives(estimate.theta, _FINE)
     step = math.sqrt(abs(gradient @ estimate.covariance @ gradient))
-    error = math.nan if estimate.diverged else abs(value - estimate.value) if estimate.tau else 0.0
+    error = 0.0 if model.random.vanishes(estimate.theta) else abs(value - estimate.value)
+    error = math.nan if estimate.diverged else error
     gain, rivals = _restart(estimate)
     condition, weakest = _conditioning(estimate)
     roots = _roots_at_wald_limits(estimate, likelihood)
@@ -105,12 +106,10 @@ def check_numerics(estimate: Estimate) -> Numerics:
 
 
 def _restart(estimate: Estimate) -> tuple[float, Floats]:
-    """Search from no effects and a large tau, and from doubled effects and a small one. Rivals come highest first."""
+    """Search from no effects and large sds, and from doubled effects and small ones. Rivals come highest first."""
     model, modes = estimate.model, [estimate.modes]
-    starts = [model.start(), 2 * estimate.restart()]
-    for each in model.layout.random:
-        starts[0][each.row > 0], starts[1][each.row > 0] = each.transform.from_user(3.0), each.transform.from_user(0.1)
-    for start in starts:
+    for start, sd in (model.start(), 3.0), (2 * estimate.restart(), 0.1):
+        start[model.layout.coefficients.stop :] = model.random.of_size(sd)
         search = model.search()
         search.margin = _DROP
         search.run(start)
@@ -131,8 +130,9 @@ def _difference(estimate: Estimate, theta: Floats) -> str:
     """The parameter that most sets another maximum apart."""
     layout, own = estimate.model.layout, estimate.theta
     for each in layout.random:
-        if not math.isclose(each.row @ theta, each.row @ own, rel_tol=0.1):
-            return f"{each.name} {each.at(theta):.3g} in place of {each.at(own):.3g}"
+        there, here = each.at(theta), each.at(own)
+        if abs(there - here) > 0 and not math.isclose(each.row @ theta, each.row @ own, rel_tol=0.1):
+            return f"{each.name} {there:.3g} in place of {here:.3g}"
     moved = layout.fixed[np.abs(estimate.model.unit_rows @ (theta - own)).argmax()]
     return f"{moved.name!r} at {moved.at(theta):.3g} in place of {moved.at(own):.3g}"
 
@@ -179,7 +179,7 @@ def _reach(estimate: Estimate, paths: Floats) -> Floats:
 def _profile_at(estimate: Estimate, likelihood: Likelihood, row: Floats, path: Floats, z: float) -> float:
     """Where the parabola's own path is nearly the profile's, one evaluation and its Newton correction suffice."""
     model, point = estimate.model, estimate.theta + z * path
-    if all(each.row @ point >= 0 for each in model.layout.random):
+    if model.random.admits(point):
         value, gradient, _ = likelihood.derivatives(point, 1e-7)
         leaves_boundary = any(each.at(estimate.theta) == 0 < each.row @ gradient for each in model.layout.random)
         if math.isfinite(value) and not leaves_boundary:

@@ -148,8 +148,7 @@ def _describe(
     if lacking := [model.layout.names[j] for j in slopes if not math.isfinite(params[j])]:
         change += f" There is {'still ' * (name != 'original')}no finite estimate for {show_some(lacking)}."
     others = {model.layout.names[j]: float(params[j]) for j in slopes if j not in shown}
-    for own, parameter in zip(model.random.parameters, model.layout.random, strict=True):
-        others[own.names[-1]] = fit.value_of(parameter)
+    others |= {"sd(groups)" if label == "tau" else label: value for label, value in fit.random.items()}
     return Remedy(
         name=name,
         fit=wrap(fit),

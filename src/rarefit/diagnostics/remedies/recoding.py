@@ -3,6 +3,7 @@
 Each new column is a combination of ``[1, X]``, so one matrix serves the fitted rows and new ones.
 """
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -149,10 +150,20 @@ def _reference(block: Block, factor: Factor) -> int | None:
     return next((level for level in range(len(factor.labels)) if level not in block.columns), None)
 
 
+def _refuse_random_slope(data: Observations, factor: Factor, blocks: list[Block]) -> None:
+    """Recoding the fixed columns alone would leave the levels apart in each cluster."""
+    variable = re.escape(re.sub(r"^C\((.*?)[,)].*", r"\1", factor.name))
+    columns = {column.name for block in blocks for column in block.columns.values()}
+    for term in data.random_terms:
+        if any(name in columns or re.search(rf"(^|[:(]){variable}($|[:,)[])", name) for name in term.names):
+            raise NotApplicableError(f"{factor.name!r} has a random slope. Recode it in the data and fit again.")
+
+
 def collapse_levels(
     data: Observations, factor: Factor, blocks: list[Block], merges: Mapping[Hashable, list[int]]
 ) -> Recoded:
     """``merges`` maps each new label to its levels."""
+    _refuse_random_slope(data, factor, blocks)
     label_of = [*factor.labels]
     for label, levels in merges.items():
         for level in levels:
@@ -178,6 +189,7 @@ def collapse_levels(
 
 def score_levels(data: Observations, factor: Factor, blocks: list[Block], scores: Floats) -> Recoded:
     """Replace the factor by a number."""
+    _refuse_random_slope(data, factor, blocks)
     others = {column.name: column.weights for column in _own_columns(data)}
     if data.intercept or data.encoder:  # A formula has a reference level only if its columns span the constant.
         others[""] = np.eye(len(data.names) + 1)[0]
@@ -229,4 +241,6 @@ def _without_unused_labels(data: Observations) -> Observations:
         return Factor(factor.name, frozen(codes), kept)
 
     factors = {name: left for name, factor in data.factors.items() if len((left := compact(factor)).labels) > 1}
-    return replace(data, groups=data.groups and compact(data.groups), factors=factors)
+    groupings = [*map(compact, data.groupings)]
+    terms = tuple(replace(term, groups=groupings[term.depth]) for term in data.random_terms)
+    return replace(data, groups=next(iter(groupings), None), random_terms=terms, factors=factors)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from rarefit._kernels.core.likelihood import Family, Likelihood
 from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
@@ -72,6 +74,14 @@ class RandomStructure:
     def search(self, solver: Newton, integrated: Likelihood, moderate: bool) -> Search:
         """The search that this likelihood needs, which also bounds the structure's parameters."""
         return Search(solver)
+
+    def of_size(self, sd: float) -> Floats:
+        """Its parameters for independent effects, each with this standard deviation on the linear predictor."""
+        return np.empty(0)
+
+    def admits(self, theta: Floats) -> bool:
+        """Whether its parameters are surely within their bounds."""
+        return True
 
     def vanishes(self, theta: Floats) -> bool:
         """Whether every random effect is 0."""

@@ -61,6 +61,12 @@ class RandomIntercept(RandomStructure):
         assert isinstance(integrated, Mixed)
         return TauSearch(solver, integrated, MODERATE_TAU if moderate else LARGEST_TAU)
 
+    def of_size(self, sd: float) -> Floats:
+        return np.array([self.spread.from_user(sd)])
+
+    def admits(self, theta: Floats) -> bool:
+        return bool(theta[-1] >= 0)
+
     def vanishes(self, theta: Floats) -> bool:
         return self.spread.to_user(theta[-1]) == 0
 

@@ -106,6 +106,12 @@ class Multilevel(RandomStructure):
         """Of the whitened effects."""
         return np.asarray(self.entries @ theta[-len(self.start) :])
 
+    def of_size(self, sd: float) -> Floats:
+        return np.asarray(sd**2 * np.trace(self.entries))
+
+    def admits(self, theta: Floats) -> bool:
+        return bool(np.linalg.eigvalsh(self.covariance(theta))[0] > ZERO_VARIANCE)
+
     def _largest(self, theta: Floats) -> float:
         return float(np.linalg.eigvalsh(self.covariance(theta))[-1]) if np.isfinite(theta).all() else math.nan
 
