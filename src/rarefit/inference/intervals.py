@@ -38,6 +38,8 @@ def wald_intervals(estimate: Estimate, chosen: list[Parameter], confidence_level
         value, se = estimate.value_of(parameter), estimate.se_of(parameter)
         if not parameter.bounded:
             limit[:] = value + z * se
+        elif parameter.kind == "cor":  # On Fisher's scale.
+            limit[:] = np.tanh(math.atanh(value) + z * se / (1 - value**2)) if abs(value) < 1 else np.nan
         elif se < 100 * value:  # On the log scale, so that the limits are positive.
             limit[:] = value * np.exp(z * se / value)
     undefined = [repr(each.name) for each, limit in zip(chosen, limits, strict=True) if np.isnan(limit).any()]

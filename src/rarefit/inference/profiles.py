@@ -16,8 +16,9 @@ from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import critical_value
 from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.exceptions import ConvergenceWarning
+from rarefit.inference.curved import CurvedProfile
 from rarefit.models.estimation import Estimate
-from rarefit.models.parameters import Parameter
+from rarefit.models.parameters import Curved, Parameter
 
 
 class _Pair(NamedTuple):
@@ -100,9 +101,21 @@ class Profiles:
 
     def limits(self, parameter: Parameter, drop: float, sides: tuple[int, ...] = (-1, 1)) -> list[float]:
         """The ends of the hull of the values whose profile is within ``drop`` of the maximum."""
-        estimate = self.estimate
-        if not estimate.converged:
+        if not self.estimate.converged:
             return [math.nan] * len(sides)
+        if not isinstance(parameter, Curved):
+            limits = self._straight_limits(parameter, drop, sides)
+        elif self.estimate.certain and parameter.bounded:
+            limits = [parameter.ends[side > 0] for side in sides]
+        else:
+            profile = CurvedProfile(self.estimate, parameter)
+            limits = [profile.limit(drop, side) for side in sides]
+        if any(map(math.isnan, limits)):
+            warn("A profile limit could not be found, so it is NaN.", ConvergenceWarning)
+        return limits
+
+    def _straight_limits(self, parameter: Parameter, drop: float, sides: tuple[int, ...]) -> list[float]:
+        estimate = self.estimate
         profiler, direction, length = self._profiler(parameter)
         path = estimate.covariance.dot(direction)
         variance = float(path.dot(direction))
@@ -120,8 +133,6 @@ class Profiles:
             else:
                 start = mode if heading is None else None
                 limits.append(length * profiler.limit(start, path, scale, estimate.value, drop, side))
-        if any(map(math.isnan, limits)):
-            warn("A profile limit could not be found, so it is NaN.", ConvergenceWarning)
         return [parameter.transform.to_user(limit) for limit in limits]
 
     def _heading(self, parameter: Parameter, mode: Floats) -> int | None:
@@ -137,7 +148,7 @@ class Profiles:
     def trace(self, parameter: Parameter, n_points: int = 41) -> Profile:
         estimate = self.estimate
         low, high = self.limits(parameter, critical_value(0.99) / 2)
-        profiler, direction, length = self._profiler(parameter)
+        length = parameter.stride(0) if isinstance(parameter, Curved) else math.hypot(*parameter.row)
         centre, variance = estimate.value_of(parameter), estimate.se_of(parameter) ** 2
         anchors = [value for value in (low, centre, high) if math.isfinite(value)] or [0.0]
         reach = max(3 * (anchors[-1] - anchors[0]), 8 * length, abs(anchors[0]))
@@ -146,8 +157,14 @@ class Profiles:
             high if math.isfinite(high) else anchors[-1] + reach,
             n_points,
         )
-        points = np.array([parameter.transform.from_user(value) for value in values]) / length
-        split = int(np.searchsorted(points, direction @ estimate.theta))
+        profiler: Profiler | CurvedProfile
+        if isinstance(parameter, Curved):
+            profiler, points, middle = CurvedProfile(estimate, parameter), values, parameter.at(estimate.theta)
+        else:
+            profiler, direction, _ = self._profiler(parameter)
+            points = np.array([parameter.transform.from_user(value) for value in values]) / length
+            middle = direction @ estimate.theta
+        split = int(np.searchsorted(points, middle))
         below = profiler.trace(points[:split][::-1].copy())[::-1]
         loglik = np.concatenate([below, profiler.trace(points[split:])]) + estimate.model.constant
         maximum = estimate.loglik

@@ -1,7 +1,8 @@
 """The one layout of parameters, on the user's scale and on the solver's.
 
 Kernels work on ``theta``: any thresholds, the coefficients of the design's orthonormal columns, and then the random
-structure's parameters. Each of the user's parameters is a monotone function of one linear function of theta.
+structure's parameters. Each of the user's parameters is a monotone function of one linear function of theta, or else
+is `Curved`.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefit._lazy import cached_property
-from rarefit._messages import show, suggestion
+from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats
 
 MAX_NULL_PREDICTOR = 1e9
@@ -87,6 +88,37 @@ class Parameter:
     def held_at(self, value: float) -> Restriction:
         length = math.hypot(*self.row)
         return Restriction(self.row[None] / length, np.array([self.transform.from_user(value) / length]))
+
+
+@dataclass(frozen=True, eq=False)
+class Curved(Parameter):
+    """A smooth function of theta, given by ``at`` and ``gradient``, which is profiled under its tangent planes."""
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of its range."""
+        return self.transform.lowest, math.inf
+
+    @property
+    def edges(self) -> tuple[float, float]:
+        """The furthest values at which it can be held. They stand for ``ends``."""
+        return self.ends
+
+    def stride(self, value: float) -> float:
+        """A moderate change from this value."""
+        return 1.0
+
+    def anchor(self, theta: Floats) -> Floats:
+        """What the tangent plane at theta depends on."""
+        return theta
+
+    def tangent(self, anchor: Floats, value: float) -> Restriction:
+        gradient = self.gradient(anchor)
+        return Parameter(gradient).held_at(value - self.at(anchor) + gradient @ anchor)
+
+    def undefined(self) -> list[Restriction]:
+        """Restrictions under which it has no value, and near which it has every value."""
+        return []
 
 
 class RandomParameter(NamedTuple):
@@ -167,10 +199,13 @@ class Layout:
                 chosen += [self.fixed[j] for j in positions[name]]
             elif name in self.random_names:
                 chosen.append(self.random_names[name])
-            elif name in ("tau", "sd(groups)"):
+            elif name in ("tau", "sd(groups)") and not self._random:
                 raise ValueError(f"{name!r} is the spread of a random intercept, but this model has no groups.")
             else:
-                raise ValueError(f"The model has no parameter {show(name)}.{suggestion(name, self.names)}")
+                keys = [own.key for own in self._random]
+                listed = f" Its random effects have {show_some(keys, 12)}." * bool(keys)
+                hint = suggestion(name, [*self.names, *keys])
+                raise ValueError(f"The model has no parameter {show(name)}.{hint}{listed}")
         return list(dict.fromkeys(chosen))
 
     def rows(self, R: Floats) -> Floats:

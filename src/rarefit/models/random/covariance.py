@@ -9,10 +9,12 @@ import numpy as np
 from rarefit._kernels.random.multilevel import LARGEST_SD, ZERO_VARIANCE
 from rarefit._types import Floats
 from rarefit.data.observations import RandomTerm
-from rarefit.models.parameters import Parameter, RandomParameter, Restriction, Transform
+from rarefit.models.parameters import Curved, Parameter, RandomParameter, Restriction, Transform
 
 _TAKES_PART = 0.03  # At the ceiling, an effect with a smaller share of the infinite axis may well be finite.
 _ROUNDING = 1e-7  # Of a correlation on the boundary.
+_NEARLY_ONE = 1 - 1e-4  # At 1 itself, a tangent plane leaves the standard deviations no way to change their ratio.
+_NEARLY_INFINITE = 0.7 * LARGEST_SD  # Leaves room under the ceiling for a correlated effect.
 
 
 class Root(Transform):
@@ -33,7 +35,7 @@ class _FromMinusOne(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class Deviation(Parameter):
+class Deviation(Curved):
     """The standard deviation of the ``unit`` combination of a term's whitened effects, times a constant.
 
     ``entries @ theta`` is their covariance matrix.
@@ -53,21 +55,67 @@ class Deviation(Parameter):
         """An effect that does not vary has no covariance with any other."""
         if value:
             return super().held_at(value)
-        rows = np.linalg.qr(np.vstack([self.row, np.tensordot(self.unit, self.entries, 1)])[self._independent].T)[0].T
-        return Restriction(np.ascontiguousarray(rows * np.sign(rows[0] @ self.row)), np.zeros(len(rows)))
+        return _constant(np.array(self.unit), self.entries)
 
     @property
-    def _independent(self) -> list[int]:
-        """The variance, and its covariances with all but the effect that is most like it."""
-        return [0, *(j + 1 for j in range(len(self.unit)) if j != np.abs(self.unit).argmax())]
+    def _size(self) -> float:
+        """Its value if the whitened effects have standard deviations of 1."""
+        return math.sqrt(math.hypot(*self.row))
+
+    @property
+    def edges(self) -> tuple[float, float]:
+        return 0.0, _NEARLY_INFINITE * self._size
+
+    def stride(self, value: float) -> float:
+        return (self._size + value) / 2
+
+    def tangent(self, anchor: Floats, value: float) -> Restriction:
+        return self.held_at(value)
+
+
+def _constant(unit: Floats, entries: Floats) -> Restriction:
+    """On a combination's variance, and its covariances with all but the whitened effect that is most like it."""
+    covariances = np.tensordot(unit, entries, 1)
+    variance = unit @ covariances
+    rows = np.linalg.qr(np.vstack([variance, np.delete(covariances, np.abs(unit).argmax(), 0)]).T)[0].T
+    return Restriction(np.ascontiguousarray(rows * np.sign(rows[0] @ variance)), np.zeros(len(rows)))
 
 
 @dataclass(frozen=True, eq=False)
-class Correlation(Parameter):
+class Correlation(Curved):
     """``row @ theta`` is a covariance, and ``variances @ theta`` are the two that it is divided by the roots of."""
 
     variances: Floats = field(kw_only=True)
     entries: Floats = field(kw_only=True)
+    units: tuple[tuple[float, ...], ...] = field(kw_only=True)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    @property
+    def edges(self) -> tuple[float, float]:
+        return -_NEARLY_ONE, _NEARLY_ONE
+
+    def stride(self, value: float) -> float:
+        return 0.4
+
+    def held_at(self, value: float) -> Restriction:
+        if value:
+            raise ValueError(f"{self.name} can be tested only against 0. For its interval, use method='profile'.")
+        return super().held_at(0)
+
+    def anchor(self, theta: Floats) -> Floats:
+        """The logarithm of the ratio of the standard deviations."""
+        least = ZERO_VARIANCE * np.linalg.norm(self.variances, axis=1)
+        return np.diff(np.log(np.maximum(self.variances @ theta, least))) / 2
+
+    def tangent(self, anchor: Floats, value: float) -> Restriction:
+        ratio = math.exp(anchor[0])
+        return Parameter(self.row - value / 2 * (ratio * self.variances[0] + self.variances[1] / ratio)).held_at(0)
+
+    def undefined(self) -> list[Restriction]:
+        return [_constant(np.array(unit), self.entries) for unit in self.units]
 
     def at(self, theta: Floats) -> float:
         variances, zero = self.variances @ theta, ZERO_VARIANCE * (1 + np.trace(self.entries @ theta))
@@ -95,15 +143,24 @@ def entries_of(size: int) -> Floats:
 def name_parameters(term: RandomTerm, basis: Floats, entries: Floats) -> tuple[list[RandomParameter], ...]:
     """A term's standard deviations and its correlations. Its effects are ``basis`` times the whitened ones."""
     group, rows = term.groups.name, np.einsum("ia,jb,abk->ijk", basis, basis, entries)
+    units = [tuple(row / math.hypot(*row)) for row in basis]
     deviations, correlations = [], []
     for j, name in enumerate(term.names):
         own = j == 0 and term.has_intercept
-        label, unit = f"sd({group})" if own else f"sd({name} | {group})", basis[j] / math.hypot(*basis[j])
+        label = f"sd({group})" if own else f"sd({name} | {group})"
         aliases = ("tau", "sd(groups)") if own and term.depth == 0 else ()
-        parameter = Deviation(rows[j, j], "", group, "sd", Root(), entries=entries, unit=tuple(unit))
+        parameter = Deviation(rows[j, j], "", group, "sd", Root(), entries=entries, unit=units[j])
         deviations.append(RandomParameter((label, *aliases), parameter))
     for i, j in combinations(range(len(term.names)), 2):
-        variances = rows[[i, j], [i, j]]
-        correlation = Correlation(rows[i, j], "", group, "cor", _FromMinusOne(), variances=variances, entries=entries)
+        correlation = Correlation(
+            rows[i, j],
+            "",
+            group,
+            "cor",
+            _FromMinusOne(),
+            variances=rows[[i, j], [i, j]],
+            entries=entries,
+            units=(units[i], units[j]),
+        )
         correlations.append(RandomParameter((f"cor({term.names[i]}, {term.names[j]} | {group})",), correlation))
     return deviations, correlations

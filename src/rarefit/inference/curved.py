@@ -1,0 +1,105 @@
+"""Profiles of a `Curved` parameter, by refitting under one linear restriction after another."""
+
+import math
+
+import numpy as np
+
+from rarefit._types import Floats
+from rarefit.models.estimation import Estimate
+from rarefit.models.parameters import Curved, Restriction
+
+_MOST_PLANES, _MOST_TRIALS = 40, 40
+_SETTLED = 1e-3  # A move of the anchor; the maximum errs by about its square.
+_GROWTH = 3.0  # The most by which a step may exceed the last.
+_ROOT_ERROR, _NARROW = 2e-4, 1e-6  # In the root of the statistic, and where that jumps, as a share of the first step.
+
+
+class CurvedProfile:
+    """For one thread. Each refit starts where the last one ended."""
+
+    def __init__(self, estimate: Estimate, parameter: Curved) -> None:
+        self.estimate, self.parameter, self.search = estimate, parameter, estimate.model.search()
+        self.theta = estimate.restart()
+        # Where the parameter is undefined it can have any value. A penalty rules that out.
+        anywhere = [] if estimate.model.penalty else [estimate.refit(each) for each in parameter.undefined()]
+        self.floor = max(anywhere, key=lambda fit: fit[1], default=(self.theta, -math.inf))
+
+    def _run(self, restriction: Restriction) -> float:
+        self.search.solver.restrict(*restriction)
+        theta, height = self.search.run(self.theta)
+        if not math.isnan(height):
+            self.theta = theta
+        return float(height)
+
+    def refit(self, value: float) -> tuple[Floats, float]:
+        """The maximizer and maximum with the parameter at a value; the maximum is NaN on failure.
+
+        It is the fit under a tangent plane that touches at that very fit. A plane ignores the surface's curvature, so
+        plain repetition can creep or swing, and the secant rule sets the length of each step.
+        """
+        parameter = self.parameter
+        anchor, step, before, turned = parameter.anchor(self.theta), None, None, False
+        for _ in range(_MOST_PLANES):
+            height = self._run(plane := parameter.tangent(anchor, value))
+            if math.isnan(height):
+                return self.theta, height
+            reached = parameter.anchor(self.theta)
+            if math.isnan(parameter.at(self.theta)) or all(
+                map(np.array_equal, plane, parameter.tangent(reached, value))
+            ):
+                break
+            gap, stretch = reached - anchor, 1.0
+            if step is not None and before is not None:
+                turned |= bool(gap @ before < 0)
+                longest = (0.5 if turned and len(gap) == 1 else _GROWTH) * math.hypot(*step) / math.hypot(*gap, 1e-300)
+                closing = float((before - gap) @ step)
+                stretch = min(step @ step / closing if closing > 0 else math.inf, longest)
+            step, before = stretch * gap, gap
+            if math.hypot(*step) < _SETTLED:
+                break
+            anchor = anchor + step
+        else:
+            height = math.nan
+        return self.floor if self.floor[1] > height else (self.theta, height)
+
+    def trace(self, values: Floats) -> Floats:
+        """At values that lead away from the estimate."""
+        self.theta, (low, high) = self.estimate.restart(), self.parameter.edges
+        return np.array([self.refit(min(max(value, low), high))[1] for value in values.tolist()])
+
+    def limit(self, drop: float, side: int) -> float:
+        """Step out from the furthest maximum, then close in by the secant rule on the root of the statistic."""
+        estimate, parameter, target = self.estimate, self.parameter, math.sqrt(2 * drop)
+        end, edge = parameter.ends[side > 0], parameter.edges[side > 0]
+        mode = max(estimate.modes_within(drop), key=lambda mode: side * parameter.at(mode[:-1]))
+        centre = parameter.at(mode[:-1])
+        if self.floor[1] >= estimate.value - drop or not side * centre < side * edge:
+            return end
+
+        def excess(height: float) -> float:
+            return math.sqrt(2 * max(estimate.value - height, 0)) - target
+
+        self.theta = mode[:-1].copy()
+        inside, outside = float(np.clip(centre, *parameter.edges)), math.nan
+        last, before = inside, excess(mode[-1])
+        first = float(np.fmin(target * estimate.se_of(parameter), parameter.stride(inside)))
+        value = inside + side * first
+        for _ in range(_MOST_TRIALS):
+            if side * value >= side * edge:
+                value = (inside + edge) / 2 if estimate.model.penalty and parameter.bounded else edge
+            now = excess(self.refit(value)[1])
+            if math.isnan(now):
+                break
+            if now < 0 and side * (edge - value) <= _NARROW * first:
+                return end
+            inside, outside = (value, outside) if now < 0 else (inside, value)
+            slope = (now - before) / (value - last)
+            guess = value - now / slope if side * slope > 0 else side * math.inf
+            if abs(now) < _ROOT_ERROR or abs(outside - inside) < _NARROW * first:
+                return value
+            if math.isnan(outside):
+                guess = value + side * min(abs(guess - value), _GROWTH * abs(value - last))
+            elif not side * inside < side * guess < side * outside:
+                guess = (inside + outside) / 2
+            last, before, value = value, now, guess
+        return math.nan
