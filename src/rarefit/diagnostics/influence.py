@@ -106,16 +106,17 @@ class ClusterInfluence(Reportable):
 
     def report(self) -> Report:
         moved, sizes = self._largest_shifts()
+        sds = [name for name in self.random if not name.startswith("cor(")]  # Correlations would not fit a screen.
         flagged, tested, rows = set(self.influential), self.test is not None, []
         for i in np.lexsort((-sizes, np.array([label not in flagged for label in self.labels])))[:_MOST_ROWS]:
             j = moved[i]
             change = f"{number(self.full_params[j])} to {number(self.params[i, j])}", number(self.shifts[i, j], 2)
-            random = (number(values[i]) for values in self.random.values())
-            after = *random, *[number(self.pvalues[i], 3)] * tested, self._describe_status(i)
+            spread = (number(self.random[name][i]) for name in sds)
+            after = *spread, *[number(self.pvalues[i], 3)] * tested, self._describe_status(i)
             rows.append((str(self.labels[i]), self.names[j], *change, *after))
-        header = ("Without", "Moves most", "Estimate", "Shift in SEs", *self.random, *["LR p-value"] * tested, "")
+        header = ("Without", "Moves most", "Estimate", "Shift in SEs", *sds, *["LR p-value"] * tested, "")
         caption = f"The {_MOST_ROWS} most influential" if len(self.labels) > _MOST_ROWS else ""
-        whole = ", ".join(f"{name} = {number(value)}" for name, value in self.full_random.items())
+        whole = ", ".join(f"{name} = {number(self.full_random[name])}" for name in sds)
         facts = [
             ("Outcome", self._outcome),
             ("Refits", f"{self.n_refits:,} for {counted(len(self.labels), 'cluster')}"),
