@@ -86,6 +86,14 @@ def test_readme_shows_what_its_first_example_prints(capsys):
     assert shows(OUTPUT_BLOCK.search(text)[1], printed), printed
 
 
+def test_the_multilevel_page_shows_what_it_prints(capsys):
+    text, namespace = (ROOT / "docs" / "multilevel.md").read_text(encoding="utf-8"), {}
+    for block in PYTHON_BLOCK.finditer(text):
+        exec(block[1], namespace)
+        printed, shown = capsys.readouterr().out, OUTPUT_BLOCK.match(text, block.end() + 2)
+        assert not shown or shows(shown[1], printed), printed
+
+
 def test_litters_script_prints_the_readme_summary_and_calibration_matters_there(capsys):
     text = PAGES[0].read_text(encoding="utf-8")
     fit = runpy.run_path(str(ROOT / "docs" / "examples" / "litters.py"))["fit"]

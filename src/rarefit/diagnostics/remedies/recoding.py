@@ -151,7 +151,7 @@ def _reference(block: Block, factor: Factor) -> int | None:
 
 
 def _refuse_random_slope(data: Observations, factor: Factor, blocks: list[Block]) -> None:
-    """Recoding the fixed columns alone would leave the levels apart in each cluster."""
+    """Only fixed columns are recoded, so a random slope would keep the old levels and the old reference."""
     variable = re.escape(re.sub(r"^C\((.*?)[,)].*", r"\1", factor.name))
     columns = {column.name for block in blocks for column in block.columns.values()}
     for term in data.random_terms:
@@ -216,9 +216,11 @@ def drop_rows(
     observed = keep & (sizes > 0)
     if not observed.any():
         raise NotApplicableError("No rows would be left.")
+    left, new = np.unique(factor.codes[observed]).tolist(), []
+    if len(left) < len(factor.labels):
+        _refuse_random_slope(data, factor, blocks)
     if obstacle := data.cluster_obstacle(sizes * keep):
         raise NotApplicableError(f"Without those rows, {obstacle}.")
-    left, new = np.unique(factor.codes[observed]).tolist(), []
     for block in blocks:
         reference = _reference(block, factor)
         new.append([block.columns[i] for i in left[reference not in (None, *left) :] if i != reference])
