@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from multilevel_oracles import sparse_set
 
 import rarefit as rf
+from multilevel_oracles import sparse_set
 
 INTERIOR, PERFECT, NO_INTERCEPT, INFINITE, ORDINAL = 1, 0, 4, 11, 18  # Seeds of sparse sets.
 
