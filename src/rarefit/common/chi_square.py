@@ -32,7 +32,8 @@ class ChiSquareTest(PlainText):
     sign : float
         For one restriction, the sign of the estimate minus its null value.
     boundary : bool
-        Whether the null is tau = 0, where the statistic is an equal mixture of 0 and chi-square.
+        Whether the null sets a standard deviation to 0. The statistic is then referred to an equal mixture of
+        chi-square on ``df`` - 1 and on ``df``, where ``df`` also counts the correlations that go with it.
     alternative : {"two-sided", "less", "greater"}
         For one side, the p-value refers ``z`` to the normal distribution.
     """
@@ -91,7 +92,7 @@ class ChiSquareTest(PlainText):
 def read_side(alternative: str, df: int, boundary: bool = False) -> int:
     """The sign of the departures that count, or 0 for all. On a boundary there is only one side anyway."""
     check_choice(alternative, "alternative", SIDES)
-    if SIDES[alternative] and df > 1:
+    if SIDES[alternative] and df > 1 and not boundary:
         raise ValueError(
             f"alternative={alternative!r} needs one restriction, but the hypothesis has {df}. "
             "Test one coefficient or contrast, or use alternative='two-sided'."
@@ -119,8 +120,17 @@ def format_pvalue(logpvalue: float) -> str:
 
 
 def log_pvalue(statistic: float, df: int, boundary: bool) -> float:
-    """On the ``boundary``, the statistic is an equal mixture of 0 and chi-square."""
-    return log_upper_tail(statistic, df) - (math.log(2) if boundary and statistic > 0 else 0.0)
+    """On the ``boundary``, the statistic is an equal mixture of chi-square on ``df`` - 1 and on ``df``."""
+    tail = log_upper_tail(statistic, df)
+    if not (boundary and 0 < statistic < math.inf):
+        return tail
+    return tail + math.log((1 + (math.exp(log_upper_tail(statistic, df - 1) - tail) if df > 1 else 0)) / 2)
+
+
+def describe_law(df: int, boundary: bool) -> str:
+    if not boundary:
+        return f"chi-square on {df} df"
+    return f"an equal mixture of {'0 and chi-square on 1' if df == 1 else f'chi-square on {df - 1} and {df}'} df"
 
 
 def log_upper_tail(statistic: float, df: int) -> float:

@@ -16,13 +16,14 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import read_fraction
 from rarefit.common.findings import Finding
 from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.inference.curved import CurvedProfile
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.resampling.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
 from rarefit.inference.resampling.refits import batch_size, refit
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob, draw_counts
 from rarefit.inference.restrictions import describe, read_finite
 from rarefit.models.estimation import Estimate
-from rarefit.models.parameters import Restriction
+from rarefit.models.parameters import Curved
 from rarefit.runtime.parallel import Progress, Workers, run_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed
 
@@ -47,6 +48,8 @@ class Calibration(Reportable):
         The null simulations in which each test did not exist, as Wald's does not under separation.
     null_tau : float or None
         The tau of the null fit, which the simulations take as true.
+    null_random : mapping
+        All its standard deviations and correlations, by name.
     """
 
     hypothesis: str
@@ -57,6 +60,7 @@ class Calibration(Reportable):
     double: bool
     seed: int
     null_tau: float | None
+    null_random: Mapping[str, float]
     size: Mapping[str, float]
     power: Mapping[str, float] | None
     n_undefined: Mapping[str, int]
@@ -97,7 +101,8 @@ class Calibration(Reportable):
                 if rates
             )
             rows.append((_TESTS[test], size, f"{self.n_undefined[test]:,}", *power))
-        truth = "the null fit" + ("" if self.null_tau is None else f", with tau = {number(self.null_tau)}")
+        known = [f"{name} = {number(value)}" for name, value in self.null_random.items() if not math.isnan(value)]
+        truth = "the null fit" + f", with {', '.join(known)}" * bool(known)
         facts = [("Simulations", f"{self.n_simulations:,} from {truth} (seed {self.seed})")]
         if self.n_resamples:
             facts.append(("Bootstrap", f"{'double' if self.double else 'single'}, {self.n_resamples:,} replicates"))
@@ -172,7 +177,7 @@ def calibrate(
         check_resolution(n_resamples, alpha)
     null = hypothesis.restriction(estimate.model)
     alternative, label = (None, None) if effect is None else _read_effect(estimate, hypothesis, effect)
-    theta = _truth(estimate, null)
+    theta = _truth(*estimate.refit(null))
     comparison = Comparison(estimate.model, null, theta, estimate.cone is not None)
     job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n * (1 + n_resamples), bool(double))
     tests = list(enumerate(_TESTS))[: 3 if n_resamples else 2]
@@ -187,25 +192,41 @@ def calibrate(
         return {test: int(rejected[j]) / n for j, test in tests}, {test: int(undefined[j]) for j, test in tests}
 
     size, n_undefined = simulate(theta)
-    power = None if alternative is None else simulate(_truth(estimate, alternative))[0]
-    tau = next((each.at(theta) for each in estimate.model.layout.random), None)
-    return Calibration(hypothesis.label, label, alpha, n, n_resamples, job.double, seed, tau, size, power, n_undefined)
+    power = None if alternative is None else simulate(alternative)[0]
+    layout = estimate.model.layout
+    tau, random = layout.tau and layout.tau.at(theta), {each.name: each.at(theta) for each in layout.random}
+    return Calibration(
+        hypothesis.label, label, alpha, n, n_resamples, job.double, seed, tau, random, size, power, n_undefined
+    )
 
 
-def _truth(estimate: Estimate, restriction: Restriction) -> Floats:
-    theta, value = estimate.refit(restriction)
+def _truth(theta: Floats, value: float) -> Floats:
     if math.isnan(value):
         raise ArithmeticError("The simulations need a restricted fit, which did not converge.")
     return theta
 
 
-def _read_effect(estimate: Estimate, hypothesis: Hypothesis, effect: ArrayLike) -> tuple[Restriction, str]:
-    """The restriction under which the other parameters are fitted, and its label."""
+def _read_effect(estimate: Estimate, hypothesis: Hypothesis, effect: ArrayLike) -> tuple[Floats, str]:
+    """The fit in which the effect is true, and its label."""
     values, model = read_finite(effect, "effect").ravel(), estimate.model
-    if len(values) != (size := hypothesis.df):
+    if len(hypothesis.random) > 1:
+        raise ValueError(f"effect cannot set several of {', '.join(hypothesis.random)}. Find the power for each alone.")
+    if len(values) != (size := len(hypothesis.R) or 1):
         raise ValueError(f"effect needs {counted(size, 'value')} for {hypothesis.label}, but has {len(values)}.")
-    if hypothesis.random is None:
-        return model.layout.restriction(hypothesis.R, values), describe(hypothesis.R, values, model.layout.names)
-    if not 0 <= values[0] < model.largest_sd:
-        raise ValueError(f"effect is the true tau, which must be from 0 to {model.largest_sd:g}, not {values[0]:g}.")
-    return model.layout.random_names[hypothesis.random].held_at(values[0]), f"tau = {values[0]:g}"
+    if not hypothesis.random:
+        restriction = model.layout.restriction(hypothesis.R, values)
+        return _truth(*estimate.refit(restriction)), describe(hypothesis.R, values, model.layout.names)
+    parameter, value = hypothesis.tested(model)[0], float(values[0])
+    low, high = parameter.edges if isinstance(parameter, Curved) else (0, model.largest_sd)
+    if not low <= value < high:
+        raise ValueError(f"effect is the true {parameter.name}, which must be from {low:g} to {high:g}, not {value:g}.")
+    if isinstance(parameter, Curved):
+        theta = _truth(*CurvedProfile(estimate, parameter).refit(value))
+    else:
+        theta = _truth(*estimate.refit(parameter.held_at(value)))
+    if math.isnan(parameter.at(theta)):
+        raise ValueError(
+            f"With {parameter.name} = {value:g}, the best fit has a standard deviation of 0, so there is no "
+            "correlation to detect. Leave out effect."
+        )
+    return theta, f"{parameter.name} = {value:g}"

@@ -68,9 +68,9 @@ def compare_tests(estimate: Estimate, hypothesis: Hypothesis, bootstrap: Bootstr
     if obstacle := wald_obstacle(estimate, hypothesis):
         findings.append(Finding("wald_undefined", f"The Wald test is undefined: {obstacle}.", "Use the bootstrap."))
     if bootstrap.pvalue > _ALPHA:
-        claim = "clusters are alike" if hypothesis.boundary else "the hypothesis is true"
+        claim = "clusters are alike" if hypothesis.random == ("tau",) else "the hypothesis is true"
         evidence = f"A large p-value does not show that {claim}."
-        call = 'confidence_interval(names="sd(groups)")' if hypothesis.boundary else "confidence_interval()"
+        call = f"confidence_interval({f'names={list(hypothesis.random)}' if hypothesis.random else ''})"
         findings.append(Finding("inconclusive", evidence, f"{call} gives the values that the data allow."))
     return TestComparison(wald, lr, bootstrap, event_pattern(estimate.model.data), tuple(findings))
 

@@ -144,9 +144,9 @@ def _infer(
 ) -> tuple[tuple[Test, ...], Floats]:
     """The tests, and five rows for what they set to 0: the estimates, their limits, and their profile limits."""
     singles = [
-        each if each.boundary else Hypothesis(each.R[[k]], each.r[[k]], each.label)
+        hypothesis_of(fit.model, each.random[k]) if each.random else Hypothesis(each.R[[k]], each.r[[k]], each.label)
         for each in hypotheses
-        for k in range(each.df)
+        for k in range(len(each.random or each.R))
     ]
     chosen = [each.tested(fit.model)[0] for each in singles]
     with method.on(fit) as inference:

@@ -22,7 +22,7 @@ _NO_GAIN = 1e-9  # Within the error of two fits. Calling it 0 matters for the po
 
 def hypothesis_of(model: Model, h: object) -> Hypothesis:
     found = parse_hypothesis(h, model.layout)
-    return found if found.boundary or not model.data.formula else placed(model, found.R, found.r, found.label)
+    return found if found.random or not model.data.formula else placed(model, found.R, found.r, found.label)
 
 
 def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
@@ -35,7 +35,11 @@ def _result(
 ) -> ChiSquareTest:
     """The sign is that of ``theta``, by default the estimate."""
     sign = 1.0 if hypothesis.boundary else math.nan
-    if len(hypothesis.R) == 1:
+    if len(hypothesis.random) == 1 and not hypothesis.boundary:
+        sign = float(np.sign(hypothesis.tested(estimate.model)[0].row @ estimate.theta))
+    elif len(hypothesis.random) > 1 and hypothesis.boundary and method != "Wald":
+        method = f"Conservative {method.lower()}"  # The mixture's true weights are unknown, and these bound them.
+    elif len(hypothesis.R) == 1:
         row = estimate.model.layout.rows(hypothesis.R)[0]
         sign = float(np.sign(row @ (estimate.theta if theta is None else theta) - hypothesis.r[0]))
     return ChiSquareTest(
@@ -50,7 +54,9 @@ def wald_obstacle(estimate: Estimate, hypothesis: Hypothesis) -> str | None:
     if not estimate.converged:
         return "the fit did not converge"
     if estimate.diverged:
-        return "tau is infinite, so the coefficients have no finite estimate"
+        return f"{estimate.model.layout.any_sd} is infinite, so the coefficients have no finite estimate"
+    if hypothesis.random and not all(abs(estimate.value_of(each)) < 1 for each in hypothesis.tested(estimate.model)):
+        return "the estimated correlation is -1, 1 or undefined"
     if not estimate.estimable(estimate.model.layout.rows(hypothesis.R)).all():
         return "the data are separated, so what is tested has no finite estimate"
     if np.isnan(estimate.covariance).any():

@@ -30,8 +30,8 @@ class Contrast(Reportable):
     _method: Method
 
     def __post_init__(self) -> None:
-        if self._null.boundary:
-            raise ValueError(f"A contrast is made of coefficients. For {self._null.random}, use fit.test().")
+        if self._null.random:
+            raise ValueError(f"A contrast is made of coefficients. For {self._null.random[0]}, use fit.test().")
         if self._null.df > 1:
             raise ValueError(
                 f"A contrast is one weighted sum, such as 'a + 12*b', but {self._null.label} has {self._null.df}. "

@@ -1,4 +1,4 @@
-"""Every way of stating a null hypothesis, reduced to R beta = r or a random parameter at 0."""
+"""Every way of stating a null hypothesis, reduced to R beta = r or random parameters at 0."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from rarefit.models.design import MAX_UNIT
 from rarefit.models.model import Model
 from rarefit.models.parameters import Layout, Parameter, Restriction
 
+SAME_ROW = 1e-12  # A unit row this near to the span of others is in it.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Hypothesis:
@@ -23,19 +25,25 @@ class Hypothesis:
     Attributes
     ----------
     R : ndarray of shape (q, n_params)
-        Independent restrictions on the parameters; it has no rows on a ``boundary``.
+        Independent restrictions on the parameters; it has no rows if ``random`` is tested.
     r : ndarray of shape (q,)
         Their values under the null.
     label : str
         The hypothesis for people to read, such as "treated = 0".
-    random : str or None
-        The random structure's parameter that is 0 under the null, if that is what is tested.
+    random : tuple of str
+        The standard deviations and correlations that are 0 under the null, if that is what is tested.
+    n_random : int
+        The restrictions that those make: a standard deviation takes its correlations with it.
+    boundary : bool
+        Whether any is a standard deviation.
     """
 
     R: Floats
     r: Floats
     label: str
-    random: str | None = None
+    random: tuple[str, ...] = ()
+    n_random: int = 0
+    boundary: bool = False
 
     def __post_init__(self) -> None:
         self.R.setflags(write=False)
@@ -43,35 +51,46 @@ class Hypothesis:
 
     @property
     def df(self) -> int:
-        return max(len(self.R), 1)
-
-    @property
-    def boundary(self) -> bool:
-        return self.random is not None
+        return max(len(self.R), self.n_random, 1)
 
     def restriction(self, model: Model) -> Restriction:
-        if self.random is None:
+        if not self.random:
             return model.layout.restriction(self.R, self.r)
-        if model.penalty:
+        if model.penalty and self.boundary:
             raise ValueError(
                 f"The {model.penalty.name} penalty rules out {self.label}, so it cannot test that. Test "
-                f"{self.random} on the fit with penalty=None."
+                f"{', '.join(self.random)} on the fit with penalty=None."
             )
-        return model.layout.random_names[self.random].held_at(0)
+        return _vanishing(self.tested(model))
 
     def only_slopes(self, model: Model) -> bool:
         return not np.delete(self.R, model.layout.slopes, axis=1).any()
 
     def tested(self, model: Model) -> list[Parameter]:
         """What each restriction sets, under a name such as "a - b"."""
-        if self.random is not None:
-            return [model.layout.random_names[self.random]]
+        if self.random:
+            return [model.layout.random_names[name] for name in self.random]
         names = [describe(row[None], np.zeros(1), model.layout.names).removesuffix(" = 0") for row in self.R]
         return list(map(Parameter, model.layout.rows(self.R), names))
 
     def logpvalue(self, statistic: float) -> float:
         """Of a statistic's large-sample p-value."""
         return log_pvalue(statistic, self.df, self.boundary)
+
+
+def _vanishing(parameters: Sequence[Parameter]) -> Restriction:
+    """Two standard deviations both take their covariance with them, and it counts once."""
+    if len(parameters) == 1:
+        return parameters[0].held_at(0)
+    _, sizes, axes = np.linalg.svd(np.vstack([each.held_at(0).rows for each in parameters]), full_matrices=False)
+    rows = np.ascontiguousarray(axes[sizes > SAME_ROW])
+    return Restriction(rows, np.zeros(len(rows)))
+
+
+def random_at_zero(parameters: Sequence[Parameter], n_params: int) -> Hypothesis:
+    names, boundary = tuple(each.name for each in parameters), any(each.kind == "sd" for each in parameters)
+    label, df = ", ".join(f"{name} = 0" for name in names), len(_vanishing(parameters).rows)
+    return Hypothesis(np.zeros((0, n_params)), np.zeros(0), label, names, df, boundary)
 
 
 def parse_hypothesis(h: object, layout: Layout) -> Hypothesis:
@@ -142,10 +161,11 @@ def _parse_texts(texts: list[str], layout: Layout) -> Hypothesis:
         return Hypothesis(R[:, :p].copy(), r, label)
     if not layout.random:
         raise ValueError(f"Cannot test {label}: the model has no random intercept. Fit it with groups= or (1 | group).")
-    name = random[R[:, p:].any(axis=0).argmax()]
-    if np.count_nonzero(R) > 1 or len(R) > 1 or r.any():
+    if R[:, :p].any() or np.count_nonzero(R) > len(R) or r.any():
         raise ValueError(
-            f"Cannot test {label}: {name} can be tested only against 0, and on its own. For other values, see its "
+            f"Cannot test {label}: {random[R[:, p:].any(axis=0).argmax()]} can be tested only against 0, and on its own"
+            f"{' or with other standard deviations and correlations' * (len(random) > 1)}. For other values, see its "
             "confidence interval."
         )
-    return Hypothesis(np.zeros((0, p)), np.zeros(0), f"{name} = 0", name)
+    _check(R, r, names)
+    return random_at_zero([layout.random[j] for j in np.nonzero(R[:, p:])[1]], p)

@@ -2,18 +2,21 @@
 
 import math
 from dataclasses import replace
+from itertools import combinations, compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
 from rarefit.common.chi_square import ChiSquareTest
 from rarefit.data.columns import check_aligned
-from rarefit.inference.asymptotic import hypothesis_of, lr_test, placed
-from rarefit.inference.hypothesis import Hypothesis
+from rarefit.data.observations import RandomTerm
+from rarefit.inference.asymptotic import lr_test, placed
+from rarefit.inference.hypothesis import Hypothesis, random_at_zero
 from rarefit.inference.restrictions import describe
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
+from rarefit.models.parameters import Parameter
 
 _NEGLIGIBLE = 1e-7  # Of a standardized column: about what storing it in single precision loses.
 
@@ -26,13 +29,13 @@ def compare_fits(one: Estimate, other: Estimate) -> ChiSquareTest:
     _check_same_likelihood(model, reduced)
     within, shift = _embed(model, reduced)
     same_slopes = within.shape[0] == within.shape[1]
-    if len(model.layout.random) != len(reduced.layout.random):
-        if not (same_slopes and model.random):
-            raise ValueError(
-                "The fits differ in both their predictors and their random intercept, which no chi-square test "
-                "covers. To test the predictors, give both fits the random intercept; to test that, the same terms."
-            )
-        return lr_test(full, hypothesis_of(model, model.layout.random[-1].name))
+    if not same_slopes and len(model.layout.random) != len(reduced.layout.random):
+        raise ValueError(
+            "The fits differ in both their predictors and their random effects, which no chi-square test covers. To "
+            "test the predictors, give both fits the same random effects; to test those, the same predictors."
+        )
+    if left_out := _left_out(model, reduced):
+        return lr_test(full, random_at_zero(left_out, len(model.layout.names)))
     if same_slopes:
         raise ValueError("The two fits are the same model, perhaps coded differently, so there is nothing to test.")
     if named := _fixed_coefficients(model, within, shift):
@@ -66,16 +69,53 @@ def _check_same_likelihood(full: Model, reduced: Model) -> None:
         raise ValueError(
             f"The {full.family.title} and the {reduced.family.title} are not nested. Give both one family and link."
         )
-    if len(full.layout.random) != len(reduced.layout.random) and (full.penalty or reduced.penalty):
-        raise ValueError("A random intercept cannot be tested under a penalty. Fit both with penalty=None.")
+    n_effects = {sum(each.kind == "sd" for each in model.layout.random) for model in (full, reduced)}
+    if len(n_effects) > 1 and (full.penalty or reduced.penalty):
+        raise ValueError("A random effect cannot be tested under a penalty. Fit both with penalty=None.")
     if full.penalty is not reduced.penalty:
         raise ValueError(
             f"The fits have penalty={full.penalty.name!r} and penalty={reduced.penalty.name!r}. Give both the same."
         )
-    if full.data.groups and reduced.data.groups:
-        codes = np.array([full.data.groups.codes, reduced.data.groups.codes])[:, full.family.row_sizes > 0]
-        if np.unique(codes, axis=1).shape[1] > min(len(np.unique(each)) for each in codes):
+
+
+def _random_terms(model: Model) -> tuple[RandomTerm, ...]:
+    data = model.data
+    if data.random_terms or data.groups is None:
+        return data.random_terms
+    return (RandomTerm(data.groups, 0, ("Intercept",), np.ones((len(data.y), 1))),)
+
+
+def _left_out(full: Model, reduced: Model) -> list[Parameter]:
+    """The standard deviations and correlations that the reduced model sets to 0."""
+    rows, terms = full.family.row_sizes > 0, _random_terms(full)
+    effects = [(k, j) for k, term in enumerate(terms) for j in range(len(term.names))]
+    pairs = [(a, b) for a, b in combinations(effects, 2) if a[0] == b[0]]  # With effects, in the layout's order.
+    owner: dict[tuple[int, int], int] = {}
+    for position, small in enumerate(_random_terms(reduced)):
+        alike = [k for k, term in enumerate(terms) if _same_clusters(term.groups.codes[rows], small.groups.codes[rows])]
+        if not alike:
             raise ValueError("The fits have different clusters, so they are not nested. Give both the same groups.")
+        # Correlated effects may be coded in any way that has the same span.
+        spanned = [(k, j) for k, j in effects if k in alike and _spans(small.Z[rows], terms[k].Z[rows, j])]
+        if len(spanned) != len(small.names) or len({k for k, _ in spanned}) > 1:
+            raise ValueError(
+                f"The larger fit does not have the smaller one's random {' and '.join(small.names)} for "
+                f"{small.groups.name}. Give it those effects, coded and correlated in the same way, or compare aic."
+            )
+        owner |= dict.fromkeys(spanned, position)
+    gone = [each not in owner for each in effects] + [
+        a in owner and b in owner and owner[a] != owner[b] for a, b in pairs
+    ]
+    return list(compress(full.layout.random, gone))
+
+
+def _same_clusters(one: Indices, other: Indices) -> bool:
+    return np.unique([one, other], axis=1).shape[1] == len(np.unique(one)) == len(np.unique(other))
+
+
+def _spans(Z: Floats, column: Floats) -> bool:
+    basis = np.linalg.qr(Z)[0]
+    return bool(np.abs(column - basis @ (column @ basis)).max() <= _NEGLIGIBLE * np.abs(column).max())
 
 
 def _columns(model: Model, rows: NDArray[np.bool]) -> Floats:

@@ -186,6 +186,11 @@ class Layout:
         """The standard deviation of the outermost random intercept."""
         return next((each for own, each in zip(self._random, self.random, strict=True) if "tau" in own.names), None)
 
+    @property
+    def any_sd(self) -> str:
+        """The name of the standard deviation, if there is only one."""
+        return self.random[0].name if len(self._random) == 1 else "a standard deviation"
+
     def select(self, names: str | Iterable[str] | None) -> list[Parameter]:
         """The named parameters, by default the coefficients. A term stands for its coefficients."""
         if names is None:

@@ -77,7 +77,7 @@ def bootstrap(test: BootstrapTest | TestComparison, *, ax: canvas.Axes | None = 
     ax = canvas.axes(ax)
     ax.set_yscale("log")
     failed = f", {run.n_failed:,} failed" if run.n_failed else ""
-    law = "Equal mixture of 0 and chi-square" if boundary else "Chi-square"
+    law = f"Equal mixture of {'0 and chi-square' if run.df == 1 else 'two chi-squares'}" if boundary else "Chi-square"
     curves = {
         f"Bootstrap ({n:,} replicates{failed})": ax.step(grid[reached], tail[reached], color="C0")[0],
         f"{law}, {run.df} df": ax.plot(grid, reference, "--", color="C1")[0],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rarefit.common.chi_square import SIDES, ChiSquareTest, format_pvalue
+from rarefit.common.chi_square import SIDES, ChiSquareTest, describe_law, format_pvalue
 from rarefit.common.report import number, ratio
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.asymptotic import wald_test
@@ -121,7 +121,7 @@ class Results:
             name = test.method if test.method == "Wald" else test.method.lower()
             if math.isnan(test.statistic):
                 return f"The {name} test of {test.hypothesis} was undefined."
-            law = f"{'an equal mixture of 0 and ' * test.boundary}chi-square on {test.df} df"
+            law = describe_law(test.df, test.boundary)
             law, statistic = (
                 ("the normal distribution", test.z) if side and not test.boundary else (law, test.statistic)
             )

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefit._types import Floats
-from rarefit.inference.resampling.bootstrap import on_boundary
 from rarefit.models.model import Model
-from rarefit.models.parameters import Restriction
+from rarefit.models.random.base import Axis
 
 _LOGISTIC_PRECISION = 0.35  # A random intercept flattens the log odds by sqrt(1 + this times tau^2).
 _RIDGE = 1e-9  # Gives a separated direction a variance that is huge, and not undefined.
@@ -57,45 +56,70 @@ def efficient_directions(information: Floats, rows: Floats) -> Floats:
     return np.asarray((root @ np.linalg.qr((rows @ root).T)[0]).T)
 
 
-def assess(model: Model, rows: Floats, theta: Floats, *, boundary: bool = False) -> Sparsity:
+class _Stratum(NamedTuple):
+    """What one effect's clusters can tell: ``totals`` is each one's information on its effect."""
+
+    axis: Axis
+    totals: Floats
+    n_clusters: float
+
+    def means(self, x: Floats, weights: Floats) -> Floats:
+        """Each cluster's regression of x on the loadings."""
+        sums = np.add.reduceat(x * (weights * self.axis.loadings), self.axis.start[:-1], axis=-1)
+        return np.asarray(sums / np.maximum(self.totals, 1e-300))
+
+
+def _decorrelate(x: Floats, weights: Floats, axes: list[Axis]) -> tuple[Floats, list[_Stratum]]:
+    """Generalized least squares, an effect at a time: a cluster's mean tells only the share that its effect leaves."""
+    strata = []
+    x = np.vstack([x, *(axis.loadings for axis in axes[:0:-1])])
+    for k, axis in enumerate(axes):
+        if k:
+            x, axis = x[:-1], axis._replace(loadings=x[-1])
+        totals = np.add.reduceat(weights * axis.loadings**2, axis.start[:-1])
+        shares = 1 / (1 + axis.variance * totals)
+        told = totals * shares
+        n_clusters = (axis.copies @ told) ** 2 / spread if (spread := axis.copies @ told**2) else 1.0
+        strata.append(stratum := _Stratum(axis, totals, n_clusters))
+        x = x - axis.loadings * (stratum.means(x, weights) * (1 - np.sqrt(shares))).repeat(np.diff(axis.start), axis=1)
+    return x, strata
+
+
+def assess(model: Model, rows: Floats, theta: Floats) -> Sparsity:
     """For a test of ``rows`` on data drawn at theta, from the weighted linear mixed model that approximates them."""
-    layout, design, n = model.layout, model.design, model.design.n_rows
+    layout, design = model.layout, model.random.arrange(model.design)
     if model.random.diverges(theta) or rows[:, layout.kept_thresholds].any():  # One level may decide a threshold.
         return EXTREME
-    variance = sum(each.at(theta) ** 2 for each in layout.random if each.bounded)
-    flattening = math.sqrt(1 + _LOGISTIC_PRECISION * variance)
+    n, axes = design.n_rows, model.random.axes(theta)
+    flattening = np.sqrt(1 + _LOGISTIC_PRECISION * sum(axis.variance * axis.loadings**2 for axis in axes))
     thresholds = theta[layout.kept_thresholds, None] if layout.kept_thresholds.stop else np.zeros((1, 1))
     cuts = (thresholds - design.predictors(theta[layout.columns])) / flattening
     chances, slopes = model.family.probability_slopes(cuts)
     # Each stored row's information on its linear predictor: for a rare outcome, its expected events.
     weights = design.trials[:n] * (slopes.sum(axis=1) ** 2 / np.maximum(chances, 1e-300)).sum(axis=0) / flattening
-    lengths, starts, basis = np.diff(design.start), design.start[:-1], shifts(model)
-    x = np.vstack([np.ones((basis.shape[1] - len(design.columns), n)), design.columns[:, :n]])  # With any thresholds.
-    totals, events = np.add.reduceat(weights, starts), weights * np.repeat(design.copies, lengths)
+    events, basis = weights * np.repeat(design.copies, np.diff(design.start)), shifts(model)
     if not events.sum() > _RIDGE:
         return EXTREME
-    # A cluster's mean tells less than its rows would, by the share that its random intercept leaves.
-    shares = 1 / (1 + variance * totals)
-    means = np.add.reduceat(x * weights, starts, axis=1) / np.maximum(totals, 1e-300)
-    of_means = design.copies * totals * shares
-    between = (means * of_means) @ means.T
-    information = (x * events) @ x.T - (means * design.copies * totals) @ means.T + between
-    n_clusters = of_means.sum() ** 2 / (of_means**2 / design.copies).sum() if model.random else math.inf
+    x = np.vstack([np.ones((basis.shape[1] - len(design.columns), n)), design.columns[:, :n]])  # With any thresholds.
+    x, strata = _decorrelate(x, weights, axes)
     nuisance = len(x) / events.sum() / 2  # Matches Bartlett's factor for 6 predictors of 60 rows.
-    if boundary:  # Its score sums a square for each cluster, of squared skewness 8, and counts pairs of events.
-        return Sparsity(float(8 / n_clusters + 2 / (design.copies @ totals**2)), float(nuisance), True)
+    if rows[:, layout.coefficients.stop :].any():
+        # A variance's score sums a square for each cluster, of squared skewness 8, and counts pairs of events.
+        contrast = max(8 / each.n_clusters + 2 / max(each.axis.copies @ each.totals**2, _RIDGE) for each in strata)
+        return Sparsity(float(contrast), float(nuisance), True)
 
-    directions, q = efficient_directions(information, rows @ basis), len(rows)
-    # As for Student's t, whose degrees of freedom are the clusters less the coefficients that they must estimate.
-    spent = np.trace(np.linalg.solve(information + _RIDGE * np.eye(len(x)), between))
-    nuisance += np.vdot(directions @ between, directions) / q * (spent + 2) / n_clusters
-    scores = directions @ x - np.repeat(directions @ means * (1 - np.sqrt(shares)), lengths, axis=1)
+    information, q = (x * events) @ x.T, len(rows)
+    directions = efficient_directions(information, rows @ basis)
+    for stratum in strata:
+        # As for Student's t, whose degrees of freedom are the clusters less the coefficients that they must estimate.
+        # A variance is estimated even where it comes out as 0.
+        means = stratum.means(x, weights)
+        between = (means * (stratum.axis.copies * stratum.totals)) @ means.T
+        spent = np.trace(np.linalg.solve(information + _RIDGE * np.eye(len(x)), between))
+        nuisance += np.vdot(directions @ between, directions) / q * (spent + 2) / stratum.n_clusters
+    scores = directions @ x
     leverage = events * (scores**2).sum(axis=0)
     if not leverage.sum() > q / 2:  # The ridge has the rest.
         return EXTREME
     kurtosis, skewness = leverage @ (scores**2).sum(axis=0) / q, np.sum((scores @ leverage) ** 2) / q
     return Sparsity(float(kurtosis), float(nuisance), bool(kurtosis * _FEW_EVENTS > q or skewness * _FEW_CARRIERS > q))
-
-
-def assess_null(model: Model, restriction: Restriction, theta: Floats) -> Sparsity:
-    return assess(model, restriction.rows, theta, boundary=on_boundary(model, restriction))

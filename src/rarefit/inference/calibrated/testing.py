@@ -17,7 +17,7 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import format_pvalue, log_normal_tail, log_pvalue, log_upper_tail, read_side
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.asymptotic import lr_statistic
-from rarefit.inference.calibrated.sparsity import EXTREME, Sparsity, assess_null, efficient_directions, shifts
+from rarefit.inference.calibrated.sparsity import EXTREME, Sparsity, assess, efficient_directions, shifts
 from rarefit.inference.resampling.bootstrap import (
     MAX_RESAMPLES,
     count_pvalue,
@@ -186,7 +186,7 @@ class Calibrator:
         statistic = lr_statistic(estimate, value)
         if math.isnan(statistic):
             return CalibratedTest(label, alternative, statistic, df, math.nan, self.seed, EXTREME)
-        logpvalue, sparsity = log_pvalue(statistic, df, boundary), assess_null(model, restriction, theta)
+        logpvalue, sparsity = log_pvalue(statistic, df, boundary), assess(model, restriction.rows, theta)
         if side:
             statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
             logpvalue = log_normal_tail(side * statistic)

@@ -16,7 +16,7 @@ from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import SIDES, read_side
 from rarefit.exceptions import ConvergenceWarning, Interrupted
 from rarefit.inference.asymptotic import lr_statistic
-from rarefit.inference.hypothesis import Hypothesis
+from rarefit.inference.hypothesis import SAME_ROW, Hypothesis
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
@@ -30,7 +30,12 @@ TIE_TOLERANCE = 2e-5
 
 
 def on_boundary(model: Model, restriction: Restriction) -> bool:
-    return bool(restriction.rows[:, model.layout.coefficients.stop :].any() and not restriction.values.any())
+    """Whether it sets a standard deviation to 0."""
+    rows, values = restriction
+    if not rows[:, model.layout.coefficients.stop :].any() or values.any():
+        return False
+    variances = [each.row / math.hypot(*each.row) for each in model.layout.random if each.kind == "sd"]
+    return any(math.hypot(*(row - rows @ row @ rows)) < SAME_ROW for row in variances)
 
 
 def signed_root(statistic: Any, distance: Any) -> Any:
@@ -111,7 +116,7 @@ class BootstrapTest(PlainText):
     stop_after : int or None
         For a sequential test, the number of extreme replicates at which it stops.
     boundary : bool
-        Whether the null is tau = 0.
+        Whether the null sets a standard deviation to 0.
     alternative : {"two-sided", "less", "greater"}
     """
 
@@ -125,6 +130,7 @@ class BootstrapTest(PlainText):
     alternative: str
     _flags: NDArray[np.uint8]
     _job: ReplicateJob
+    _sd: str
     _null: Hypothesis | None = None
 
     @property
@@ -218,12 +224,12 @@ class BootstrapTest(PlainText):
 
     @property
     def n_boundary(self) -> int:
-        """Replicates whose full fit has tau = 0."""
+        """Replicates whose full fit has every standard deviation at 0."""
         return self._count(Flag.BOUNDARY)
 
     @property
     def n_diverged(self) -> int:
-        """Replicates whose full fit has an infinite tau."""
+        """Replicates whose full fit has an infinite standard deviation."""
         return self._count(Flag.DIVERGED)
 
     @property
@@ -248,8 +254,8 @@ class BootstrapTest(PlainText):
         """The counts above and the seed, in words."""
         counts = {
             "separated": self.n_separated,
-            "with tau = 0": self.n_boundary,
-            "with infinite tau": self.n_diverged,
+            "with tau = 0" if self._sd == "tau" else "with no random variation": self.n_boundary,
+            "with infinite tau" if self._sd == "tau" else "with an infinite standard deviation": self.n_diverged,
             "with an empty level": self.n_empty_level,
             "with a constant outcome": self.n_event_free,
         }
@@ -295,7 +301,8 @@ def bootstrap_test(
     if side:
         statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
     df, second, flags = len(restriction.rows), np.empty(0) if double else None, np.empty(0, np.uint8)
-    unrun = BootstrapTest(label, statistic, df, np.empty(0), second, stop_after, boundary, alternative, flags, job)
+    sd = estimate.model.layout.any_sd
+    unrun = BootstrapTest(label, statistic, df, np.empty(0), second, stop_after, boundary, alternative, flags, job, sd)
     return unrun.extend(n, workers=workers, progress=progress)
 
 

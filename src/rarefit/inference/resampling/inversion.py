@@ -47,6 +47,8 @@ def bootstrap_intervals(
     root, alpha = math.sqrt(critical_value(confidence_level)), 1 - confidence_level
     n, seed = read_count(n_resamples, "n_resamples", MAX_RESAMPLES), read_seed(rng)
     check_resolution(n, alpha)
+    if name := next((each.name for each in parameters if each.kind == "cor"), None):
+        raise ValueError(f"{name} has no bootstrap interval, as it can be tested only against 0. Use method='profile'.")
     profiles, failures = Profiles(estimate), []
 
     def test(restriction: Restriction) -> BootstrapTest:

@@ -1,6 +1,6 @@
 """One design, many outcomes: the user's own simulations, permutations and phenotypes."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +35,8 @@ class Refits(PlainText):
     ----------
     params, se : ndarray of shape (n_outcomes, len(names))
     tau : ndarray or None
+    sd, corr : mapping of ndarray
+        Under the keys of `Fit.sd` and `Fit.corr`.
     loglik, penalized_loglik : ndarray
         Without and with any penalty; NaN where a fit did not converge.
     separated : ndarray of bool
@@ -48,6 +50,8 @@ class Refits(PlainText):
     params: Floats
     se: Floats
     tau: Floats | None
+    sd: Mapping[str, Floats]
+    corr: Mapping[str, Floats]
     loglik: Floats
     penalized_loglik: Floats
     separated: NDArray[np.bool]
@@ -78,7 +82,9 @@ class Refits(PlainText):
 
     def to_frame(self) -> DataFrame:
         """A row for each outcome."""
-        others = [(name, getattr(self, name)) for name in ("tau", "loglik", "separated", "statistic", "lr_pvalue")]
+        random = {"tau": self.tau} if len(self.sd) == 1 and self.tau is not None else {**self.sd, **self.corr}
+        others = [*random.items()]
+        others += [(name, getattr(self, name)) for name in ("loglik", "separated", "statistic", "lr_pvalue")]
         pairs = zip([*self.names, *(f"se({name})" for name in self.names)], [*self.params.T, *self.se.T], strict=True)
         names, columns = zip(*pairs, *(pair for pair in others if pair[1] is not None), strict=True)
         frame = data_frame(dict(enumerate(columns))).set_axis(list(names), axis=1)  # Names may repeat.
@@ -144,11 +150,15 @@ def refit_outcomes(
     parts = run_each(job, tasks, lambda task: len(task[1]), len(matrix), workers, progress)
     blocks = [block for part in parts for block in part]
     fits = Refitted(*(frozen(np.concatenate(column)) for column in zip(*blocks, strict=True)))
+    random = list(zip(model.random.parameters, model.layout.random, fits.random.T, strict=True))
+    sd, corr = ({own.key: values for own, each, values in random if each.kind == kind} for kind in ("sd", "cor"))
     return Refits(
         model.layout.names,
         fits.params,
         fits.se,
-        fits.tau if model.random else None,
+        next((values for _, each, values in random if each is model.layout.tau), None),
+        sd,
+        corr,
         fits.plain_value,
         fits.value,
         fits.separated,

@@ -22,7 +22,7 @@ class Refitted(NamedTuple):
 
     params: Floats
     se: Floats
-    tau: Floats
+    random: Floats
     value: Floats
     plain_value: Floats
     lr: Floats
@@ -42,14 +42,17 @@ def refit(comparison: Comparison, statistic: Refit, hypothesis: Hypothesis, coun
     theta, covariance = table[:, 5 : 5 + layout.size], table[:, 5 + layout.size :].reshape(-1, layout.size, layout.size)
     basis, (rows, values) = layout.rows(np.eye(len(layout.names))), comparison.restriction
     lr, flags, _, value, plain_value = table[:, :5].T.copy()
-    wald, tau = np.full((2, len(table)), np.nan)
-    if len(hypothesis.R):
-        gaps = theta @ rows.T - values
-        wald = np.vecdot(gaps, np.linalg.solve(rows @ covariance @ rows.T, gaps[..., None])[..., 0])
-    for parameter in layout.random[:1]:
-        tau[:] = [parameter.transform.to_user(t) for t in (theta @ parameter.row).tolist()]
+    random = np.full((len(table), len(layout.random)), np.nan)
+    for column, parameter in zip(random.T, layout.random, strict=True):
+        column[~np.isnan(value)] = [parameter.at(each) for each in theta[~np.isnan(value)]]
+    tested = [j for j, each in enumerate(layout.random) if each.name in hypothesis.random]
+    wald, has_wald = np.full(len(table), np.nan), len(rows) and not hypothesis.boundary
+    if has_wald:
+        inside = (np.abs(random[:, tested]) < 1).all(axis=1)  # Of correlations.
+        gaps = theta[inside] @ rows.T - values
+        wald[inside] = np.vecdot(gaps, np.linalg.solve(rows @ covariance[inside] @ rows.T, gaps[..., None])[..., 0])
     se, separated = np.sqrt(np.vecdot(basis @ covariance, basis)), flags.astype(int) & int(Flag.SEPARATED) > 0
-    result = Refitted(theta @ basis.T, se, tau, value, plain_value, lr, wald, separated)
+    result = Refitted(theta @ basis.T, se, random, value, plain_value, lr, wald, separated)
     for i in np.flatnonzero(np.isnan(value)):
         if signal.stop:
             break
@@ -57,11 +60,11 @@ def refit(comparison: Comparison, statistic: Refit, hypothesis: Hypothesis, coun
         own, cone = single.model.layout, single.separation
         result.params[i], se[i] = single.limits(own.basis), np.sqrt(single.covariance_of(own.basis).diagonal())
         value[i], plain_value[i] = single.value, single.plain_loglik - single.model.family.constant
-        tau[i] = math.nan if single.tau is None else single.tau
+        random[i] = [single.value_of(each) for each in own.random]
         separated[i] = cone is not None and not cone.only_thresholds(own.kept_thresholds.stop)
         with suppress(ValueError):  # The hypothesis may hold apart thresholds that coincide around an empty level.
-            wald[i] = wald_test(single, hypothesis, quiet=True).statistic if len(hypothesis.R) else math.nan
+            wald[i] = wald_test(single, hypothesis, quiet=True).statistic if has_wald else math.nan
             lr[i] = lr_test(single, hypothesis).statistic if math.isnan(lr[i]) else lr[i]
     if hypothesis.boundary:
-        lr[tau == 0] = 0  # Rounding error would take the p-value from 1 to a half.
+        lr[~random[:, tested].any(axis=1)] = 0  # Rounding error would take the p-value from 1 to a half.
     return result

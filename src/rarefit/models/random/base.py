@@ -1,6 +1,7 @@
 """The interface of a random structure."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,15 @@ class Effects:
         raise NotImplementedError
 
 
+class Axis(NamedTuple):
+    """One independent effect. Its clusters are runs of the arranged design's stored rows, with ``copies`` of each."""
+
+    variance: float
+    loadings: Floats
+    start: Indices
+    copies: Indices
+
+
 class RandomStructure:
     """This one has no random effects, and is false. Any parameters end theta, and vanish on their lower bounds."""
 
@@ -82,6 +92,10 @@ class RandomStructure:
     def admits(self, theta: Floats) -> bool:
         """Whether its parameters are surely within their bounds."""
         return True
+
+    def axes(self, theta: Floats) -> list[Axis]:
+        """The effects at theta as independent ones, innermost first."""
+        return []
 
     def vanishes(self, theta: Floats) -> bool:
         """Whether every random effect is 0."""

@@ -15,7 +15,7 @@ from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import Parameter, RandomParameter, Transform
-from rarefit.models.random.base import Effects, RandomStructure
+from rarefit.models.random.base import Axis, Effects, RandomStructure
 from rarefit.models.random.normal import Population
 from rarefit.models.random.posteriors import InfinitePosterior, Posterior
 
@@ -66,6 +66,10 @@ class RandomIntercept(RandomStructure):
 
     def admits(self, theta: Floats) -> bool:
         return bool(theta[-1] >= 0)
+
+    def axes(self, theta: Floats) -> list[Axis]:
+        design = self.family.design
+        return [Axis(self.spread.to_user(theta[-1]) ** 2, np.ones(design.n_rows), design.start, design.copies)]
 
     def vanishes(self, theta: Floats) -> bool:
         return self.spread.to_user(theta[-1]) == 0

@@ -19,7 +19,7 @@ from rarefit.data.observations import RandomTerm
 from rarefit.models.design import Design
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import RandomParameter
-from rarefit.models.random.base import RandomStructure
+from rarefit.models.random.base import Axis, RandomStructure
 from rarefit.models.random.covariance import entries_of, name_parameters
 
 _START = 0.3  # Each whitened effect's variance; about where sparse data put it.
@@ -111,6 +111,15 @@ class Multilevel(RandomStructure):
 
     def admits(self, theta: Floats) -> bool:
         return bool(np.linalg.eigvalsh(self.covariance(theta))[0] > ZERO_VARIANCE)
+
+    def axes(self, theta: Floats) -> list[Axis]:
+        edges, covariance, found = self._design.start, self.covariance(theta), []
+        for term, block in zip(self.terms, self.blocks, strict=True):
+            variances, vectors = np.linalg.eigh(covariance[block, block])
+            start, z = edges[self.starts[term.depth]], (vectors.T @ self.z[block]).repeat(np.diff(edges), axis=1)
+            for variance, loadings in zip(variances.clip(0), z, strict=True):
+                found.append(Axis(float(variance), loadings, start, np.ones(len(start) - 1, np.intp)))
+        return sorted(found, key=lambda axis: (-len(axis.start), -axis.variance))
 
     def _largest(self, theta: Floats) -> float:
         return float(np.linalg.eigvalsh(self.covariance(theta))[-1]) if np.isfinite(theta).all() else math.nan
