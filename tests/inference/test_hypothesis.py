@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rarefit.inference.hypothesis import parse_hypothesis
-from rarefit.models.parameters import IDENTITY, Layout, RandomParameter
+from rarefit.models.parameters import Layout, Parameter, RandomParameter
 
 NAMES = (
     "Intercept",
@@ -24,7 +24,7 @@ UNIT = np.eye(len(NAMES))
 
 
 def parse(h, names=NAMES, terms=TERMS, has_groups=True):
-    random = (RandomParameter(("tau", "sd(groups)"), "groups", IDENTITY),) * has_groups
+    random = (RandomParameter(("tau", "sd(groups)"), Parameter(np.ones(1), kind="sd")),) * has_groups
     return parse_hypothesis(h, Layout((), names, terms, np.eye(len(names)), len(names), random))
 
 

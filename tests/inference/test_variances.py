@@ -44,7 +44,7 @@ def dense_profile(data, fit, position, value):
     return -optimize.minimize(loss, start, bounds=bounds, method="SLSQP").fun
 
 
-@pytest.mark.parametrize(("position", "name"), enumerate([INTERCEPT, SLOPE, COR]))
+@pytest.mark.parametrize(("position", "name"), [(0, INTERCEPT), (1, SLOPE), (2, COR)])
 def test_profile_limits_match_the_dense_oracle(fit, position, name):
     for limit in np.ravel(fit.confidence_interval(names=[name])):
         statistic = 2 * (fit.loglik - dense_profile(trials(), fit, position, limit))
@@ -59,7 +59,7 @@ def test_a_traced_correlation_matches_the_dense_oracle(fit):
 def test_limits_reach_the_ends_exactly():
     vague = trials(sd=0, n=8).fit().confidence_interval(names=[SLOPE, COR])
     assert (vague.low.tolist(), vague.high[1]) == ([0, -1], 1)
-    low, high = trials(rho=1, sd=1.2).fit().confidence_interval(names=[COR])
+    low, high = trials(rho=1, sd=1.2, size=100).fit().confidence_interval(names=[COR])
     assert 0 < low[0] < high[0] == 1
     assert oracles.sparse_set(11).fit().confidence_interval(names=["sd(g:h)"]).high[0] == math.inf
 
