@@ -36,6 +36,8 @@ from rarefit.inference.resampling.inversion import BootstrapInterval as Bootstra
 from rarefit.inference.resampling.outcomes import Refits as Refits
 from rarefit.prediction.results import Prediction as Prediction
 from rarefit.prediction.results import RandomEffects as RandomEffects
+from rarefit.prediction.results import RandomEffectsByTerm as RandomEffectsByTerm
+from rarefit.prediction.varying import NewClusterRange as NewClusterRange
 from rarefit.scanning.genes import collapse_variants as collapse_variants
 from rarefit.scanning.result import Scan as Scan
 from rarefit.scanning.scan import scan as scan

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     from rarefit.inference.resampling.bootstrap import BootstrapTest
     from rarefit.inference.resampling.common_slopes import CommonSlopeTest
     from rarefit.inference.resampling.outcomes import Refits
-    from rarefit.prediction.results import Prediction, RandomEffects
+    from rarefit.prediction.results import Prediction, RandomEffects, RandomEffectsByTerm
+    from rarefit.prediction.varying import NewClusterRange
     from rarefit.reporting.results import Reported
     from rarefit.runtime.parallel import Progress, Workers
     from rarefit.runtime.seeds import Rng
@@ -368,8 +369,9 @@ class Fit(Versioned):
             Predictors as the fit took them; named columns are matched by name. The default is the fitted rows.
         groups, offset : array_like, optional
             Each row's cluster, for ``kind="cluster"``, and its offset. A formula finds its own columns in ``new``.
+            Nested clusters take a column for each level, and an inner label may be new.
         kind : {"typical", "cluster", "population"}
-            At a random intercept of 0, averaged over the cluster's posterior, or averaged over all clusters.
+            At random effects of 0, averaged over the cluster's posterior, or averaged over all clusters.
         correction : {None, "flic", "flac"}
             For a binary fit with ``penalty="firth"``: makes the mean prediction equal the observed event rate.
         prevalence : float, optional
@@ -379,11 +381,26 @@ class Fit(Versioned):
 
         return predict(self._estimate, new, groups, offset, kind, confidence_level, correction, prevalence)
 
-    def random_effects(self, confidence_level: float = 0.95) -> RandomEffects:
-        """Each cluster's random intercept: its posterior mean, standard deviation and interval at the estimates."""
+    def random_effects(self, confidence_level: float = 0.95) -> RandomEffects | RandomEffectsByTerm:
+        """Each cluster's random effect: its posterior mean, standard deviation and interval at the estimates.
+
+        A model with several gives a mapping of them, with keys such as ``"site"`` and ``"time | site"``.
+        """
         from rarefit.prediction.clusters import random_effects
 
         return random_effects(self._estimate, confidence_level)
+
+    def cluster_effects(self, name: str | None = None, *, confidence_level: float = 0.95) -> RandomEffects:
+        """Each cluster's own value of a coefficient with a random slope. Intervals include the estimates' error."""
+        from rarefit.prediction.clusters import cluster_effects
+
+        return cluster_effects(self._estimate, name, confidence_level)
+
+    def new_cluster_range(self, name: str | None = None, *, confidence_level: float = 0.95) -> NewClusterRange:
+        """The prediction interval, as in a meta-analysis, of a coefficient with a random slope in a new cluster."""
+        from rarefit.prediction.varying import new_cluster_range
+
+        return new_cluster_range(self._estimate, name, confidence_level)
 
     def influence(
         self, h: object = None, *, clusters: Any = None, alpha: float = 0.05, workers: Workers = 1

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_expit, logit, logsumexp
 
 import rarefit as rf
-from rarefit.models.random.normal import Population
+from rarefit.models.random.normal import normal_mean
 
 Z = 1.959963984540054
 GRID = np.linspace(-10, 10, 20001)
@@ -117,20 +117,19 @@ def test_population_average_is_accurate_in_both_tails(tau):
         return logsumexp(log_expit(shifted) - z * z / 2, axis=1) - logsumexp(log_expit(-shifted) - z * z / 2, axis=1)
 
     family = rf.logistic([0, 1])._estimate.model.family
-    population = Population(family, tau, np.ones(1), None)
 
     def with_slopes(cuts):
         probabilities, slopes = family.probability_slopes(cuts)
         return np.concatenate([probabilities[:, None], slopes], axis=1)
 
-    logs = population.slopes(with_slopes, -eta[None], None)[0]
+    logs = normal_mean(family, with_slopes, -eta[None], np.full(len(eta), tau**2), slopes=True)
     logs = np.concatenate([np.log(logs[:, :1]), logs[:, 1:] / logs[:, :1]], axis=1)
-    value, by_cut, by_tau = logs[1] - logs[0]
+    value, by_cut, by_tau = (logs[1] - logs[0]) * [[1], [1], [2 * tau]]
     assert_allclose(value, oracle(eta, tau), atol=1e-9)
     slopes = jacobian(lambda at: oracle(eta + at[0], at[1]), np.array([0, tau]))
     assert_allclose([-by_cut, by_tau], slopes.T, atol=1e-6)
     many = np.append(eta, np.linspace(-60.0037, 35, 25000))
-    others, events = population.mean(family.probabilities, -many[None], None)[:, :7]
+    others, events = normal_mean(family, family.probabilities, -many[None], np.full(len(many), tau**2))[:, :7]
     assert_allclose(np.log(events / others), value, atol=1e-9)
 
 

@@ -10,7 +10,7 @@ from scipy.integrate import quad
 from scipy.special import expit, ndtr
 
 import rarefit as rf
-from rarefit.models.random.normal import Population
+from rarefit.models.random.normal import normal_mean
 from rarefit.prediction.predictor import Predictor
 from rarefit.prediction.rows import read_rows
 
@@ -72,7 +72,7 @@ def test_many_rows_get_what_few_do_under_separation(options):
 def test_population_average_with_a_huge_tau(tau):
     family, cuts = rf.logistic([0, 1])._estimate.model.family, np.array([-7.0, 0.3, 12])
     expected = [quad(lambda e, cut=cut: ndtr((cut - e) / tau) * expit(e) * expit(-e), -40, 40)[0] for cut in cuts]
-    assert_allclose(Population(family, tau, None, None).mean(family.probabilities, cuts[None], None)[0], expected, 1e-9)
+    assert_allclose(normal_mean(family, family.probabilities, cuts[None], np.full(3, tau**2))[0], expected, 1e-9)
 
 
 @pytest.mark.parametrize("options", [None, *FAMILIES])

@@ -1,9 +1,9 @@
-"""The forest plot."""
+"""Forest plots: of coefficients, and of one coefficient in each cluster."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,21 +41,65 @@ def forest(
     limits = fit.confidence_interval(confidence_level, method=method, names=chosen, **interval_options)
     values = np.array([list(map(fit._estimate.value_of, parameters)), limits.low, limits.high])
 
+    tails = {term: f", {place}" for term, place in places(model.data).items()}
+    labels = [each.name + tails.get(each.term, "") * (each.kind == "slope") for each in parameters]
+    ax, ratios = _draw(ax, labels, values, model.family.has_odds_ratios and set(chosen) <= set(slopes))
+    made = " or ".join(dict.fromkeys(limits.methods)).replace("wald", "Wald")
+    interval = f"{100 * confidence_level:g}% {made} interval"
+    what = ("Odds ratio" if ratios else "Estimate") + model.family.mention_event(" for")
+    canvas.label_axes(ax, f"{what}, with {interval}")
+    return ax
+
+
+def cluster_effects(
+    fit: Fit,
+    name: str | None = None,
+    *,
+    confidence_level: float = 0.95,
+    ax: canvas.Axes | None = None,
+    **interval_options: Any,
+) -> canvas.Axes:
+    """A varying coefficient in each cluster, above its mean and its range in a new cluster.
+
+    The rows are those of `Fit.cluster_effects`, `Fit.confidence_interval`, whose options it takes, and
+    `Fit.new_cluster_range`. Of more than 98 clusters, it shows that many at evenly spaced ranks.
+    """
+    canvas.check_call(fit, "fit", Fit, "a Fit", ax)
+    family, new = fit._estimate.model.family, fit.new_cluster_range(name, confidence_level=confidence_level)
+    own = fit.cluster_effects(name, confidence_level=confidence_level)
+    low, high = fit.confidence_interval(confidence_level, names=new.name, **interval_options)
+    shown, most = np.arange(len(own)), canvas.MAX_ROWS - 2
+    if len(own) > most:
+        shown = own.mean.argsort()[np.linspace(0, len(own) - 1, most).round().astype(np.intp)]
+    overall = [[new.estimate, new.estimate], [low[0], new.low], [high[0], new.high]]
+    values = np.hstack([np.array([own.mean, own.low, own.high])[:, shown], overall])
+    labels = [*(own.labels[i] for i in shown), "Mean", "New cluster"]
+    ax, ratios = _draw(ax, labels, values, family.has_odds_ratios)
+    ax.axhspan(len(shown) - 0.5, len(labels) - 0.5, color="0.94", zorder=0)
+    if math.isfinite(new.estimate):
+        ax.axvline(math.exp(new.estimate) if ratios else new.estimate, linestyle=":", **canvas.GUIDE)
+    if len(shown) < len(own):
+        canvas.remark(ax, f"{most} of {len(own):,} clusters, at evenly spaced ranks")
+    what = f"{'Odds ratio' if ratios else 'Coefficient'} of {new.name}{family.mention_event(' for')}"
+    canvas.label_axes(ax, f"{what}, with {100 * confidence_level:g}% interval", own.name)
+    return ax
+
+
+def _draw(ax: canvas.Axes | None, labels: Sequence[object], values: Floats, odds: bool) -> tuple[canvas.Axes, bool]:
+    """A row for each column of estimates and limits. Also returns whether they are shown as ratios."""
     finite = np.append(values[np.isfinite(values)], 0.0)
-    ratios = model.family.has_odds_ratios and set(chosen) <= set(slopes) and np.abs(finite).max() < _LARGEST_LOG_RATIO
+    ratios = odds and np.abs(finite).max() < _LARGEST_LOG_RATIO
     span = np.ptp(finite) or 4.0
     room = np.where([(values == -np.inf).any(), (values == np.inf).any()], max(0.3 * span, 1), 0.06 * span)
     edges = np.array([finite.min() - room[0], finite.max() + room[1]])
     to_axis = np.exp if ratios else np.asarray
 
-    tails = {term: f", {place}" for term, place in places(model.data).items()}
-    labels = [each.name + tails.get(each.term, "") * (each.kind == "slope") for each in parameters]
     ax = canvas.row_axes(ax, list(map(canvas.text, labels)))
     if ratios:
         _ratio_scale(ax, edges)
     ax.set_xlim(*to_axis(edges))
     ax.axvline(float(ratios), **canvas.GUIDE)
-    rows, shown, bounded = np.arange(len(chosen)), to_axis(values), np.isfinite(values[1:]).all(axis=0)
+    rows, shown, bounded = np.arange(len(labels)), to_axis(values), np.isfinite(values[1:]).all(axis=0)
     ax.hlines(rows[bounded], *shown[1:, bounded], color="C0")
     exists = np.isfinite(values[0])
     ax.plot(shown[0, exists], rows[exists], "o", color="C0")
@@ -66,11 +110,7 @@ def forest(
         figures = f"{point} ({_figure(low)} to {_figure(high)})"
         place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
         ax.annotate(figures, (1, row), (6, 0), va="center", fontsize="small", usetex=False, **place)
-    made = " or ".join(dict.fromkeys(limits.methods)).replace("wald", "Wald")
-    interval = f"{100 * confidence_level:g}% {made} interval"
-    what = ("Odds ratio" if ratios else "Estimate") + model.family.mention_event(" for")
-    canvas.label_axes(ax, f"{what}, with {interval}")
-    return ax
+    return ax, bool(ratios)
 
 
 def _figure(value: float) -> str:

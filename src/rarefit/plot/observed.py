@@ -84,8 +84,8 @@ def events(fit: Fit, *, ax: canvas.Axes | None = None) -> canvas.Axes:
 
 def _subgroup(model: Model, by: object) -> Factor:
     known = {factor.name: factor for factor in subgroups(model.data)}
-    if model.data.groups is not None:
-        known.setdefault(model.data.groups.name, model.data.groups)
+    for groups in model.data.groupings:
+        known.setdefault(groups.name, groups)
     if not isinstance(by, str) or by not in known:
         choices = f"Choose from {show_some(known)}, or leave" if known else "Leave"
         raise ValueError(f"by={show(by)} is not in the model.{suggestion(str(by), known)} {choices} it out.")

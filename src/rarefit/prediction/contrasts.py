@@ -25,22 +25,29 @@ class Contrasts:
         np.multiply(x, -self.steps[c], out=rows[:, self.n_free :])
         return rows
 
-    def values(self, x: Floats) -> Floats:
-        """Without the offset: infinite where they diverge, and NaN where the fit leaves them open."""
-        if self.estimate.regular:
-            return np.asarray(self.patterns.dot(self.thresholds - x @ self.slopes))
-        return np.array([self.estimate.limits(self.rows(c, x)) for c in range(len(self.steps))])
+    def values(self, x: Floats, *, at_theta: bool = False) -> Floats:
+        """Without the offset: infinite where they diverge, and NaN where the fit leaves them open.
+
+        With ``at_theta``, those that grow only with the random effects keep their size beside them.
+        """
+        fit = self.estimate
+        if fit.regular or at_theta:
+            values = np.asarray(self.patterns.dot(self.thresholds - x @ self.slopes))
+            if fit.cone is None:
+                return values
+            return np.array([fit.cone.limits(self.rows(c, x), each) for c, each in enumerate(values)])
+        return np.array([fit.limits(self.rows(c, x)) for c in range(len(self.steps))])
 
     def scaled(self, x: Floats, *, strict: bool = True) -> Floats:
         """The same in units of infinite random effects. Unless ``strict``, any one maximizer serves."""
         return np.array([self.estimate.scaled(self.rows(c, x), strict) for c in range(len(self.steps))])
 
-    def cuts(self, x: Floats, offset: Floats) -> tuple[Floats, Floats | None]:
+    def cuts(self, x: Floats, offset: Floats, *, at_theta: bool = False) -> tuple[Floats, Floats | None]:
         """Finite cuts that give the probabilities; in a limit, also 1 for a sure level and NaN for an open one."""
         cuts = self.thresholds - (x @ self.slopes + offset)
         if self.estimate.regular:
             return cuts, None
-        values = self.values(x)
+        values = self.values(x, at_theta=at_theta)
         up, down = values == np.inf, values == -np.inf
         possible = ~(self.raises @ down | self.lowers @ up)
         forced = np.where(possible & (self.raises | self.lowers) @ np.isnan(values), np.nan, possible.sum(axis=0) == 1)

@@ -39,9 +39,10 @@ def predict(
     for option, value in (("correction", correction), ("prevalence", prevalence)):
         if value is not None and scale is not None:
             raise ValueError(f"{option}={show(value)} is for binary outcomes, and this one is ordinal. Leave it out.")
-    rows = read_rows(model, new, groups, offset, kind == "cluster")
+    rows = read_rows(model, new, groups, offset, kind == "cluster", kind != "typical")
     of = model.family.mention_event(" of")
-    title = [f"Predicted probabilities{of}" + f" {_KINDS[kind]}" * bool(model.random)]
+    where = _KINDS[kind].replace("intercept", "effect") if model.data.random_terms else _KINDS[kind]
+    title = [f"Predicted probabilities{of}" + f" {where}" * bool(model.random)]
     if correction is not None:
         estimate = corrected(estimate, correction)
         title.append(f"with {correction.upper()}")

@@ -31,9 +31,13 @@ class Predictor:
         vanished = model.random.vanishes(estimate.theta) and not estimate.certain
         self.kind = kind if model.random and estimate.converged and not vanished else "typical"
         self.effects, self._n_points = Effects(), _PEAK_POINTS if self.contrasts.n_cuts > 1 else 2
-        if self.kind == "population":
-            intervals = partial(profile_intervals, estimate, model.layout.random, confidence_level)
-            self.effects = model.random.population(estimate.theta, intervals)
+        if kind == "population" and model.random and estimate.converged:  # At 0 too, for the slope in the variances.
+            intervals = partial(profile_intervals, estimate, confidence_level=confidence_level)
+            self._population: Effects | None = model.random.population(estimate.theta, intervals)
+        else:
+            self._population = None
+        if self.kind == "population" and self._population:
+            self.effects = self._population
         elif self.kind == "cluster" and not estimate.certain:
             self.effects = posterior(estimate, confidence_level)
 
@@ -43,7 +47,8 @@ class Predictor:
 
     def jacobian(self, rows: NewRows) -> Floats:
         """In theta, on the first axis, for finite random effects. In a cluster it is taken at the posterior mean."""
-        return self._in_blocks(lambda part: self._declared(self._linearized(part)[2]), rows)
+        effects = self._population or self.effects
+        return self._in_blocks(lambda part: self._declared(self._linearized(part, effects)[2]), rows)
 
     def limits(self, rows: NewRows, probabilities: Floats, chosen: Indices | slice = slice(None)) -> Floats:
         """The lower and the upper limits of the chosen rows."""
@@ -98,22 +103,22 @@ class Predictor:
     def _probabilities(self, rows: NewRows) -> Floats:
         if not (self.estimate.converged and len(rows.x)):
             return np.full((len(self.bounds.levels[self.shown]), len(rows.x)), np.nan)
-        if self.kind == "typical" or not self.estimate.diverged:
-            cuts, forced = self.contrasts.cuts(rows.x, rows.offset)
-            found = self.effects.mean(self._at, cuts, rows.clusters)
+        if not self.effects.infinite:
+            cuts, forced = self.contrasts.cuts(rows.x, rows.offset, at_theta=self.kind != "typical")
+            found = self.effects.mean(self._at, cuts, rows.members)
             return self._declared(found if forced is None else np.maximum(found, forced[self.shown]))
         values = self.contrasts.scaled(rows.x)
         if self.kind == "cluster" and np.isnan(values).any():  # Every maximizer gives a fitted row its own outcome.
             fitted = is_fitted(self.estimate.model, rows)
             values[:, fitted] = self.contrasts.scaled(rows.x[fitted], strict=False)
-        return self._declared(self.effects.limiting(values, rows.clusters)[self.shown])
+        return self._declared(self.effects.limiting(values, rows.members)[self.shown])
 
     @np.errstate(under="ignore")
-    def _linearized(self, rows: NewRows) -> tuple[Floats, Floats, Floats]:
+    def _linearized(self, rows: NewRows, effects: Effects) -> tuple[Floats, Floats, Floats]:
         """The cuts, every kept level's probability, and the Jacobian of those shown."""
         m, layout, shown = self.contrasts.n_cuts, self.estimate.model.layout, self.shown
-        cuts = self.contrasts.cuts(rows.x, rows.offset)[0]
-        found, gradients = self.effects.slopes(self._with_slopes, cuts, rows.clusters)
+        cuts = self.contrasts.cuts(rows.x, rows.offset, at_theta=self.kind != "typical")[0]
+        found, gradients = effects.slopes(self._with_slopes, cuts, rows.members)
         # Near 1 the derivative of a probability is lost to rounding, but that of the others is not.
         others = np.add(*_either_side(found[:, 1:], shown))
         slopes = np.where(found[shown, :1] > 0.5, -others, found[shown, 1:]).swapaxes(0, 1)
@@ -131,7 +136,7 @@ class Predictor:
         The link is applied to the complement of a level in the upper tail, so both end levels get their cut's interval.
         """
         link, levels = self.family.link, self.shown
-        cuts, centre, jacobian = self._linearized(rows)
+        cuts, centre, jacobian = self._linearized(rows, self.effects)
         lower, higher = _either_side(centre, levels)
         upper = lower > higher
 
@@ -142,7 +147,7 @@ class Predictor:
         jacobian /= density
         errors = margins(self.estimate.covariance, jacobian.reshape(-1, cut.size), self.level)
         reach = margin = errors.reshape(cut.shape)
-        if (effects := self.effects.plausible(rows.clusters, self._n_points)) is not None:
+        if (effects := self.effects.plausible(rows.members, self._n_points)) is not None:
             others = self.family.probabilities(cuts[:, None] - effects)
             own, rest = others[levels], np.add(*_either_side(others, levels))
             ends = np.array([scale(own.min(1), rest.max(1))[0], scale(own.max(1), rest.min(1))[0]])
@@ -155,7 +160,7 @@ class Predictor:
         wanted = np.zeros((len(self.bounds.levels), len(rows.x)), bool)
         wanted[self.shown] = lost
         low, high = self.bounds.box(rows.x, rows.offset, wanted)
-        return self.effects.bounds(self.bounds.over, low, high, rows.clusters)[:, self.shown]
+        return self.effects.bounds(self.bounds.over, low, high, rows.members)[:, self.shown]
 
 
 def _either_side(values: Floats, levels: slice) -> tuple[Floats, Floats]:

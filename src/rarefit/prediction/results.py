@@ -1,13 +1,14 @@
 """Predictions and random effects, as users receive them."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from rarefit._lazy import cached_property
+from rarefit._messages import show, show_some
 from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
@@ -109,7 +110,10 @@ class LevelPrediction(Prediction):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomEffects(Reportable):
-    """The posterior mean, standard deviation and central interval of the random intercept of each of ``labels``."""
+    """The posterior mean, standard deviation and central interval of one ``effect`` in each of ``labels``.
+
+    ``name`` is that of the grouping, and ``effect`` is "Intercept" or a slope's name.
+    """
 
     name: str
     labels: tuple[Hashable, ...]
@@ -119,6 +123,8 @@ class RandomEffects(Reportable):
     high: Floats
     confidence_level: float
     _outcome: str
+    effect: str
+    _with_coefficient: bool
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -132,8 +138,43 @@ class RandomEffects(Reportable):
         return data_frame(self._columns(), index=index)
 
     def report(self) -> Report:
-        facts = [("Outcome", self._outcome), ("Intervals", f"{100 * self.confidence_level:g}%, given the estimates")]
-        return Report("Random intercepts", facts, [_table(self.name, self.labels, self._columns())])
+        basis = "with the estimates' error" if self._with_coefficient else "given the estimates"
+        facts = [("Outcome", self._outcome), ("Intervals", f"{100 * self.confidence_level:g}%, {basis}")]
+        title = "Random intercepts" if self.effect == "Intercept" else f"Random slopes of {self.effect}"
+        title = f"Coefficient of {self.effect} in each cluster" if self._with_coefficient else title
+        return Report(title, facts, [_table(self.name, self.labels, self._columns())])
+
+
+class RandomEffectsByTerm(Reportable, Mapping[str, RandomEffects]):
+    """Several `RandomEffects`, under the names inside those of ``Fit.sd``, such as "site" and "time | site"."""
+
+    def __init__(self, parts: Sequence[RandomEffects]) -> None:
+        self._parts = {f"{each.effect} | " * (each.effect != "Intercept") + each.name: each for each in parts}
+
+    def __getitem__(self, name: str) -> RandomEffects:
+        if name not in self._parts:
+            raise KeyError(f"There is no random effect {show(name)}. Choose from {show_some(self._parts)}.")
+        return self._parts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def to_frame(self) -> DataFrame:
+        """A line for each effect in each cluster, with columns grouping, effect, label, mean, sd, low and high."""
+        rows = [
+            (each.name, each.effect, *row)
+            for each in self.values()
+            for row in zip(each.labels, *each._columns().values(), strict=True)
+        ]
+        return data_frame(rows, columns=["grouping", "effect", "label", "mean", "sd", "low", "high"])
+
+    def report(self) -> Report:
+        reports = [each.report() for each in self.values()]
+        tables = [replace(each.tables[0], caption=each.title) for each in reports]
+        return Report("Random effects", reports[0].facts, tables)
 
 
 def _shown(n: int, each_end: int) -> list[int]:

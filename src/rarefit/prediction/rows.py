@@ -1,7 +1,8 @@
 """The rows to predict for, read as the fit read its own."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,19 +15,26 @@ from rarefit.data.inputs import read_offset
 from rarefit.data.labels import label_column, read_labels
 from rarefit.data.observations import Factor, Observations
 from rarefit.data.predictors import read_predictors
+from rarefit.data.random_terms import new_effects, new_labels
 from rarefit.models.design import MAX_UNIT
 from rarefit.models.model import Model
+from rarefit.models.random.base import Members
 
 
 class NewRows(NamedTuple):
-    """Predictors in the design's coordinates, offsets, and cluster codes, which are 0 unless asked for."""
+    """Predictors in the design's coordinates, offsets, and, if asked for, cluster codes and random terms."""
 
     x: Floats
     offset: Floats
     clusters: Indices
+    Z: Floats
+
+    @property
+    def members(self) -> Members:
+        return Members(self.clusters, self.Z)
 
     def take(self, rows: Indices | slice) -> "NewRows":
-        return NewRows(self.x[rows], self.offset[rows], self.clusters[rows])
+        return NewRows(self.x[rows], self.offset[rows], self.clusters[rows], self.Z[rows])
 
 
 def internal_predictors(model: Model, X: Floats) -> Floats:
@@ -49,10 +57,10 @@ def is_fitted(model: Model, rows: NewRows) -> NDArray[np.bool_]:
     assert model.data.groups is not None
     used, mixture = model.design.cell_of_row >= 0, np.cos(np.arange(rows.x.shape[1]))  # No simple ratio, so no ties.
     own = (internal_predictors(model, model.data.X) @ mixture).round(9) + 1j * model.data.groups.codes
-    return np.isin((rows.x @ mixture).round(9) + 1j * rows.clusters, own[used])
+    return np.isin((rows.x @ mixture).round(9) + 1j * rows.clusters[:, 0], own[used])
 
 
-def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool) -> NewRows:
+def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool, with_effects: bool = True) -> NewRows:
     data = model.data
     if groups is not None and not by_cluster:
         raise ValueError('groups is used only with kind="cluster". Pass that, or leave groups out.')
@@ -63,8 +71,12 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
         check_aligned({"the fitted rows": data.index, "groups" if hasattr(groups, "iloc") else "offset": index})
     if is_mapping(new):
         new = _broadcast(new)
-    if new is None and not data.names and (groups is not None or offset is not None):
-        X = np.empty((_length(offset if groups is None else groups) or 1, 0))
+    constant = not data.names and all(term.names == ("Intercept",) for term in data.random_terms)
+    if new is None and constant and (groups is not None or offset is not None):
+        given = (
+            offset if groups is None else next(iter(_broadcast(groups).values()), ()) if is_mapping(groups) else groups
+        )
+        X = np.empty((_length(given) or 1, 0))
     elif new is None:
         X = data.X
     elif data.encoder is None:
@@ -72,7 +84,6 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
     else:
         X = data.encoder.encode(new)
         offset = data.encoder.offset(new) if offset is None else offset
-        groups = data.encoder.group_labels(new) if groups is None and by_cluster else groups
     n_rows, fitted = len(X), new is None and len(X) == len(data.X)
     if offset is not None:
         offset = read_offset(as_column(_per_row(offset, "offset", n_rows), "offset"))
@@ -80,12 +91,44 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
         raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset=, on the same scale.")
     else:
         offset = np.zeros(n_rows) if data.offset is None else data.offset
-    clusters = np.zeros(n_rows, np.intp)
-    if by_cluster and data.groups is not None:
-        if groups is None and not fitted:
+    clusters, Z = np.empty((n_rows, 0), np.intp), np.ones((n_rows, 1))
+    if with_effects and data.random_terms:
+        Z = np.hstack([term.Z for term in data.random_terms] if fitted else new_effects(data, new, X))
+    if by_cluster and groups is None and fitted:
+        clusters = np.column_stack([factor.codes for factor in data.groupings])
+    elif by_cluster:
+        clusters = _nested_codes(_labels(data, new, groups, n_rows), data)
+    return NewRows(internal_predictors(model, X), offset, clusters, Z)
+
+
+def _labels(data: Observations, new: Any, groups: Any, n_rows: int) -> Sequence[Any]:
+    """In each grouping."""
+    if groups is None:
+        if data.encoder is None:
             raise ValueError('kind="cluster" needs each new row\'s cluster. Pass groups=, or use kind="population".')
-        clusters = data.groups.codes if groups is None else _codes(_per_row(groups, "groups", n_rows), data.groups)
-    return NewRows(internal_predictors(model, X), offset, clusters)
+        encoders = {term.depth: term.encoder for term in data.random_terms}
+        return [(encoders.get(depth) or data.encoder).group_labels(new) for depth in range(len(data.groupings))]
+    if is_mapping(groups):
+        return new_labels(data, {name: _per_row(each, "groups", n_rows) for name, each in groups.items()}, n_rows)
+    groups = _per_row(groups, "groups", n_rows)
+    return new_labels(data, groups, n_rows) if data.groupings[1:] else [groups]
+
+
+def _nested_codes(labels: Sequence[Any], data: Observations) -> Indices:
+    """Only an inner cluster may be new."""
+    factors, used = data.groupings, slice(None) if data.sizes is None else data.sizes > 0
+    codes = [_codes(each, factor, factor is not factors[0]) for each, factor in zip(labels, factors, strict=True)]
+    for depth, (outer, inner) in enumerate(pairwise(factors)):
+        parents = np.full(len(inner.labels) + 1, -1)
+        parents[inner.codes[used]] = outer.codes[used]
+        parent = parents[own := codes[depth + 1]]
+        if (moved := np.flatnonzero((parent >= 0) & (parent != codes[depth]))).size:
+            raise ValueError(
+                f"{inner.name} {show(inner.labels[own[moved[0]]])} was fitted within {outer.name} "
+                f"{show(outer.labels[parent[moved[0]]])}, but a new row has it in another. Correct the row, or give a "
+                "new cluster a new label."
+            )
+    return np.column_stack(codes)
 
 
 def _length(values: Any) -> int | None:
@@ -147,12 +190,12 @@ def _read_matrix(new: Any, data: Observations) -> Floats:
     return read_predictors(new, names, n_rows, False, Caller("new"))[0]
 
 
-def _codes(groups: Any, fitted: Factor) -> Indices:
+def _codes(groups: Any, fitted: Factor, may_be_new: bool) -> Indices:
     given = read_labels(label_column(groups, "groups"), "groups", "groups")
     position = {label: code for code, label in enumerate(fitted.labels)}
-    if unseen := [label for label in given.labels if label not in position]:
+    if not may_be_new and (unseen := [label for label in given.labels if label not in position]):
         raise ValueError(
             f"groups has clusters that the fitted data did not: {show_some(unseen)}. To predict for a new cluster, "
             'leave groups out and use kind="population".'
         )
-    return np.array([position[label] for label in given.labels], np.intp)[given.codes]
+    return np.array([position.get(label, -1) for label in given.labels], np.intp)[given.codes]

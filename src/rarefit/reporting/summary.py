@@ -18,6 +18,7 @@ from rarefit.inference.profiles import profile_intervals
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 from rarefit.models.parameters import Parameter
+from rarefit.prediction.varying import new_cluster_range, varying_slopes
 
 _MOST_SPARSE = 5  # Findings, to keep the notes shorter than a screen.
 
@@ -84,6 +85,7 @@ def summarize(inference: Inference, confidence_level: float) -> Report:
     for each, (low, high, _), test in zip(table.parameters, table.limits, table.tests, strict=True):
         if low <= 0 <= high and test.pvalue <= alpha:
             notes.append(f"The interval of {each.name} has a gap: no effect lies between its limits, but is rejected.")
+    notes += [new_cluster_range(estimate, name, confidence_level).sentence() for name in varying_slopes(model)]
     notes += filter(None, [model.family.describe_slopes(bool(model.random))] * bool(model.data.names))
     return Report(_title(model), facts + describe_calibration(tests), _tables(table), notes)
 

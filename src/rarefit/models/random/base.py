@@ -1,6 +1,6 @@
 """The interface of a random structure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,44 +10,58 @@ from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats, Indices
 from rarefit.models.design import Design
-from rarefit.models.parameters import RandomParameter
+from rarefit.models.parameters import Parameter, RandomParameter
 
 FAR_CUT = 2.0**22  # Stands for an infinite cut: beyond any finite random effect, yet sums keep nine decimals.
 BLOCK = 1 << 15  # Values worked on at once, to stay in cache.
 
 OfCuts = Callable[[Floats], Floats]  # From cuts on the first axis to levels there.
 Range = Callable[[Floats, Floats], Floats]  # From the limits of contrasts to those of each level's probability.
+Intervals = Callable[[Sequence[Parameter]], Floats]  # Finds the confidence limits of each.
+
+
+class Members(NamedTuple):
+    """For each row, its code in each grouping, which is -1 for a new cluster, and what each effect multiplies."""
+
+    clusters: Indices
+    Z: Floats
 
 
 class Effects:
-    """A distribution of random effects, here all 0. Arrays end in an axis of rows, whose codes are ``clusters``."""
+    """A distribution of each row's total random effect, here 0. Arrays end in an axis of rows."""
 
-    def mean(self, function: OfCuts, cuts: Floats, clusters: Indices) -> Floats:
+    infinite = False  # Whether probabilities come from `limiting`, and not from `mean`.
+
+    def mean(self, function: OfCuts, cuts: Floats, rows: Members) -> Floats:
         """Of ``function`` of the cuts less the effects."""
         return function(cuts)
 
-    def slopes(self, function: OfCuts, cuts: Floats, clusters: Indices) -> tuple[Floats, list[Floats]]:
+    def slopes(self, function: OfCuts, cuts: Floats, rows: Members) -> tuple[Floats, list[Floats]]:
         """``function`` gives each level's probability and then its slope in each cut.
 
         This adds the slope in each quantity through which theta moves the effects, and lists their gradients.
         """
         return function(cuts), []
 
-    def plausible(self, clusters: Indices, n_values: int) -> Floats | None:
+    def plausible(self, rows: Members, n_values: int) -> Floats | None:
         """If intervals are to cover a row's unknown effect, values from its lower to its upper limit."""
         return None
 
-    def bounds(self, over: Range, low: Floats, high: Floats, clusters: Indices) -> Floats:
+    def bounds(self, over: Range, low: Floats, high: Floats, rows: Members) -> Floats:
         """``over(low, high)``, allowing for the effects and their error."""
         return over(low, high)
 
-    def limiting(self, contrasts: Floats, clusters: Indices) -> Floats:
+    def limiting(self, contrasts: Floats, rows: Members) -> Floats:
         """If the effects are infinite, each level's probability from contrasts in units of their size."""
         raise NotImplementedError
 
-    def summary(self) -> Floats:
-        """If they are posteriors, the mean, standard deviation and two limits for each cluster label."""
+    def summary(self, rows: Members) -> Floats:
+        """If they are posteriors, the mean, standard deviation and two limits."""
         raise NotImplementedError
+
+    def linearized(self, rows: Members) -> tuple[Floats, Floats]:
+        """The mean, and its gradient in theta on the first axis."""
+        return np.zeros(len(rows.Z)), np.zeros((1, len(rows.Z)))
 
 
 class Axis(NamedTuple):
@@ -101,16 +115,17 @@ class RandomStructure:
         """Whether every random effect is 0."""
         return True
 
-    def population(self, theta: Floats, intervals: Callable[[], Floats]) -> Effects:
-        """The effects of a new cluster. ``intervals`` finds the confidence limits of ``parameters``."""
+    def population(self, theta: Floats, intervals: Intervals) -> Effects:
+        """The effects of a new cluster."""
         raise NotImplementedError
 
-    def posterior(self, integrated: Likelihood, theta: Floats, z: float) -> Effects:
-        """The effects of the fitted clusters, if finite and not 0, with limits at normal scores of -z and z."""
-        raise NotImplementedError
+    def posterior(
+        self, integrated: Callable[[], Likelihood], theta: Floats, z: float, scaled: Callable[[], Floats]
+    ) -> Effects:
+        """The effects of the fitted clusters, if not 0, with limits at normal scores of -z and z.
 
-    def infinite_posterior(self, fitted: Floats, z: float) -> Effects:
-        """The same for infinite effects, given each cell's contrasts in units of their size."""
+        If they are infinite, ``scaled`` finds each cell's contrasts in units of their size.
+        """
         raise NotImplementedError
 
     def diverges(self, theta: Floats) -> bool:

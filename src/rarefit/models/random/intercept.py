@@ -15,7 +15,7 @@ from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import Parameter, RandomParameter, Transform
-from rarefit.models.random.base import Axis, Effects, RandomStructure
+from rarefit.models.random.base import Axis, Effects, Intervals, RandomStructure
 from rarefit.models.random.normal import Population
 from rarefit.models.random.posteriors import InfinitePosterior, Posterior
 
@@ -74,16 +74,20 @@ class RandomIntercept(RandomStructure):
     def vanishes(self, theta: Floats) -> bool:
         return self.spread.to_user(theta[-1]) == 0
 
-    def population(self, theta: Floats, intervals: Callable[[], Floats]) -> Effects:
-        gradient = np.eye(len(theta))[-1] * self.spread.slope(theta[-1])
-        return Population(self.family, self.spread.to_user(theta[-1]), gradient, intervals)
+    def population(self, theta: Floats, intervals: Intervals) -> Effects:
+        variance, entries = np.array([[self.spread.to_user(theta[-1]) ** 2]]), np.zeros((1, 1, len(theta)))
+        entries[..., -1] = 2 * (theta[-1] + self.spread.knee)
+        tau = self.parameters[0].parameter.after(len(theta) - 1, "tau")
+        return Population(self.family, np.eye(1), variance, entries, [[tau]], intervals)
 
-    def posterior(self, integrated: likelihood.Likelihood, theta: Floats, z: float) -> Effects:
-        assert isinstance(integrated, Mixed)
-        return Posterior(self.family, self.spread.to_user(theta[-1]), integrated.posteriors(theta), z)
-
-    def infinite_posterior(self, fitted: Floats, z: float) -> Effects:
-        return InfinitePosterior(self.family, fitted, z)
+    def posterior(
+        self, integrated: Callable[[], likelihood.Likelihood], theta: Floats, z: float, scaled: Callable[[], Floats]
+    ) -> Effects:
+        if self.diverges(theta):
+            return InfinitePosterior(self.family, scaled(), z)
+        kernel = integrated()
+        assert isinstance(kernel, Mixed)
+        return Posterior(self.family, self.spread.to_user(theta[-1]), kernel.posteriors(theta), z)
 
     def diverges(self, theta: Floats) -> bool:
         return self.spread.to_user(theta[-1]) == math.inf

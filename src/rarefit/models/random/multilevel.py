@@ -1,6 +1,7 @@
 """Normal random slopes and nested random effects."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,8 +20,10 @@ from rarefit.data.observations import RandomTerm
 from rarefit.models.design import Design
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import RandomParameter
-from rarefit.models.random.base import Axis, RandomStructure
+from rarefit.models.random.base import Axis, Effects, Intervals, RandomStructure
 from rarefit.models.random.covariance import entries_of, name_parameters
+from rarefit.models.random.joint import JointPosterior
+from rarefit.models.random.normal import Population
 
 _START = 0.3  # Each whitened effect's variance; about where sparse data put it.
 _MODERATE_SD = 8.0
@@ -120,6 +123,27 @@ class Multilevel(RandomStructure):
             for variance, loadings in zip(variances.clip(0), z, strict=True):
                 found.append(Axis(float(variance), loadings, start, np.ones(len(start) - 1, np.intp)))
         return sorted(found, key=lambda axis: (-len(axis.start), -axis.variance))
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Of all the effects."""
+        basis = np.zeros(self.entries.shape[:2])
+        for block, own in zip(self.blocks, self.bases, strict=True):
+            basis[block, block] = own
+        return basis
+
+    def population(self, theta: Floats, intervals: Intervals) -> Effects:
+        p, whitened = len(theta) - len(self.start), []
+        for term, block in zip(self.terms, self.blocks, strict=True):
+            sds = name_parameters(term, np.eye(len(term.names)), self.entries[block, block])[0]
+            whitened.append([each.parameter.after(p, each.key) for each in sds])
+        entries = np.pad(self.entries, [(0, 0), (0, 0), (p, 0)])
+        return Population(self.family, self.basis, self.covariance(theta), entries, whitened, intervals)
+
+    def posterior(
+        self, integrated: Callable[[], likelihood.Likelihood], theta: Floats, z: float, scaled: Callable[[], Floats]
+    ) -> Effects:
+        return JointPosterior(self, integrated, theta, z)
 
     def _largest(self, theta: Floats) -> float:
         return float(np.linalg.eigvalsh(self.covariance(theta))[-1]) if np.isfinite(theta).all() else math.nan

@@ -6,7 +6,7 @@ import numpy as np
 
 from rarefit._types import Floats, Indices
 from rarefit.models.families.base import Family
-from rarefit.models.random.base import BLOCK, Effects, OfCuts, Range
+from rarefit.models.random.base import BLOCK, Effects, Members, OfCuts, Range
 from rarefit.models.random.normal import NORMAL, latent_ranges, normal_masses
 
 _PRIOR_NODES = np.linspace(-8, 8, 1024)  # As many as the kernel gives any cluster.
@@ -24,8 +24,28 @@ def _cluster_of_label(family: Family) -> Indices:
     return of_label
 
 
-class Posterior(Effects):
-    """From the kernel's nodes, weights and gradients for each unit. Slopes are those at the posterior mean."""
+class FinitePosterior(Effects):
+    """Intervals from a `summary`. Slopes are those at the posterior mean."""
+
+    family: Family
+
+    def slopes(self, function: OfCuts, cuts: Floats, rows: Members) -> tuple[Floats, list[Floats]]:
+        """The posterior mean moves with the estimates, and so cancels part of their error."""
+        mean, gradient = self.linearized(rows)
+        found = function(cuts - mean)
+        return np.concatenate([found, -found[:, 1:].sum(axis=1, keepdims=True)], axis=1), [gradient]
+
+    def plausible(self, rows: Members, n_values: int) -> Floats:
+        low, high = self.summary(rows)[2:]
+        return np.linspace(low, high, n_values)
+
+    def bounds(self, over: Range, low: Floats, high: Floats, rows: Members) -> Floats:
+        steps, (least, most) = self.family.contrasts.patterns.sum(axis=1), self.plausible(rows, 2)
+        return over(low - np.outer(steps, most), high - np.outer(steps, least))
+
+
+class Posterior(FinitePosterior):
+    """From the kernel's nodes, weights and gradients for each unit."""
 
     def __init__(self, family: Family, tau: float, units: tuple[list[Floats], ...], z: float) -> None:
         # A last unit holds the prior, for clusters without trials.
@@ -45,31 +65,22 @@ class Posterior(Effects):
         self._gradient = np.array([*units[2], np.zeros_like(units[2][0])])[unit].T
 
     @np.errstate(under="ignore")
-    def mean(self, function: OfCuts, cuts: Floats, clusters: Indices) -> Floats:
+    def mean(self, function: OfCuts, cuts: Floats, rows: Members) -> Floats:
+        clusters = rows.clusters[:, 0]
         result, lengths = function(cuts), self._length[clusters]
         for length, rule in self._rules.items():
             b, w = _thinned(*rule, _COARSEST_STEP * self.family.strip)
             chosen, size = np.flatnonzero(lengths == length), BLOCK // b.shape[1]
-            for rows in (chosen[start : start + size] for start in range(0, len(chosen), size)):
-                place = self._place[clusters[rows]]
-                result[:, rows] = np.vecdot(function(cuts[:, rows, None] - b[place]), w[place])
+            for some in (chosen[start : start + size] for start in range(0, len(chosen), size)):
+                place = self._place[clusters[some]]
+                result[:, some] = np.vecdot(function(cuts[:, some, None] - b[place]), w[place])
         return result.clip(0, 1)
 
-    def slopes(self, function: OfCuts, cuts: Floats, clusters: Indices) -> tuple[Floats, list[Floats]]:
-        """The posterior mean moves with the estimates, and so cancels part of their error."""
-        found = function(cuts - self._summary[0, clusters])
-        by_mean = -found[:, 1:].sum(axis=1, keepdims=True)
-        return np.concatenate([found, by_mean], axis=1), [self._gradient.take(clusters, axis=1)]
+    def summary(self, rows: Members) -> Floats:
+        return self._summary.take(rows.clusters[:, 0], axis=1)
 
-    def summary(self) -> Floats:
-        return self._summary
-
-    def plausible(self, clusters: Indices, n_values: int) -> Floats:
-        return np.linspace(self._summary[2], self._summary[3], n_values).take(clusters, axis=1)
-
-    def bounds(self, over: Range, low: Floats, high: Floats, clusters: Indices) -> Floats:
-        steps, (least, most) = self.family.contrasts.patterns.sum(axis=1), self.plausible(clusters, 2)
-        return over(low - np.outer(steps, most), high - np.outer(steps, least))
+    def linearized(self, rows: Members) -> tuple[Floats, Floats]:
+        return self._summary[0, rows.clusters[:, 0]], self._gradient.take(rows.clusters[:, 0], axis=1)
 
 
 def _thinned(b: Floats, w: Floats, coarsest: float) -> tuple[Floats, Floats]:
@@ -97,6 +108,8 @@ def _quantile(b: Floats, w: Floats, z: float) -> Floats:
 class InfinitePosterior(Effects):
     """b / tau is a standard normal variable, cut to the range that a cluster's outcomes allow."""
 
+    infinite = True
+
     def __init__(self, family: Family, fitted: Floats, z: float) -> None:
         design, of_label = family.design, _cluster_of_label(family)
         higher = family.outcome.reshape(design.n_cells, -1)[:, 1 - len(family.kept_levels) :]
@@ -107,16 +120,17 @@ class InfinitePosterior(Effects):
         np.minimum.at(high, clusters, ends)
         self.family, self.z, self.low, self.high = family, z, low[of_label], high[of_label]
 
-    def limiting(self, contrasts: Floats, clusters: Indices) -> Floats:
+    def limiting(self, contrasts: Floats, rows: Members) -> Floats:
+        clusters = rows.clusters[:, 0]
         low, high, ranges = self.low[clusters], self.high[clusters], latent_ranges(self.family, contrasts)
         tie = _TIE * (high - low).clip(0, 1)
         ranges = np.where(ranges < low + tie, low, np.where(ranges > high - tie, high, ranges))
         return normal_masses(self.family, contrasts, *ranges) / NORMAL.between(low, high)
 
-    def summary(self) -> Floats:
+    def summary(self, rows: Members) -> Floats:
         # The mean of a normal variable cut to a range has the sign of its median.
         shares = NORMAL.tail(np.array([[0], [-self.z], [self.z]]))
         below = NORMAL.tail(self.low) + shares * NORMAL.between(self.low, self.high)
         scores = NORMAL.quantile(below, 1 - below)[0]
         mean, lower, upper = np.where(np.abs(scores) > _TIE, np.copysign(np.inf, scores), np.nan)
-        return np.array([mean, np.full(len(mean), np.inf), lower, upper])
+        return np.array([mean, np.full(len(mean), np.inf), lower, upper]).take(rows.clusters[:, 0], axis=1)
