@@ -1,7 +1,6 @@
 """The joint posterior of a cluster's several random effects, given its outcomes and the estimates."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +8,10 @@ from rarefit._kernels.core.likelihood import Likelihood
 from rarefit._kernels.random import multilevel
 from rarefit._lazy import cached_property
 from rarefit._types import Floats, Indices
+from rarefit.models.families.base import Family
 from rarefit.models.random.base import BLOCK, Members, OfCuts
 from rarefit.models.random.normal import normal_mean
 from rarefit.models.random.posteriors import FinitePosterior
-
-if TYPE_CHECKING:
-    from rarefit.models.random.multilevel import Multilevel
 
 _TOLERANCE = 1e-10  # Of each cluster's integral. A node with a hundredth of this weight is dropped.
 _CLUSTERS = 16  # Whose nodes are held at once.
@@ -23,19 +20,32 @@ _MOST_STEPS, _CLOSE = 20, 1e-3  # In solving for a quantile's normal score.
 
 
 class JointPosterior(FinitePosterior):
-    """From the kernel's nodes. A row in a new inner group has its outer effects' posterior, plus normal inner ones."""
+    """From the kernel's nodes. A row in a new inner group has its outer effects' posterior, plus normal inner ones.
 
-    def __init__(self, random: "Multilevel", integrated: Callable[[], Likelihood], theta: Floats, z: float) -> None:
-        self.family, self.random, self.integrated, self.theta, self.z = random.family, random, integrated, theta, z
-        self.depths = np.array([term.depth for term in random.terms for _ in term.names])
-        firsts = random.starts[-1][:-1]
-        self._cluster_of_group = random.starts[0].searchsorted(firsts, "right") - 1
+    The effects are ``basis`` times whitened ones with this ``covariance``. ``source`` has a row of the data for each of
+    the kernel's innermost groups.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        basis: Floats,
+        covariance: Floats,
+        source: Indices,
+        integrated: Callable[[], Likelihood],
+        theta: Floats,
+        z: float,
+    ) -> None:
+        self.family, self.basis, self.covariance = family, basis, covariance
+        self.integrated, self.theta, self.z = integrated, theta, z
+        self.depths = np.array([term.depth for term in family.data.random_terms for _ in term.names])
+        self._cluster_of_group = (np.diff(family.data.groupings[0].codes[source], prepend=-1) != 0).cumsum() - 1
         self._group_of_label = []  # For each depth, an innermost group within it; -1, also last, if there is none.
         for factor in self.family.data.groupings:
             self._group_of_label.append(np.full(len(factor.labels) + 1, -1))
-            self._group_of_label[-1][factor.codes[random.source[random.leaves[firsts]]]] = np.arange(len(firsts))
+            self._group_of_label[-1][factor.codes[source]] = np.arange(len(source))
         # The kernel gives a variance of 0 a small floor, which this takes away again.
-        variances, axes = np.linalg.eigh(random.covariance(theta))
+        variances, axes = np.linalg.eigh(covariance)
         axes = axes[:, variances > multilevel.ZERO_VARIANCE * (1 + variances[-1])]
         self._projection = axes @ axes.T
 
@@ -45,9 +55,9 @@ class JointPosterior(FinitePosterior):
         for depth, (of_label, codes) in enumerate(zip(self._group_of_label, rows.clusters.T, strict=True)):
             found = of_label[codes] >= 0
             groups[found], known[found] = of_label[codes[found]], depth
-        z = rows.Z @ self.random.basis
+        z = rows.Z @ self.basis
         told = z * (self.depths <= known[:, None])
-        rest = np.vecdot((z - told) @ self.random.covariance(self.theta), z - told)
+        rest = np.vecdot((z - told) @ self.covariance, z - told)
         return groups, told @ self._projection, rest.clip(0)
 
     def _nodes(self, theta: Floats, groups: Indices) -> Iterator[tuple[Indices, Floats, Floats]]:

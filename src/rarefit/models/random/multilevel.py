@@ -143,7 +143,8 @@ class Multilevel(RandomStructure):
     def posterior(
         self, integrated: Callable[[], likelihood.Likelihood], theta: Floats, z: float, scaled: Callable[[], Floats]
     ) -> Effects:
-        return JointPosterior(self, integrated, theta, z)
+        source = self.source[self.leaves[self.starts[-1][:-1]]]
+        return JointPosterior(self.family, self.basis, self.covariance(theta), source, integrated, theta, z)
 
     def _largest(self, theta: Floats) -> float:
         return float(np.linalg.eigvalsh(self.covariance(theta))[-1]) if np.isfinite(theta).all() else math.nan
