@@ -10,6 +10,8 @@ from scipy.special import expit
 import multilevel_oracles as oracles
 import rarefit as rf
 from rarefit.inference.calibrated.sparsity import _decorrelate
+from rarefit.inference.profiles import Profiles
+from rarefit.models.parameters import Curved
 
 INTERCEPT, SLOPE, COR = "sd(g)", "sd(x | g)", "cor(Intercept, x | g)"
 
@@ -54,6 +56,27 @@ def test_profile_limits_match_the_dense_oracle(fit, position, name):
 def test_a_traced_correlation_matches_the_dense_oracle(fit):
     profile = fit.profile(COR)
     assert profile.loglik[30] == pytest.approx(dense_profile(trials(), fit, 2, profile.values[30]), abs=0.005)
+
+
+class Product(Curved):
+    """Of the intercept's and slope's rows."""
+
+    def at(self, theta):
+        return float((self.row @ theta).prod())
+
+    def gradient(self, theta):
+        return (self.row @ theta)[::-1] @ self.row
+
+
+def test_any_smooth_function_is_profiled():
+    data, plain = trials().columns, fit_of("")
+    product = Product(plain._estimate.model.layout.basis)
+    for limit in Profiles(plain._estimate).limits(product, 2):
+
+        def loss(a, limit=limit):
+            return -stats.binom.logpmf(data["y"], data["trials"], expit(a + limit / a * data["x"])).sum()
+
+        assert plain.loglik + optimize.minimize_scalar(loss, bounds=(-3, -0.1)).fun == pytest.approx(2, abs=1e-3)
 
 
 def test_limits_reach_the_ends_exactly():

@@ -43,6 +43,7 @@ _FIRST_SCALED, _FIRST_SCALED_DOUBLE, _FIRST_COUNTED = 40, 200, 400
 # The bound on one test's work, in cells times categories times parameters of each replicate: some seconds' worth.
 _MOST_WORK, _LEAST_BOUND, _GREATEST_BOUND = 5e8, 200, 20_000
 _WIDE = 15  # With more parameters, a replicate's cost grows as their square.
+_PER_EFFECT = 20  # Each further random effect multiplies the nodes of the integral, and adds starts to the search.
 _BLOCK_WORK, _LONGEST_BLOCK = 2e5, 50  # Between chances to show progress or be interrupted.
 
 
@@ -156,7 +157,8 @@ def _scale(observed: float, df: int, table: Floats) -> _Answer | None:
 
 
 def _work(model: Model) -> float:
-    return float(int(model.family.outcome.size * model.layout.size)) * max(1, model.layout.size / _WIDE)
+    size, n_effects = model.layout.size, sum(each.parameter.kind == "sd" for each in model.random.parameters)
+    return float(model.family.outcome.size * size * _PER_EFFECT ** max(n_effects - 1, 0)) * max(1, size / _WIDE)
 
 
 @dataclass(frozen=True, eq=False)
