@@ -194,7 +194,8 @@ def calibrate(
     size, n_undefined = simulate(theta)
     power = None if alternative is None else simulate(alternative)[0]
     layout = estimate.model.layout
-    tau, random = layout.tau and layout.tau.at(theta), {each.name: each.at(theta) for each in layout.random}
+    random = {each.name: each.at(theta) for each in layout.random}
+    tau = random[layout.tau.name] if layout.tau else None
     return Calibration(
         hypothesis.label, label, alpha, n, n_resamples, job.double, seed, tau, random, size, power, n_undefined
     )

@@ -53,7 +53,7 @@ class CurvedProfile:
                 turned |= bool(gap @ before < 0)
                 longest = (0.5 if turned and len(gap) == 1 else _GROWTH) * math.hypot(*step) / math.hypot(*gap, 1e-300)
                 closing = float((before - gap) @ step)
-                stretch = min(step @ step / closing if closing > 0 else math.inf, longest)
+                stretch = min(float(step @ step) / closing if closing > 0 else math.inf, longest)
             step, before = stretch * gap, gap
             if math.hypot(*step) < _SETTLED:
                 break

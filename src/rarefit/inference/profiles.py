@@ -163,7 +163,7 @@ class Profiles:
         else:
             profiler, direction, _ = self._profiler(parameter)
             points = np.array([parameter.transform.from_user(value) for value in values]) / length
-            middle = direction @ estimate.theta
+            middle = float(direction @ estimate.theta)
         split = int(np.searchsorted(points, middle))
         below = profiler.trace(points[:split][::-1].copy())[::-1]
         loglik = np.concatenate([below, profiler.trace(points[split:])]) + estimate.model.constant

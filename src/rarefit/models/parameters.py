@@ -8,7 +8,7 @@ is `Curved`.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,8 @@ class Parameter:
         """From a function of the random structure's part of theta to one of the whole."""
         arrays = {key: value for key, value in vars(self).items() if isinstance(value, np.ndarray)}
         padded = {key: np.concatenate([np.zeros((*a.shape[:-1], n_coefficients)), a], -1) for key, a in arrays.items()}
-        return type(self)(**vars(self) | padded | {"name": name})
+        fields: dict[str, Any] = vars(self) | padded | {"name": name}
+        return type(self)(**fields)
 
     def less(self, origin: float) -> "Parameter":
         """A linear function, measured from another origin."""
@@ -114,7 +115,7 @@ class Curved(Parameter):
 
     def tangent(self, anchor: Floats, value: float) -> Restriction:
         gradient = self.gradient(anchor)
-        return Parameter(gradient).held_at(value - self.at(anchor) + gradient @ anchor)
+        return Parameter(gradient).held_at(value - self.at(anchor) + float(gradient @ anchor))
 
     def undefined(self) -> list[Restriction]:
         """Restrictions under which it has no value, and near which it has every value."""

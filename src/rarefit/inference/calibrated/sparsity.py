@@ -80,7 +80,7 @@ def _decorrelate(x: Floats, weights: Floats, axes: list[Axis]) -> tuple[Floats, 
         shares = 1 / (1 + axis.variance * totals)
         told = totals * shares
         n_clusters = (axis.copies @ told) ** 2 / spread if (spread := axis.copies @ told**2) else 1.0
-        strata.append(stratum := _Stratum(axis, totals, n_clusters))
+        strata.append(stratum := _Stratum(axis, totals, float(n_clusters)))
         x = x - axis.loadings * (stratum.means(x, weights) * (1 - np.sqrt(shares))).repeat(np.diff(axis.start), axis=1)
     return x, strata
 
@@ -105,7 +105,7 @@ def assess(model: Model, rows: Floats, theta: Floats) -> Sparsity:
     nuisance = len(x) / events.sum() / 2  # Matches Bartlett's factor for 6 predictors of 60 rows.
     if rows[:, layout.coefficients.stop :].any():
         # A variance's score sums a square for each cluster, of squared skewness 8, and counts pairs of events.
-        contrast = max(8 / each.n_clusters + 2 / max(each.axis.copies @ each.totals**2, _RIDGE) for each in strata)
+        contrast = np.max([8 / each.n_clusters + 2 / (each.axis.copies @ each.totals**2 + _RIDGE) for each in strata])
         return Sparsity(float(contrast), float(nuisance), True)
 
     information, q = (x * events) @ x.T, len(rows)

@@ -108,7 +108,7 @@ class Correlation(Curved):
     def anchor(self, theta: Floats) -> Floats:
         """The logarithm of the ratio of the standard deviations."""
         least = ZERO_VARIANCE * np.linalg.norm(self.variances, axis=1)
-        return np.diff(np.log(np.maximum(self.variances @ theta, least))) / 2
+        return np.asarray(np.diff(np.log(np.maximum(self.variances @ theta, least))) / 2)
 
     def tangent(self, anchor: Floats, value: float) -> Restriction:
         ratio = math.exp(anchor[0])
@@ -135,7 +135,7 @@ class Correlation(Curved):
 def entries_of(size: int) -> Floats:
     """The array that turns a block's parameters into its matrix."""
     entries = np.zeros((size, size, size * (size + 1) // 2))
-    for k, (a, b) in enumerate((a, b) for a in range(size) for b in range(a + 1)):
+    for k, (a, b) in enumerate(zip(*np.tril_indices(size), strict=True)):
         entries[a, b, k] = entries[b, a, k] = 1 if a == b else math.sqrt(0.5)
     return entries
 
