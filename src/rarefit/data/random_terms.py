@@ -93,7 +93,7 @@ def read_random(requests: Sequence[Request], sizes: Floats | None) -> Random:
     groupings = {tuple(each.grouping): each.grouping for each in requests}
     parts = {name: column for columns in groupings.values() for name, column in columns.items()}
     singles = {name: _check_labels(_read_clusters({name: column})) for name, column in parts.items()}
-    factors = {key: _read_clusters(own) if key[1:] else singles[key[0]] for key, own in groupings.items()}
+    factors = {key: _combinations(own, singles) for key, own in groupings.items()}
     sizes = np.ones(len(next(iter(parts.values())))) if sizes is None else sizes
     levels = sorted(factors.values(), key=lambda factor: np.count_nonzero(np.bincount(factor.codes, sizes)))
     _check_outermost(levels[0], sizes)
@@ -109,7 +109,8 @@ def read_random(requests: Sequence[Request], sizes: Floats | None) -> Random:
         terms.append(RandomTerm(groups, levels.index(groups), tuple(effects), Z, each.encoder))
     for groups in levels:
         _check_columns([term for term in terms if term.groups is groups], sizes > 0)
-    if unidentified := find_unidentified([(term.depth, term.groups.codes, term.Z) for term in terms], sizes):
+    sloped = any(each.slopes for each in requests)  # Intercepts that nest are identified.
+    if sloped and (unidentified := find_unidentified([(t.depth, t.groups.codes, t.Z) for t in terms], sizes)):
         raise ValueError(_explain([terms[k] for k in unidentified], sizes > 0))
     return levels[0], tuple(terms)
 
@@ -134,6 +135,19 @@ def _written(name: str, form: str = "{}") -> str:
 def _read_clusters(columns: Mapping[str, NDArray[Any]]) -> Factor:
     name = ":".join(columns)
     return read_labels(combine_labels(list(columns.values())), name, _subject(name))
+
+
+def _combinations(columns: Mapping[str, NDArray[Any]], singles: Mapping[str, Factor]) -> Factor:
+    """`_read_clusters` from each column's own codes, which spares a tuple for every row."""
+    combined, *others = (singles[name] for name in columns)
+    if not others:
+        return combined
+    for other in others:
+        combined = read_labels(combined.codes * len(other.labels) + other.codes, "", "")
+    rows = np.empty(len(combined.labels), np.intp)
+    rows[combined.codes] = np.arange(len(combined.codes))
+    labels = combine_labels([column[rows] for column in columns.values()])
+    return Factor(":".join(columns), combined.codes, tuple(labels.tolist()))
 
 
 def _check_labels(clusters: Factor) -> Factor:
@@ -219,7 +233,7 @@ def _check_columns(terms: Sequence[RandomTerm], used: NDArray[np.bool]) -> None:
                 f"{name!r} is constant ({show(column[0])} in every row), so it has no slope to vary between the "
                 f"clusters of {group!r}. Remove that slope, and keep a random intercept."
             )
-    if orthonormal(Z) is None:
+    if len(names) > 1 and orthonormal(Z) is None:
         raise ValueError(
             f"The random effects {show_some(names)} of {group!r} are collinear: one of their columns follows from "
             "the others, so they cannot be told apart. Remove a redundant slope."

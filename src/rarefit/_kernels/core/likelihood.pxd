@@ -96,6 +96,7 @@ cdef class Family(Likelihood):
     cdef void draw(self, const double* theta, double tau, Stream* stream, double* outcome) noexcept nogil
     cdef void begin(self, const double* theta) noexcept nogil
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil
+    cdef void settle(self, Py_ssize_t n_nodes, double* out) noexcept nogil
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil

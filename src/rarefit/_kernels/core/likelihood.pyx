@@ -279,6 +279,9 @@ cdef class Family(Likelihood):
         With ``effects``, this and ``scores`` add to their output. A NULL one only prepares for ``scores``.
         """
 
+    cdef void settle(self, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        """With ``effects``, add whatever ``conditional`` has held back to share among units."""
+
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
         """The gradient of the last ``conditional``, a row for each parameter. Also tallies weighted information."""

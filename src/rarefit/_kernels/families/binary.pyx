@@ -66,6 +66,7 @@ cdef class Binary(Family):
         self.sufficient, self.evaluated_at = self.zeros(self.size), self.zeros(self.size)
         if self.n_clusters > 1:
             self.shift = self.zeros(MAX_NODES + MEANS)
+            self.held = self.shift + MEANS
             self.linear_events = self.zeros(self.stride)
             self.run, self.heavy = <unsigned char*>self.take(self.stride, 1), <unsigned char*>self.take(self.stride, 1)
             for row in range(self.n_rows - 1, -1, -1):
@@ -273,6 +274,14 @@ cdef class Binary(Family):
         if not self.factored:
             return
         # exp(eta + b) factors, and a run of rows with equal trials shares one logarithm.
+        if self.effects and unit.end_row - row == 1 and self.trials[row] == 1:  # So can units of one trial.
+            if self.pending + exponent + 0.7 > 700:
+                self.settle(n_nodes, out)
+            for k in range(n_nodes // LANES):
+                store(self.held + k * LANES, (load(self.held + k * LANES) if self.pending else splat(1))
+                      * (1.0 + self.odds[row] * load(shift + k * LANES)))
+            self.pending += exponent + 0.7
+            return
         batch = <Py_ssize_t>(700 / (exponent + 0.7))
         while row < unit.end_row:
             end = min(row + min(batch, <Py_ssize_t>self.run[row]), unit.end_row)
@@ -280,6 +289,12 @@ cdef class Binary(Family):
             for k in range(n_nodes // LANES):
                 store(out + k * LANES, load(out + k * LANES) - self.trials[row] * vlog(load(product + k * LANES)))
             row = end
+
+    cdef void settle(self, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(n_nodes // LANES if self.pending else 0):
+            store(out + k * LANES, load(out + k * LANES) - vlog(load(self.held + k * LANES)))
+        self.pending = 0
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:

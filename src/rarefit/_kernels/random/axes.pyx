@@ -125,6 +125,7 @@ cdef class Axis(Integrand):
             for i in range(self.first_leaf[group], self.first_leaf[group + 1]):
                 self.place(i, z, n_nodes)
                 self.family.conditional(self.family.units + i, self.b, n_nodes, out)
+            self.family.settle(n_nodes, out)
             return
         self.taped = 0
         for i in range(children[group] if self.splits else group, children[group + 1] if self.splits else group + 1):

@@ -1,4 +1,4 @@
-from rarefit._kernels.random.covariance cimport Covariance, Spectrum
+from rarefit._kernels.random.covariance cimport MOST_ENTRIES, Covariance, Spectrum
 from rarefit._kernels.random.multilevel cimport Multilevel
 from rarefit._kernels.solve.newton cimport Newton, Region
 
@@ -10,5 +10,12 @@ cdef class Cone(Region):
     cdef double ceiling
     cdef double* free
     cdef double* pushed
+    cdef double reduced[MOST_ENTRIES][MOST_ENTRIES]
+    cdef bint collapsing  # Whether the last step went straight to 0 on two axes, where others may then rise.
+    cdef void reduce(self, Newton solver) noexcept nogil
+    cdef double bend(self, const double* one, const double* other) noexcept nogil
+    cdef bint is_concave(self, Newton solver, const double* extra, const double* least,
+                         const double* most) noexcept nogil
+    cdef Spectrum orient(self, Newton solver) noexcept nogil
     cdef double zero(self, const Spectrum* spectrum) noexcept nogil
     cdef double free_part(self, Newton solver, const Spectrum* spectrum, int axis) noexcept nogil

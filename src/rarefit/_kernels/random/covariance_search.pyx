@@ -16,6 +16,10 @@ from rarefit._kernels.random.multilevel cimport Multilevel
 from rarefit._kernels.solve.newton cimport Accuracy, Climb, Goal, Newton, goal_of
 from rarefit._kernels.solve.search cimport Lead, Maximum, Search
 
+cdef struct Effort:
+    double depth  # A probe that is expected to be further below the maximum is left out,
+    double alone  # and all are if every large one is this far below.
+
 cdef Accuracy THOROUGH = Accuracy(1e-7, 1e-8, 1e-7)
 cdef Accuracy QUICK = Accuracy(1e-5, 1e-5, 1e-4)
 cdef Accuracy PROBING = Accuracy(1e-2, 3e-3, 2e-2)
@@ -25,11 +29,20 @@ cdef double STRIDE = 2.5
 cdef double QUICK_CEILING = 19  # A replicate that still rises here is taken to rise for ever.
 cdef double LARGEST_START = 4
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
-cdef double THOROUGH_DEPTH = 8
-cdef double QUICK_DEPTH = 4
+# In 2,000 searches of small sparse sets, the probes that found a higher maximum had drops below 7, and most below 2.5.
+cdef Effort THOROUGH_EFFORT = Effort(depth=10, alone=30)
+cdef Effort QUICK_EFFORT = Effort(depth=2.5, alone=7)
+cdef double ROUGH_ERROR = 0.05  # Of a probe's maximum, or one extrapolated to infinity.
+cdef double FAR_TIE = 0.005  # Two ways to infinity whose values are this close are one.
 cdef double SHARE = 0.3  # See Goal.
 cdef enum:
     MOST_PROBES = 32
+
+
+cdef inline double left_to_gain(double gain, double variance, double before, double previous) noexcept nogil:
+    """What is left to gain if that is a / sd + b / sd^2, from the slopes in log sd at two variances."""
+    cdef double ratio = sqrt(previous / variance), bend = (before * ratio - gain) * ratio / (1 - ratio) / 2
+    return gain if isnan(before) else min(max(gain - bend, gain / 3), 1.5 * gain)
 
 
 @cython.final
@@ -47,7 +60,6 @@ cdef class CovarianceSearch(Search):
     cdef double* path
     cdef double* outward
     cdef double* origin
-    cdef double* metric
 
     def __init__(self, Newton solver, Multilevel model, double largest_sd):
         Search.__init__(self, solver)
@@ -55,8 +67,8 @@ cdef class CovarianceSearch(Search):
         self.model, self.covariance, self.cone, self.first = model, model.covariance, Cone(model), model.family.size
         self.largest = self.cone.ceiling = largest_sd * largest_sd
         self.candidate, self.path, self.outward = self.zeros(n), self.zeros(n), self.zeros(n)
-        self.origin, self.metric = self.zeros(n), self.zeros(n * n)
-        solver.accuracy = THOROUGH if solver.thorough else QUICK
+        self.origin = self.zeros(n)
+        solver.accuracy, self.far_error = THOROUGH if solver.thorough else QUICK, ROUGH_ERROR
         for k in range(self.covariance.size):
             diagonal = self.covariance.row[k] == self.covariance.column[k]
             solver.set_bounds(self.first + k, 0 if diagonal else -INFINITY, self.largest)
@@ -106,12 +118,15 @@ cdef class CovarianceSearch(Search):
                 ceiling = max(ceiling, 2 * fabs(self.solver.values[i]))
         return min(ceiling, self.largest)
 
+    cdef bint is_held(self, double variance) noexcept nogil:
+        return variance > 0.999 * self.cone.ceiling
+
     cdef double find_path(self, const double* theta) noexcept nogil:
         """How the last maximum moves with the ceiling. Returns what is left to gain, if that falls as 1 / sd."""
         cdef Spectrum spectrum = self.covariance.spectrum(theta + self.first)
         cdef int a
         for a in range(self.covariance.n_effects):
-            spectrum.values[a] = spectrum.values[a] > 0.999 * self.cone.ceiling
+            spectrum.values[a] = self.is_held(spectrum.values[a])
         self.covariance.compose(&spectrum, self.outward + self.first)
         return 2 * self.cone.ceiling * self.solver.tangent(self.outward, self.path)
 
@@ -126,13 +141,13 @@ cdef class CovarianceSearch(Search):
             self.covariance.direction(&spectrum, self.covariance.place[a][a], direction)
             sd = sqrt(max(spectrum.values[a], 0.0))
             sd += length * dot(direction, self.path + self.first, self.covariance.size) / (2 * max(sd, 1.0))
-            spectrum.values[a] = min(max(sd, 0.0) ** 2, ceiling)
+            spectrum.values[a] = ceiling if self.is_held(spectrum.values[a]) else min(max(sd, 0.0) ** 2, ceiling)
         self.covariance.compose(&spectrum, theta + self.first)
         self.cone.ceiling = ceiling
 
     cdef Maximum ascend(self, double* theta, Goal goal) noexcept nogil:
         """Climb, raising the ceiling while the maximum presses on it. -inf if the goal cut that short."""
-        cdef double gain, ceiling = self.least_ceiling()
+        cdef double gain, before = NAN, ceiling = self.least_ceiling()
         cdef Accuracy accuracy = goal.accuracy
         while ceiling < min(0.999 * self.covariance.largest(theta + self.first), self.largest):
             ceiling *= STRIDE * STRIDE
@@ -140,16 +155,21 @@ cdef class CovarianceSearch(Search):
         cdef Climb climb = self.solver.climb(theta, goal)
         cdef bint linear = climb.linear
         goal.decrement = 0
+        if climb.value > -INFINITY and self.cone.collapsing:
+            climb = self.solver.climb(theta, goal)
         while climb.value > -INFINITY and self.cone.on_bound(theta, True):
             gain = max(self.find_path(theta), 0.0)
+            if self.cone.ceiling == FIRST_CEILING * FIRST_CEILING and goal.accuracy.value < PROBING.value:
+                self.maxima.record(theta, climb.value)  # A probe that heads here would go the same way.
             if climb.value + 2 * gain + 0.1 < goal.floor:
                 climb.value = -INFINITY
                 break
             if self.cone.ceiling == self.largest or (
                     self.cone.ceiling > QUICK_CEILING * QUICK_CEILING and not self.solver.thorough):
                 self.stride(theta, self.largest)
-                climb.value += gain * (not self.solver.likelihood.barrier)
+                climb.value += left_to_gain(gain, self.cone.ceiling, before, ceiling) * (not self.solver.likelihood.barrier)
                 break
+            before, ceiling = gain, self.cone.ceiling
             self.stride(theta, min(self.cone.ceiling * STRIDE * STRIDE, self.largest))
             goal.accuracy = FAR_OUT if FAR_OUT.value > accuracy.value else accuracy
             climb = self.solver.climb(theta, goal)
@@ -165,26 +185,14 @@ cdef class CovarianceSearch(Search):
 
         A quadratic in the logarithm of the variances overstates that less than one in the variances does.
         """
-        cdef Py_ssize_t i, k, n = self.size, p = self.first, m = self.covariance.size
+        cdef Py_ssize_t i, k, p = self.first, m = self.covariance.size
         cdef double change[MOST_ENTRIES]
-        cdef double here = self.flattening(theta + p), ratio, slope, square
-        self.solver.gather_rows()
-        for i in range(m):
-            fill(self.solver.rows + self.solver.n_rows * n, n, 0)
-            self.solver.rows[self.solver.n_rows * n + p + i] = 1
-            self.solver.add_row(0)
-        copy(self.solver.likelihood.information, n * n, self.solver.curvature)
-        self.solver.factorize(max(self.solver.curvature[0], 1e-6))
+        cdef double here = self.flattening(theta + p), ratio
         for k in range(self.n_probes):
             ratio = (self.flattening(self.probes[k]) / here) ** 2
-            fill(self.outward, n, 0)
             for i in range(m):
-                self.outward[p + i] = (self.probes[k][i] - theta[p + i]) * (log(ratio) / (ratio - 1) if ratio > 1.01 else 1)
-            slope, square = self.solver.tangent(self.outward, self.path), 0
-            for i in range(n):
-                square += self.path[i] * dot(self.solver.curvature + i * n, self.path, n)
-            self.drops[k] = max(square, 0.0) / 2 - slope
-        fill(self.outward, n, 0)
+                change[i] = (self.probes[k][i] - theta[p + i]) * (log(ratio) / (ratio - 1) if ratio > 1.01 else 1)
+            self.drops[k] = max(self.cone.bend(change, change), 0.0) / 2 - dot(self.cone.pushed + p, change, m)
 
     cdef Maximum probe(self, Py_ssize_t k, double* theta, Maximum best, Lead* wanted) noexcept nogil:
         """Climb from a probe, roughly at first, and keep the better maximum in theta."""
@@ -194,7 +202,8 @@ cdef class CovarianceSearch(Search):
         self.move_to(self.candidate, self.probes[k])
         goal.floor = best.value - self.margin - 1
         found = self.ascend(self.candidate, goal)
-        if found.value > best.value - self.margin - 0.05:
+        cdef bint both_far = self.runs_off(theta) and self.runs_off(self.candidate)
+        if found.value > best.value - self.margin + (FAR_TIE if both_far else -ROUGH_ERROR):
             if self.cone.on_bound(self.candidate, True):
                 self.shrink(self.candidate, FIRST_CEILING * STRIDE)
             goal.accuracy, goal.floor = self.solver.accuracy, -INFINITY
@@ -222,10 +231,11 @@ cdef class CovarianceSearch(Search):
         if self.covariance.largest(theta + self.first) > 1.5 * FIRST_CEILING * FIRST_CEILING:
             self.shrink(theta, FIRST_CEILING)
             goal.decrement = 0
+        self.maxima.count = 0
         cdef Maximum best = self.ascend(theta, goal)
         cdef bint failed = isnan(best.value)
-        self.maxima.count = 0
         self.maxima.record(theta, best.value)
+        self.predict_drops(theta)
         self.look_ahead(best, wanted)
         if wanted and self.runs_off(theta):
             wanted.decrement = INFINITY
@@ -235,11 +245,14 @@ cdef class CovarianceSearch(Search):
         if failed:
             best.value = -INFINITY
             fill(self.drops, self.n_probes, 0)
-        else:
-            self.predict_drops(theta)
-        cdef double depth = THOROUGH_DEPTH if self.solver.thorough else QUICK_DEPTH
-        for k in range(self.n_probes):
-            if not self.drops[k] > depth and not (k == 0 and self.solver.likelihood.barrier):
+        cdef Effort effort = THOROUGH_EFFORT if self.solver.thorough else QUICK_EFFORT
+        cdef double far = INFINITY
+        for k in range(self.n_probes // 2 + 1, self.n_probes):
+            far = min(far, self.drops[k])
+        for k in range(self.solver.likelihood.barrier, self.n_probes):
+            # A few large clusters can make one peak sharp, while the many small ones make another.
+            if not (self.drops[k] > effort.depth or far > effort.alone) or (not self.model.similar_sizes and (
+                    k <= self.n_probes // 2 if self.solver.thorough else k == 0 or k == self.n_probes // 2)):
                 best = self.probe(k, theta, best, wanted)
         return best if best.value > -INFINITY else Maximum(NAN, False)
 

@@ -17,10 +17,12 @@ cdef class Multilevel(Wrapper):
     cdef double precision[MOST_EFFECTS]  # About what a typical group tells of each effect.
     cdef double inequality[MOST_EFFECTS]  # By level, the largest group's size over the mean.
     cdef double information_of_group
+    cdef bint similar_sizes
     cdef double* effects
     cdef double* means
     cdef double* turned
     cdef double* moments
+    cdef double* evaluated_at
     cdef double nodes[3]
     cdef void set_precision(self, const double* variances) noexcept nogil
     cdef void prepare(self, const double* theta, double tolerance) noexcept nogil

@@ -25,7 +25,8 @@ LARGEST_SD = 50.0  # Of the linear predictor. The work grows as its square, and 
 LARGEST = LARGEST_SD ** 2
 ZERO_VARIANCE = VANISHED = 1e-10  # A variance, as a share of 1 plus the largest, that is rounding error.
 cdef double HESSIAN_NOISE = 1e-2  # The share by which an integral's error may move the information of a small variance.
-cdef double REPORTED_TOLERANCE = 1e-8
+cdef double REPORTED_TOLERANCE = 1e-7
+cdef double NEARBY = 1e-5  # An evaluation this close gives the standard errors to about as small a share.
 cdef double POSTERIOR_TOLERANCE = 1e-3
 cdef double KNOWN = 1e9  # The information of what lies on the boundary, relative to the rest; rounding allows no more.
 cdef double[3] THREE_WEIGHTS = [1.0 / 6, 2.0 / 3, 1.0 / 6]
@@ -38,26 +39,27 @@ cdef class Multilevel(Wrapper):
     def __init__(self, Family family, Hierarchy hierarchy, Covariance covariance, double unit_information):
         cdef Py_ssize_t level, i, row
         cdef const Py_ssize_t* leaves
-        cdef double size, largest, whole = 0
+        cdef double size, largest, squares, whole = 0
         self.wrap(family, covariance.size)
         self.exact, self.family, self.hierarchy, self.covariance = False, family, hierarchy, covariance
         fill(self.extent + family.size, covariance.size, 0.5)
         family.effects = self.effects = self.zeros(hierarchy.n_leaves)
         self.means, self.turned = self.zeros(self.size), self.zeros(self.size * self.size)
-        self.moments = self.zeros(2 * hierarchy.n_leaves)
+        self.moments, self.evaluated_at = self.zeros(2 * hierarchy.n_leaves), self.zeros(self.size)
         levels = sorted([hierarchy.level[i] for i in range(hierarchy.n_effects)])
         for i in range(hierarchy.n_effects - 1, -1, -1):
             self.outermost = Axis(family, hierarchy, i, levels[i], self.outermost, self.size)
             self.outermost.information = self.information
             self.innermost = self.innermost or self.outermost
-        self.middle = self.outermost.inner
+        self.middle, self.similar_sizes = self.outermost.inner, True
         for level in range(hierarchy.n_levels):
-            leaves, largest, whole = hierarchy.first_leaf[level], 0, 0
+            leaves, largest, whole, squares = hierarchy.first_leaf[level], 0, 0, 0
             for i in range(hierarchy.n_groups[level]):
                 size = 0
                 for row in range(family.pattern_start[leaves[i]], family.pattern_start[leaves[i + 1]]):
                     size += family.trials[row]
-                largest, whole = max(largest, size), whole + size
+                largest, whole, squares = max(largest, size), whole + size, squares + size * size
+            self.similar_sizes &= squares * hierarchy.n_groups[level] < 2 * whole * whole  # An SD below their mean.
             self.inequality[level] = largest * hierarchy.n_groups[level] / whole
         self.information_of_group = unit_information * whole / hierarchy.n_groups[hierarchy.n_levels - 1]
 
@@ -65,6 +67,7 @@ cdef class Multilevel(Wrapper):
         cdef bint varies = self.family.adopt(outcome)
         self.hierarchy.merge(self.family, outcome)
         self.outermost.forget()
+        self.evaluated_at[0] = NAN
         return varies
 
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
@@ -135,6 +138,7 @@ cdef class Multilevel(Wrapper):
             else:
                 self.set_axis(self.innermost, floor)
         self.family.begin(theta)
+        self.evaluated_at[0] = NAN
         fill(self.gradient, self.size, 0)
         fill(self.information, self.size * self.size, 0)
 
@@ -222,6 +226,7 @@ cdef class Multilevel(Wrapper):
             value -= self.gaps[c] * (self.gradient[i] + 0.5 * self.gaps[c] * self.information[i * n + i])
             add_scaled(self.gaps[c], self.information + i * n, n, self.gradient)
         self.turn_back()
+        copy(theta, n if tolerance <= REPORTED_TOLERANCE else 0, self.evaluated_at)
         return value
 
     cdef void inform(self, const double* theta) noexcept nogil:
@@ -231,7 +236,10 @@ cdef class Multilevel(Wrapper):
         cdef double slope[MOST_EFFECTS]
         cdef double weight, low, high, scale = 0, zero = VANISHED * (1 + self.covariance.largest(theta + p))
         cdef int a, b
-        self.evaluate(theta, REPORTED_TOLERANCE, True)
+        add_scaled(-1, theta, n, self.evaluated_at)
+        if not dot(self.evaluated_at, self.evaluated_at, n) < NEARBY * NEARBY:
+            self.evaluate(theta, REPORTED_TOLERANCE, True)
+        self.evaluated_at[0] = NAN
         cdef Spectrum spectrum = self.covariance.spectrum(theta + p)
         for i in range(n):
             scale = max(scale, self.information[i * n + i])

@@ -32,7 +32,7 @@ cdef class Newton
 
 cdef class Region(Workspace):
     cdef double* frame
-    cdef void survey(self, Newton solver, double* least, double* most) noexcept nogil
+    cdef bint survey(self, Newton solver, double* least, double* most) noexcept nogil
     cdef bint clip(self, Newton solver, double* theta) noexcept nogil
     cdef bint on_bound(self, const double* theta, bint upper) noexcept nogil
 

@@ -28,6 +28,7 @@ cdef double FIRST_RADIUS = 8  # Of the trust region, in log odds; it adds a quar
 cdef double SHRINK = 0.4
 cdef double GROW = 2.5
 cdef double SUFFICIENT = 1e-3  # The share of the predicted gain that a step must make (Armijo's rule).
+cdef double LATE_SUFFICIENT = 0.2  # Steps that keep overshooting along a curved bound must be shortened.
 cdef double QUADRATIC = 0.01  # A decrement that falls by this factor is converging quadratically,
 cdef double LINEAR = 0.05  # and one that does not fall by this, linearly. Under separation the factor is 1 / e.
 # Towards such a limit each step gains 1 - 1 / e of what is left, so a longer one can take it all. But that multiplies
@@ -48,8 +49,12 @@ cdef double NEAREST_MAXIMA = 0.7  # Squared standard errors; maxima further apar
 cdef class Region(Workspace):
     """Bounds that turn with the point. At each, bound j is on row j of the orthonormal ``frame``."""
 
-    cdef void survey(self, Newton solver, double* least, double* most) noexcept nogil:
-        """At the solver's point, set the frame and the range of each bound's step, and add to its ``curvature``."""
+    cdef bint survey(self, Newton solver, double* least, double* most) noexcept nogil:
+        """At the solver's point, set the frame and the range of each bound's step, and add to its ``curvature``.
+
+        Say whether the likelihood is concave there.
+        """
+        return True
 
     cdef bint clip(self, Newton solver, double* theta) noexcept nogil:
         """Move theta inside, within the solver's restrictions; say whether it was outside."""
@@ -207,7 +212,7 @@ cdef class Newton(Workspace):
         cdef double* forced = most + n  # The part of the step that takes parameters to their bounds.
         cdef double* row
         cdef double part, pressure, highest, move = 0, scale = self.likelihood.least_scale(self.point)
-        cdef bint concave, moved = False
+        cdef bint concave, moved = False, convexified = False
         mirror(self.likelihood.information, n)
         for i in range(self.likelihood.n_coefficients):
             scale = max(scale, self.likelihood.information[i * n + i])
@@ -218,7 +223,7 @@ cdef class Newton(Workspace):
             self.likelihood.limit_step(self.point, least, most)
         else:
             copy(self.likelihood.information, n * n, self.curvature)
-            self.region.survey(self, least, most)
+            convexified = not self.region.survey(self, least, most)
         concave = self.factorize(scale)
         copy(gradient, n, self.step)
         self.solve_free(self.step)
@@ -227,7 +232,7 @@ cdef class Newton(Workspace):
             j, highest = -1, -INFINITY
             for i in range(self.first_bounded, n):
                 part = self.along(i, self.step)
-                pressure = self.along(i, gradient) * (1 if part > most[i] else -1)
+                pressure = INFINITY if least[i] == most[i] else self.along(i, gradient) * (1 if part > most[i] else -1)
                 if (part < least[i] or part > most[i]) and pressure > highest:
                     j, highest, move = i, pressure, min(max(part, least[i]), most[i])
             if j < 0:
@@ -248,7 +253,7 @@ cdef class Newton(Workspace):
             self.solve_free(self.step)
             add_scaled(1, forced, n, self.step)
         self.decrement = dot(gradient, self.step, n)
-        return concave
+        return concave and not convexified
 
     cdef bint refactor(self) noexcept nogil:
         """``find_step`` after a change of restrictions."""
@@ -288,7 +293,7 @@ cdef class Newton(Workspace):
         cdef long long deadline = self.evaluations + LONGEST_PROBE
         cdef double previous = goal.decrement, tolerance = accuracy.value, radius, length, slack, value, new_value
         cdef bint concave, capped, stalled, converged, exact, leaping = False, leapt = False
-        cdef double least = INFINITY
+        cdef double sufficient, least = INFINITY
         if previous == 0 and not self.likelihood.exact:
             tolerance = max(COARSE, tolerance)
         self.gather_rows()
@@ -327,13 +332,13 @@ cdef class Newton(Workspace):
                 length = max(min(log(10 * self.decrement / accuracy.linear), LEAP / sqrt(self.decrement)), 1.0)
             # A penalty's exact curvature matters only near the maximum, and only while it gives good steps.
             exact = patience == 0 or (iteration >= patience and self.decrement < PENALTY_RANGE and halvings < 4)
-            halvings = 0
+            halvings, sufficient = 0, SUFFICIENT if iteration < PLAIN_STEPS or self.region is None else LATE_SUFFICIENT
             while halvings < MOST_HALVINGS:
                 copy(theta, n, trial)
                 add_scaled(length, self.step, n, trial)
                 self.project(trial)
                 new_value = self.evaluate(trial, tolerance, exact)
-                if (new_value >= value + SUFFICIENT * min(length, 1.0) * self.decrement - slack or self.signal.stop
+                if (new_value >= value + sufficient * min(length, 1.0) * self.decrement - slack or self.signal.stop
                         or length * self.decrement < SUFFICIENT * accuracy.linear):
                     break
                 halvings += length <= 1

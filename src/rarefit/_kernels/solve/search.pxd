@@ -27,6 +27,7 @@ cdef class Search(Workspace):
     cdef Maxima maxima
     cdef Py_ssize_t size
     cdef public double margin
+    cdef double far_error  # Of a value found where the search runs off, beyond the solver's own.
     cdef Goal follow(self, const Lead* given, double* theta) noexcept nogil
     cdef void look_ahead(self, Maximum found, Lead* wanted) noexcept nogil
     cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil

@@ -179,10 +179,17 @@ def _by_leaves(design: Design, leaves: Floats) -> Design:
 
 def _whiten(Z: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """An upper triangular basis such that Z times it is orthonormal in the mean, and that product by columns."""
-    units = np.abs(Z).max(axis=0)
-    basis = np.linalg.inv(np.linalg.qr(Z / units * np.sqrt(shares)[:, None], mode="r")) / units[:, None]
-    basis *= np.sign(basis.diagonal())
-    return basis, (Z @ basis).T
+    z, basis = Z.T.copy(), np.eye(Z.shape[1])
+    for j, column in enumerate(z):
+        for i in [*range(j)] * 2:  # Gram and Schmidt's method, twice over for a distant origin.
+            overlap = (shares * z[i]) @ column
+            column -= overlap * z[i]
+            basis[:, j] -= overlap * basis[:, i]
+        unit = np.abs(column).max()
+        length = unit * math.sqrt(shares @ (column / unit) ** 2)
+        column /= length
+        basis[:, j] /= length
+    return basis, z
 
 
 def _describe(term: RandomTerm) -> str:
