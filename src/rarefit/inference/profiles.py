@@ -143,7 +143,8 @@ class Profiles:
             return 0 if estimate.certain else 1 if diverged else None
         if estimate.cone is not None and not estimate.cone.estimable(row[None])[0]:
             return estimate.cone.sign(row)
-        return int(np.nan_to_num(np.sign(estimate.divergence(row[None], mode)[0]))) if diverged else None
+        limit = estimate.divergence(row[None], mode)[0] if diverged else 0
+        return None if math.isfinite(limit) else int(np.nan_to_num(np.sign(limit)))
 
     def trace(self, parameter: Parameter, n_points: int = 41) -> Profile:
         estimate = self.estimate

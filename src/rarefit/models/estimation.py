@@ -20,8 +20,7 @@ from rarefit.models.model import Model, new_solver
 from rarefit.models.parameters import Parameter, Restriction
 from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
 
-_ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their size is the solver's error,
-_SAME_SUPREMUM = 1e-5  # as is this in the log-likelihood.
+_ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their size is the solver's error.
 _ALREADY_MET = 1e-12  # As on a boundary, where a second search would find only a different rounding error.
 _FAR = 30  # In log odds; from further, a start has every probability at 0 or 1.
 _RIVAL_DROP = 3.32  # The edge of a 99% confidence region.
@@ -149,18 +148,22 @@ class Estimate(Versioned):
         return values if self.cone is None else self.cone.limits(rows, values)
 
     def divergence(self, rows: Floats, theta: Floats) -> Floats:
-        """The infinity that each function of theta goes to with the random effects; NaN if none or either does."""
+        """The infinity that each function of theta goes to with the random effects; NaN if none or either does.
+
+        One that they spare has its own value.
+        """
         lengths = np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)
         units = np.zeros((len(rows), len(theta)))
         units[:, : rows.shape[1]] = rows / np.where(lengths > 0, lengths, 1)
         slopes = units @ self.model.random.direction(theta)
         signs = np.where(np.abs(slopes) > _ZERO_SLOPE, np.copysign(np.inf, slopes), np.nan)
+        signs = np.where(self.model.random.spares(theta, units), units @ theta * lengths[:, 0], signs)
         if self.diverged and (loose := ~self._is_determined(units) & np.isinf(signs)).any():
             # The maximizers form a convex set, so a function keeps its sign on it unless it can be 0.
             loose &= True if self.cone is None else self.cone.estimable(units)
             distinct, inverse = np.unique(units[loose], axis=0, return_inverse=True)
             nulls = np.array([self.refit(Restriction(unit[None], np.zeros(1)))[1] for unit in distinct])
-            signs[loose] = np.where(nulls[inverse.ravel()] < self.value - _SAME_SUPREMUM, signs[loose], np.nan)
+            signs[loose] = np.where(nulls[inverse.ravel()] < self.value - self.model.random.supremum_error, signs[loose], np.nan)
         return np.where(lengths[:, 0] > 0, signs, 0.0)
 
     @cached_property

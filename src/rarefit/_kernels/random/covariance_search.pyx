@@ -27,13 +27,14 @@ cdef Accuracy FAR_OUT = Accuracy(1e-3, 1e-4, 2e-3)  # Extrapolating to infinity 
 cdef double FIRST_CEILING = 8  # A standard deviation. Beyond it Newton's method creeps, so the ceiling rises in strides.
 cdef double STRIDE = 2.5
 cdef double QUICK_CEILING = 19  # A replicate that still rises here is taken to rise for ever.
-cdef double LARGEST_START = 4
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
 # In 2,000 searches of small sparse sets, the probes that found a higher maximum had drops below 7, and most below 2.5.
 cdef Effort THOROUGH_EFFORT = Effort(depth=10, alone=30)
 cdef Effort QUICK_EFFORT = Effort(depth=2.5, alone=7)
-cdef double ROUGH_ERROR = 0.05  # Of a probe's maximum, or one extrapolated to infinity.
+cdef double ROUGH_ERROR = 0.05  # Of a probe's maximum.
 cdef double FAR_TIE = 0.005  # Two ways to infinity whose values are this close are one.
+cdef double HUGE = 12  # In log odds.
+cdef double FEW_SPARED = 0.2  # A continuous slope variable leaves about 0.13 of the rows near where its effect is 0.
 cdef double SHARE = 0.3  # See Goal.
 cdef enum:
     MOST_PROBES = 32
@@ -68,7 +69,7 @@ cdef class CovarianceSearch(Search):
         self.largest = self.cone.ceiling = largest_sd * largest_sd
         self.candidate, self.path, self.outward = self.zeros(n), self.zeros(n), self.zeros(n)
         self.origin = self.zeros(n)
-        solver.accuracy, self.far_error = THOROUGH if solver.thorough else QUICK, ROUGH_ERROR
+        solver.accuracy, self.extrapolates = THOROUGH if solver.thorough else QUICK, True
         for k in range(self.covariance.size):
             diagonal = self.covariance.row[k] == self.covariance.column[k]
             solver.set_bounds(self.first + k, 0 if diagonal else -INFINITY, self.largest)
@@ -261,6 +262,13 @@ cdef class CovarianceSearch(Search):
 
     cdef bint runs_off(self, const double* theta) noexcept nogil:
         return self.covariance.largest(theta + self.first) > QUICK_CEILING * QUICK_CEILING
+
+    cdef bint scales(self, const double* theta, double outward) noexcept nogil:
+        """Rows that the infinite effects spare hold some functions finite, but none is that and huge."""
+        cdef Py_ssize_t leaf, spared = 0, n = self.model.hierarchy.n_leaves
+        for leaf in range(n):
+            spared += self.model.leaf_variance(leaf) < FIRST_CEILING * FIRST_CEILING
+        return outward > (HUGE if spared > FEW_SPARED * n else 0)
 
     cdef bint may_hide_maxima(self) noexcept nogil:
         return True

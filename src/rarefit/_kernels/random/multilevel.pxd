@@ -29,4 +29,5 @@ cdef class Multilevel(Wrapper):
     cdef void set_axis(self, Axis axis, double tolerance) noexcept nogil
     cdef double add_clusters(self, Py_ssize_t first, Py_ssize_t end, bint merged) noexcept nogil
     cdef void add_density_information(self) noexcept nogil
+    cdef double leaf_variance(self, Py_ssize_t leaf) noexcept nogil
     cdef void turn_back(self) noexcept nogil

@@ -258,7 +258,6 @@ cdef class Multilevel(Wrapper):
     cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil:
         """Three nodes with the mean and variance of a leaf's total effect."""
         cdef Py_ssize_t a
-        cdef double variance
         if unit == 0:
             self.prepare(theta, POSTERIOR_TOLERANCE * self.hierarchy.n_groups[0])
             fill(self.moments, 2 * self.hierarchy.n_leaves, 0)
@@ -268,12 +267,16 @@ cdef class Multilevel(Wrapper):
         cdef double mean = self.moments[2 * unit]
         for a in range(3):
             self.nodes[a] = mean + (a - 1) * sqrt(3 * max(self.moments[2 * unit + 1] - mean * mean, 0.0))
-        variance = self.outermost.loadings[unit] ** 2
+        return Posterior(&self.nodes[0], &THREE_WEIGHTS[0], 3, self.leaf_variance(unit))
+
+    cdef double leaf_variance(self, Py_ssize_t leaf) noexcept nogil:
+        """That of its total effect, at the last evaluation."""
+        cdef double variance = self.outermost.loadings[leaf] ** 2
         if self.middle is not None:
-            variance += self.middle.loadings[unit] ** 2
+            variance += self.middle.loadings[leaf] ** 2
         if self.covariance.n_effects == 3:
-            variance += self.innermost.loadings[unit] ** 2
-        return Posterior(&self.nodes[0], &THREE_WEIGHTS[0], 3, variance)
+            variance += self.innermost.loadings[leaf] ** 2
+        return variance
 
     def posteriors(self, cnp.ndarray theta, Py_ssize_t first, Py_ssize_t end, double tolerance):
         """For some clusters, nodes of the posterior of every innermost group's own effects and those outside it.

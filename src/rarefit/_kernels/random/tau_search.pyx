@@ -242,5 +242,8 @@ cdef class TauSearch(Search):
     cdef bint runs_off(self, const double* theta) noexcept nogil:
         return theta[self.size - 1] > HUGE_TAU
 
+    cdef bint scales(self, const double* theta, double outward) noexcept nogil:
+        return fabs(outward) < HUGE_TAU  # One such value is as good as another.
+
     cdef bint may_hide_maxima(self) noexcept nogil:
         return isnan(self.held_spread())

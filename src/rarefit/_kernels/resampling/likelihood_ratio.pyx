@@ -69,8 +69,8 @@ cdef class LikelihoodRatio(Statistic):
         if not isnan(null.value):
             copy(null_fit, n, self.theta)
             full = self.full.maximize(self.theta, &self.lead, NULL)
-            if self.null.runs_off(null_fit) and full.value > null.value - self.null.far_error:
-                full.value = max(full.value, null.value)
+            if self.null.extrapolates and self.null.runs_off(null_fit) and full.value < null.value:
+                full.value = null.value  # The null's way to infinity is open to the full model too.
             if not full.value - null.value > -AGREEMENT:  # The lead went to a lesser maximum.
                 copy(null_fit, n, self.theta)
                 full = self.full.maximize(self.theta, NULL, NULL)

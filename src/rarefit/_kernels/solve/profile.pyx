@@ -169,8 +169,8 @@ cdef class Profiler(Workspace):
         """Whether a huge tau holds the profile ``room`` above the cutoff, and will for ever."""
         if self.solver.likelihood.barrier or not self.search.runs_off(self.theta):
             return False
-        if self.solver.on_bound(self.theta, self.solver.upper) and fabs(t) < MODERATE:
-            return True  # At infinite tau, one finite value is as good as another.
+        if self.solver.on_bound(self.theta, self.solver.upper) and self.search.scales(self.theta, side * t):
+            return True
         return side * t > MODERATE and side * slope * fabs(t) > -room
 
     def limit(self, cnp.ndarray start, cnp.ndarray path, double scale, double top, double drop, int side):

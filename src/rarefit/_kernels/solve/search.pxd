@@ -27,10 +27,11 @@ cdef class Search(Workspace):
     cdef Maxima maxima
     cdef Py_ssize_t size
     cdef public double margin
-    cdef double far_error  # Of a value found where the search runs off, beyond the solver's own.
+    cdef bint extrapolates  # Whether a value is only rough where the search runs off.
     cdef Goal follow(self, const Lead* given, double* theta) noexcept nogil
     cdef void look_ahead(self, Maximum found, Lead* wanted) noexcept nogil
     cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil
     cdef void revisit(self, const double* theta) noexcept nogil
     cdef bint runs_off(self, const double* theta) noexcept nogil
+    cdef bint scales(self, const double* theta, double outward) noexcept nogil
     cdef bint may_hide_maxima(self) noexcept nogil

@@ -101,6 +101,10 @@ cdef class Search(Workspace):
         """Whether theta is near a limit in which every parameter may grow without end."""
         return False
 
+    cdef bint scales(self, const double* theta, double outward) noexcept nogil:
+        """At infinite random effects, whether a function of theta can go on from this value for ever at no loss."""
+        return False
+
     cdef bint may_hide_maxima(self) noexcept nogil:
         """Whether ``maximize`` could find more than the solver's last climb did."""
         return False

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.core.likelihood import Family, Likelihood
 from rarefit._kernels.solve.newton import Newton
@@ -78,6 +79,7 @@ class RandomStructure:
 
     parameters: tuple[RandomParameter, ...] = ()
     start: tuple[float, ...] = ()
+    supremum_error = 1e-5  # In the log-likelihood, where the effects are infinite.
     description = ""  # Such as "a normal random intercept for site".
 
     def __bool__(self) -> bool:
@@ -139,3 +141,7 @@ class RandomStructure:
     def undetermined(self, integrated: Likelihood, theta: Floats) -> Floats:
         """And a basis of the ways in which the coefficients' direction can change without loss."""
         raise NotImplementedError
+
+    def spares(self, theta: Floats, units: Floats) -> NDArray[np.bool]:
+        """And which of these functions of theta, of length 1, stay finite since the effects miss some rows."""
+        return np.zeros(len(units), bool)

@@ -11,7 +11,8 @@ from rarefit._types import Floats
 from rarefit.data.observations import RandomTerm
 from rarefit.models.parameters import Curved, Parameter, RandomParameter, Restriction, Transform
 
-_TAKES_PART = 0.03  # At the ceiling, an effect with a smaller share of the infinite axis may well be finite.
+INFINITE_VARIANCE = LARGEST_SD**2 * (1 - 1e-6)
+TAKES_PART = 0.03  # At the ceiling, an effect with a smaller share of the infinite axis may well be finite.
 _ROUNDING = 1e-7  # Of a correlation on the boundary.
 _NEARLY_ONE = 1 - 1e-4  # At 1 itself, a tangent plane leaves the standard deviations no way to change their ratio.
 _NEARLY_INFINITE = 0.7 * LARGEST_SD  # Leaves room under the ceiling for a correlated effect.
@@ -47,7 +48,7 @@ class Deviation(Curved):
     def at(self, theta: Floats) -> float:
         variances, axes = np.linalg.eigh(self.entries @ theta)
         shares = np.square(self.unit @ axes)
-        if shares @ (variances > LARGEST_SD**2 * (1 - 1e-6)) > _TAKES_PART**2:
+        if shares @ (variances > INFINITE_VARIANCE) > TAKES_PART**2:
             return math.inf
         return super().at(theta) if shares @ variances > ZERO_VARIANCE * (1 + variances[-1]) else 0.0
 

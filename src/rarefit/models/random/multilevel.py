@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.core import likelihood, reduction
 from rarefit._kernels.penalties.soft import SoftCovariance
@@ -21,12 +22,14 @@ from rarefit.models.design import Design
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import RandomParameter
 from rarefit.models.random.base import Axis, Effects, Intervals, RandomStructure
-from rarefit.models.random.covariance import entries_of, name_parameters
+from rarefit.models.random.covariance import INFINITE_VARIANCE, TAKES_PART, entries_of, name_parameters
 from rarefit.models.random.joint import JointPosterior
 from rarefit.models.random.normal import Population
 
 _START = 0.3  # Each whitened effect's variance; about where sparse data put it.
 _MODERATE_SD = 8.0
+_FEW_SPARED = 0.1  # A continuous slope variable has a smaller share of rows near where its effect is 0.
+_UNSEEN = 1e-12  # A relative eigenvalue that is rounding error.
 
 
 class Multilevel(RandomStructure):
@@ -49,6 +52,8 @@ class Multilevel(RandomStructure):
     entries : ndarray
         ``entries @ theta[-n:]`` is the covariance matrix of all the whitened effects.
     """
+
+    supremum_error = 0.02
 
     def __init__(self, family: Family) -> None:
         self.family, self.terms, design = family, family.data.random_terms, family.design
@@ -153,13 +158,27 @@ class Multilevel(RandomStructure):
         return self._largest(theta) < ZERO_VARIANCE
 
     def diverges(self, theta: Floats) -> bool:
-        return self._largest(theta) > LARGEST_SD**2 * (1 - 1e-6)
+        return self._largest(theta) > INFINITE_VARIANCE
 
     def direction(self, theta: Floats) -> Floats:
         return theta / LARGEST_SD
 
     def undetermined(self, integrated: likelihood.Likelihood, theta: Floats) -> Floats:
-        return np.zeros((len(theta) - len(self.start), 0))
+        """Any might be: the ceiling is too low to tell."""
+        return np.eye(len(theta) - len(self.start))
+
+    def spares(self, theta: Floats, units: Floats) -> NDArray[np.bool]:
+        variances, axes = np.linalg.eigh(self.covariance(theta))
+        reach = np.linalg.norm(axes[:, variances > INFINITE_VARIANCE].T @ self.z, axis=0)
+        cells = np.flatnonzero((reach < TAKES_PART).repeat(np.diff(self._design.start)))
+        if self._design.trials[cells].sum() < _FEW_SPARED * self.family.n_trials:
+            return np.zeros(len(units), bool)
+        x = self._design.columns[:, cells]
+        m = len(theta) - len(self.start) - len(x)
+        cuts = np.hstack([np.vstack([np.outer(one, np.ones(len(cells))), -x]) for one in np.eye(max(m, 1), m)])
+        sizes, directions = np.linalg.eigh(cuts @ cuts.T)
+        unseen = directions[:, sizes < _UNSEEN * sizes[-1]]
+        return np.asarray(np.linalg.norm(units[:, : len(cuts)] @ unseen, axis=1) < _UNSEEN**0.5)
 
 
 def _by_leaves(design: Design, leaves: Floats) -> Design:
