@@ -83,7 +83,8 @@ class ClusterInfluence(Reportable):
     _outcome: str
 
     def _describe_status(self, i: int) -> str:
-        return _STATUSES[self.status[i]].format("a standard deviation" if len(self.random) > 1 else [*self.random][0])
+        first, *others = self.random
+        return _STATUSES[self.status[i]].format("a standard deviation" if others else first)
 
     def _largest_shifts(self) -> tuple[Indices, Floats]:
         """For each cluster, the slope that moves most and the size of its shift; losing an estimate is infinite."""
