@@ -86,14 +86,6 @@ def test_readme_shows_what_its_first_example_prints(capsys):
     assert shows(OUTPUT_BLOCK.search(text)[1], printed), printed
 
 
-def test_the_multilevel_page_shows_what_it_prints(capsys):
-    text, namespace = (ROOT / "docs" / "multilevel.md").read_text(encoding="utf-8"), {}
-    for block in PYTHON_BLOCK.finditer(text):
-        exec(block[1], namespace)
-        printed, shown = capsys.readouterr().out, OUTPUT_BLOCK.match(text, block.end() + 2)
-        assert not shown or shows(shown[1], printed), printed
-
-
 def test_litters_script_prints_the_readme_summary_and_calibration_matters_there(capsys):
     text = PAGES[0].read_text(encoding="utf-8")
     fit = runpy.run_path(str(ROOT / "docs" / "examples" / "litters.py"))["fit"]
@@ -108,11 +100,14 @@ def test_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     plt.switch_backend("agg")
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    blocks = list(PYTHON_BLOCK.finditer(text))
+    blocks, printed = list(PYTHON_BLOCK.finditer(text)), []
     assert len(blocks) == text.count("```python"), "a Python block is indented or unclosed, so it would not be run"
     for block in blocks:
         padding = "\n" * text.count("\n", 0, block.start(1))  # Tracebacks then give the page's line numbers.
         exec(compile(padding + block[1], str(page), "exec"), namespace)
+        printed.append(capsys.readouterr().out)
+        if shown := OUTPUT_BLOCK.match(text, block.end() + 2):
+            assert shows(shown[1], printed[-1]), printed[-1]
     plt.close("all")
     for name in IMAGE.findall(text):
         kept = ROOT / "docs" / "images" / name
@@ -121,7 +116,7 @@ def test_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
                 drawn.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(kept, optimize=True)
         assert kept.exists()
     if page.name.startswith("analysis-"):
-        assert unsupported_figures(PYTHON_BLOCK.sub("", text), capsys.readouterr().out) == []
+        assert unsupported_figures(PYTHON_BLOCK.sub("", text), "".join(printed)) == []
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda script: script.name)
