@@ -99,7 +99,7 @@ def _draw(ax: canvas.Axes | None, labels: Sequence[object], values: Floats, odds
         _ratio_scale(ax, edges)
     ax.set_xlim(*to_axis(edges))
     ax.axvline(float(ratios), **canvas.GUIDE)
-    rows, shown, bounded = np.arange(len(labels)), to_axis(values), np.isfinite(values[1:]).all(axis=0)
+    rows, shown, bounded = np.arange(len(labels)), to_axis(values), np.isfinite(values[1]) & np.isfinite(values[2])
     ax.hlines(rows[bounded], *shown[1:, bounded], color="C0")
     exists = np.isfinite(values[0])
     ax.plot(shown[0, exists], rows[exists], "o", color="C0")

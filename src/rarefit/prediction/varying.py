@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rarefit._messages import show, show_some, suggestion
+from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
 from rarefit.common.report import Report, Reportable, number, ratio
 from rarefit.data.observations import Factor
+from rarefit.inference.curved import CurvedProfile
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
-from rarefit.models.parameters import Parameter
+from rarefit.models.parameters import Curved, Parameter
+
+_SCORE_STEP, _LAST_SCORE = 0.5, 3.2  # Between the normal scores at which a standard deviation is refitted, and how far.
+_MOST_REFITS = 20  # On each side.
 
 
 class Effect(NamedTuple):
@@ -67,8 +72,6 @@ class NewClusterRange(Reportable):
         The coefficient, and the clusters between which it varies.
     estimate, se, sd : float
         Its mean, the standard error of that, and its standard deviation between clusters.
-    df : int
-        Of Student's t: the number of clusters less 2.
     low, high : float
         On the coefficient's scale. The report shows odds ratios for the logit.
     confidence_level : float
@@ -79,7 +82,6 @@ class NewClusterRange(Reportable):
     estimate: float
     se: float
     sd: float
-    df: int
     low: float
     high: float
     confidence_level: float
@@ -97,29 +99,65 @@ class NewClusterRange(Reportable):
 
     def report(self) -> Report:
         facts = [("Mean coefficient", f"{number(self.estimate)} (SE {number(self.se)})")]
-        facts += [("Standard deviation", number(self.sd)), ("Reference", f"t on {self.df} df")]
+        facts += [("Standard deviation", number(self.sd))]
         return Report(f"Range of {self.name} in a new cluster", facts, (), [self.sentence()])
 
 
-def new_cluster_range(estimate: Estimate, name: object, confidence_level: float) -> NewClusterRange:
-    """Student's t allows for the error of the standard deviation, as in a random-effects meta-analysis."""
-    from scipy.special import stdtrit
+def _walk(estimate: Estimate, sd: Parameter, side: int) -> Iterator[tuple[float, Floats]]:
+    """Refits along a standard deviation's profile, each with the signed root of its statistic."""
+    assert isinstance(sd, Curved)
+    profile, value, score, edge = CurvedProfile(estimate, sd), sd.at(estimate.theta), 0.0, sd.edges[side > 0]
+    step = _SCORE_STEP * float(np.fmin(estimate.se_of(sd), sd.stride(value)))
+    for _ in range(_MOST_REFITS):
+        if score > _LAST_SCORE or side * value >= side * edge:
+            return
+        value = side * min(side * value + step, side * edge)
+        theta, height = profile.refit(value)
+        if not math.isnan(height):
+            rise = max(math.sqrt(2 * max(estimate.value - height, 0)) - score, 0)
+            score, step = score + rise, step * _SCORE_STEP / max(rise, _SCORE_STEP / 2)
+            yield side * score, theta
 
+
+def _limits(estimate: Estimate, coefficient: Parameter, effects: list[Effect], level: float) -> list[float]:
+    """Quantiles of a mixture of normals, over the confidence distribution that the outermost sd's profile gives."""
+    from scipy.special import ndtr
+
+    model, sd, tail = estimate.model, effects[0].sd, (1 - level) / 2
+    assert isinstance(sd, Curved)
+    points = [*reversed(list(_walk(estimate, sd, -1))), (0.0, estimate.theta), *_walk(estimate, sd, 1)]
+    scores, objective, own = (
+        np.array([score for score, _ in points]),
+        model.kernels().objective,
+        model.layout.coefficients,
+    )
+    # A variance from k clusters has k - 1 degrees of freedom, so its median is too low by 5/3 parts in k.
+    scores -= 5 / 3 / math.sqrt(2 * np.count_nonzero(np.bincount(effects[0].groups.codes, model.family.row_sizes)))
+    weights, parts = np.diff(ndtr((scores[1:] + scores[:-1]) / 2), prepend=0, append=1), []
+    for _, theta in points:
+        information = np.eye(len(theta))  # The mean's error, given the random effects' covariance.
+        information[own, own] = objective.reported_information(theta)[own, own]
+        se = replace(estimate, information=information).se_of(coefficient)
+        parts.append((coefficient.row @ theta, math.hypot(se, *(each.sd.at(theta) for each in effects))))
+    means, spreads = np.array(parts).T
+    spreads[-1] = spreads[-1] if sd.at(points[-1][1]) < 0.99 * sd.edges[1] else math.inf
+    finite = np.isfinite(spreads)
+    if (left := tail - weights[~finite].sum() / 2) <= 0:
+        return [-math.inf, math.inf]
+    means, spreads, weights = means[finite], spreads[finite], weights[finite]
+    grid = np.sort(means + np.linspace(-7, 7, 281)[:, None] * spreads, axis=None)
+    below = ndtr((grid[:, None] - means) / spreads) @ weights
+    return [float(np.interp(share, below, grid)) for share in (left, weights.sum() - left)]
+
+
+def new_cluster_range(estimate: Estimate, name: object, confidence_level: float) -> NewClusterRange:
     critical_value(confidence_level)
-    model = estimate.model
-    coefficient, effects = select_varying(model, name)
-    groups, column = effects[0].groups, model.data.X[:, model.data.names.index(coefficient.name)]
-    # A cluster with one value of the variable shows no slope, unless the slope is all that varies.
-    used = model.family.row_sizes > 0
-    pairs = np.unique(groups.codes[used] + 1j * column[used])
-    alone = all(each.name != "Intercept" for each in effects_of(model))
-    counts = np.bincount(pairs.real.astype(np.intp), 1 + alone * (pairs.imag != 0))
-    df = max(int(np.count_nonzero(counts > 1) or np.count_nonzero(counts)) - 2, 0)
+    coefficient, effects = select_varying(estimate.model, name)
     mean, se = estimate.value_of(coefficient), estimate.se_of(coefficient)
     sd = math.hypot(*(estimate.value_of(each.sd) for each in effects))
-    margin = float(stdtrit(df, (1 + confidence_level) / 2)) * math.hypot(sd, se) if df else math.inf
-    low, high = (mean - margin, mean + margin) if math.isfinite(mean + margin) else (-math.inf, math.inf)
-    if not estimate.converged:
-        low = high = math.nan
-    odds = model.family.has_odds_ratios
-    return NewClusterRange(coefficient.name, groups.name, mean, se, sd, df, low, high, confidence_level, odds)
+    if estimate.estimable(coefficient.row[None])[0]:
+        low, high = _limits(estimate, coefficient, effects, confidence_level)
+    else:
+        low, high = (-math.inf, math.inf) if estimate.converged else (math.nan, math.nan)
+    groups, odds = effects[0].groups.name, estimate.model.family.has_odds_ratios
+    return NewClusterRange(coefficient.name, groups, mean, se, sd, low, high, confidence_level, odds)
