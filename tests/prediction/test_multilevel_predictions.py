@@ -202,7 +202,7 @@ def test_the_range_of_precisely_known_slopes_is_students():
 def test_the_range_allows_for_a_deviation_estimated_as_zero():
     found = large_trials(0.0)[0].new_cluster_range()
     assert found.sd == 0
-    assert found.high - found.estimate > 1.03 * stats.norm.ppf(0.975) * found.se
+    assert found.high - found.estimate > 1.1 * stats.t.ppf(0.975, 10) * found.se
 
 
 def test_the_range_is_in_the_summary_and_needs_a_varying_slope():
@@ -215,7 +215,7 @@ def test_the_range_is_in_the_summary_and_needs_a_varying_slope():
         fitted(NESTED).new_cluster_range("x")
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, *range(7, 11), *range(18, 24)])
+@pytest.mark.parametrize("seed", [*range(11), *range(18, 24)])
 def test_sparse_fits_have_ordered_limits(seed):
     fit = sparse_set(seed).fit()
     for kind in ("typical", "cluster", "population"):

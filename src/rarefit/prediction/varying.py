@@ -18,7 +18,7 @@ from rarefit.models.model import Model
 from rarefit.models.parameters import Curved, Parameter
 
 _SCORE_STEP, _LAST_SCORE = 0.5, 3.2  # Between the normal scores at which a standard deviation is refitted, and how far.
-_MOST_REFITS = 20  # On each side.
+_MOST_REFITS = 30  # On each side.
 
 
 class Effect(NamedTuple):
@@ -111,12 +111,14 @@ def _walk(estimate: Estimate, sd: Parameter, side: int) -> Iterator[tuple[float,
     for _ in range(_MOST_REFITS):
         if score > _LAST_SCORE or side * value >= side * edge:
             return
-        value = side * min(side * value + step, side * edge)
-        theta, height = profile.refit(value)
-        if not math.isnan(height):
-            rise = max(math.sqrt(2 * max(estimate.value - height, 0)) - score, 0)
-            score, step = score + rise, step * _SCORE_STEP / max(rise, _SCORE_STEP / 2)
-            yield side * score, theta
+        trial = side * min(side * value + step, side * edge)
+        theta, height = profile.refit(trial)
+        rise = max(math.sqrt(2 * max(estimate.value - height, 0)) - score, 0)
+        if not rise < 2 * _SCORE_STEP:  # Too far, or a failure.
+            step = abs(trial - value) * float(np.fmin(_SCORE_STEP / rise, 0.5))
+            continue
+        value, score, step = trial, score + rise, step * _SCORE_STEP / max(rise, _SCORE_STEP / 2)
+        yield side * score, theta
 
 
 def _limits(estimate: Estimate, coefficient: Parameter, effects: list[Effect], level: float) -> list[float]:
