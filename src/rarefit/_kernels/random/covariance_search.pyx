@@ -5,7 +5,7 @@ climb, the search climbs again from each of a fixed set of covariances that the 
 """
 
 cimport cython
-from libc.math cimport INFINITY, M_SQRT1_2, NAN, fabs, isnan, log, sqrt
+from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, fabs, isnan, log, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot
 from rarefit._kernels.core.arrays cimport copy, fill
@@ -24,9 +24,12 @@ cdef Accuracy THOROUGH = Accuracy(1e-7, 1e-8, 1e-7)
 cdef Accuracy QUICK = Accuracy(1e-5, 1e-5, 1e-4)
 cdef Accuracy PROBING = Accuracy(1e-2, 3e-3, 2e-2)
 cdef Accuracy FAR_OUT = Accuracy(1e-3, 1e-4, 2e-3)  # Extrapolating to infinity errs by more.
-cdef double FIRST_CEILING = 8  # A standard deviation. Beyond it Newton's method creeps, so the ceiling rises in strides.
+# Ceilings on the standard deviation, in units of the logit's scale. Beyond the first Newton's method creeps, so they
+# rise in strides. A likelihood that still rises at the last is taken to rise for ever.
+cdef double FIRST_CEILING = 8
 cdef double STRIDE = 2.5
-cdef double QUICK_CEILING = 19  # A replicate that still rises here is taken to rise for ever.
+cdef double LAST_QUICK = 19
+cdef double LAST_THOROUGH = 49
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
 # In 2,000 searches of small sparse sets, the probes that found a higher maximum had drops below 7, and most below 2.5.
 cdef Effort THOROUGH_EFFORT = Effort(depth=10, alone=30)
@@ -54,7 +57,7 @@ cdef class CovarianceSearch(Search):
     cdef Covariance covariance
     cdef Cone cone
     cdef Py_ssize_t first, n_probes
-    cdef double largest
+    cdef double largest, lowest, last, far  # Variances: the ceilings, and where a search runs off.
     cdef double probes[MOST_PROBES][MOST_ENTRIES]
     cdef double drops[MOST_PROBES]
     cdef double* candidate
@@ -67,6 +70,9 @@ cdef class CovarianceSearch(Search):
         cdef Py_ssize_t k, n = self.size
         self.model, self.covariance, self.cone, self.first = model, model.covariance, Cone(model), model.family.size
         self.largest = self.cone.ceiling = largest_sd * largest_sd
+        unit = min(model.family.strip / M_PI, 1)
+        self.lowest, self.far = (unit * FIRST_CEILING) ** 2, (unit * LAST_QUICK) ** 2
+        self.last = min((unit * LAST_THOROUGH) ** 2 if solver.thorough else self.far, self.largest)
         self.candidate, self.path, self.outward = self.zeros(n), self.zeros(n), self.zeros(n)
         self.origin = self.zeros(n)
         solver.accuracy, self.extrapolates = THOROUGH if solver.thorough else QUICK, True
@@ -75,7 +81,7 @@ cdef class CovarianceSearch(Search):
             solver.set_bounds(self.first + k, 0 if diagonal else -INFINITY, self.largest)
         solver.confine(self.cone)
         self.n_probes = 1  # No effects at all.
-        for sd in (2, 7):
+        for sd in (2 * sqrt(unit), 7 * unit):
             for k in range(self.covariance.size):
                 self.add_probe(k, 1, sd * sd)
                 if self.covariance.row[k] != self.covariance.column[k]:
@@ -112,7 +118,7 @@ cdef class CovarianceSearch(Search):
         """The first that leaves room for the restrictions, which may hold a variance."""
         cdef Py_ssize_t i, m = self.covariance.size
         cdef const double* row
-        cdef double ceiling = FIRST_CEILING * FIRST_CEILING
+        cdef double ceiling = self.lowest
         for i in range(self.solver.n_given + self.solver.n_held):
             row = self.solver.rows + i * self.size + self.first
             if dot(row, row, m) > 0.5:
@@ -150,9 +156,12 @@ cdef class CovarianceSearch(Search):
         """Climb, raising the ceiling while the maximum presses on it. -inf if the goal cut that short."""
         cdef double gain, before = NAN, ceiling = self.least_ceiling()
         cdef Accuracy accuracy = goal.accuracy
+        cdef bint restricted = self.solver.n_given + self.solver.n_held > 0
         while ceiling < min(0.999 * self.covariance.largest(theta + self.first), self.largest):
             ceiling *= STRIDE * STRIDE
         self.cone.ceiling = min(ceiling, self.largest)
+        if ceiling > self.far and restricted and FAR_OUT.value > accuracy.value:
+            goal.accuracy = FAR_OUT
         cdef Climb climb = self.solver.climb(theta, goal)
         cdef bint linear = climb.linear
         goal.decrement = 0
@@ -160,13 +169,12 @@ cdef class CovarianceSearch(Search):
             climb = self.solver.climb(theta, goal)
         while climb.value > -INFINITY and self.cone.on_bound(theta, True):
             gain = max(self.find_path(theta), 0.0)
-            if self.cone.ceiling == FIRST_CEILING * FIRST_CEILING and goal.accuracy.value < PROBING.value:
+            if self.cone.ceiling == self.lowest and goal.accuracy.value < PROBING.value:
                 self.maxima.record(theta, climb.value)  # A probe that heads here would go the same way.
             if climb.value + 2 * gain + 0.1 < goal.floor:
                 climb.value = -INFINITY
                 break
-            if self.cone.ceiling == self.largest or (
-                    self.cone.ceiling > QUICK_CEILING * QUICK_CEILING and not self.solver.thorough):
+            if self.cone.ceiling >= self.last:
                 self.stride(theta, self.largest)
                 climb.value += left_to_gain(gain, self.cone.ceiling, before, ceiling) * (not self.solver.likelihood.barrier)
                 break
@@ -175,7 +183,8 @@ cdef class CovarianceSearch(Search):
             goal.accuracy = FAR_OUT if FAR_OUT.value > accuracy.value else accuracy
             climb = self.solver.climb(theta, goal)
             linear |= climb.linear
-            if goal.accuracy.value > accuracy.value and climb.value > -INFINITY and not self.cone.on_bound(theta, True):
+            if goal.accuracy.value > accuracy.value and climb.value > -INFINITY and not (
+                    self.cone.on_bound(theta, True) or (restricted and self.runs_off(theta))):
                 goal.accuracy = accuracy
                 climb = self.solver.climb(theta, goal)
         self.cone.ceiling = self.largest
@@ -206,7 +215,7 @@ cdef class CovarianceSearch(Search):
         cdef bint both_far = self.runs_off(theta) and self.runs_off(self.candidate)
         if found.value > best.value - self.margin + (FAR_TIE if both_far else -ROUGH_ERROR):
             if self.cone.on_bound(self.candidate, True):
-                self.shrink(self.candidate, FIRST_CEILING * STRIDE)
+                self.shrink(self.candidate, self.far)
             goal.accuracy, goal.floor = self.solver.accuracy, -INFINITY
             found = self.ascend(self.candidate, goal)
             self.maxima.record(self.candidate, found.value)
@@ -217,11 +226,11 @@ cdef class CovarianceSearch(Search):
                     wanted.decrement = INFINITY
         return Maximum(best.value, best.linear or found.linear)
 
-    cdef void shrink(self, double* theta, double sd) noexcept nogil:
-        """To where no axis has a larger standard deviation."""
+    cdef void shrink(self, double* theta, double variance) noexcept nogil:
+        """To where no axis has a larger variance."""
         cdef Py_ssize_t i
         cdef double entries[MOST_ENTRIES]
-        cdef double share = sd * sd / max(self.covariance.largest(theta + self.first), sd * sd)
+        cdef double share = variance / max(self.covariance.largest(theta + self.first), variance)
         for i in range(self.covariance.size):
             entries[i] = share * theta[self.first + i]
         self.move_to(theta, entries)
@@ -229,8 +238,8 @@ cdef class CovarianceSearch(Search):
     cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil:
         cdef Py_ssize_t k
         cdef Goal goal = self.follow(given, theta)
-        if self.covariance.largest(theta + self.first) > 1.5 * FIRST_CEILING * FIRST_CEILING:
-            self.shrink(theta, FIRST_CEILING)
+        if self.covariance.largest(theta + self.first) > 1.5 * self.lowest:
+            self.shrink(theta, self.lowest)
             goal.decrement = 0
         self.maxima.count = 0
         cdef Maximum best = self.ascend(theta, goal)
@@ -258,16 +267,16 @@ cdef class CovarianceSearch(Search):
         return best if best.value > -INFINITY else Maximum(NAN, False)
 
     cdef void revisit(self, const double* theta) noexcept nogil:
-        self.solver.evaluate(theta, FAR_OUT.value if self.runs_off(theta) else self.solver.accuracy.value, True)
+        self.solver.evaluate(theta, PROBING.value if self.runs_off(theta) else self.solver.accuracy.value, True)
 
     cdef bint runs_off(self, const double* theta) noexcept nogil:
-        return self.covariance.largest(theta + self.first) > QUICK_CEILING * QUICK_CEILING
+        return self.covariance.largest(theta + self.first) > self.far
 
     cdef bint scales(self, const double* theta, double outward) noexcept nogil:
         """Rows that the infinite effects spare hold some functions finite, but none is that and huge."""
         cdef Py_ssize_t leaf, spared = 0, n = self.model.hierarchy.n_leaves
         for leaf in range(n):
-            spared += self.model.leaf_variance(leaf) < FIRST_CEILING * FIRST_CEILING
+            spared += self.model.leaf_variance(leaf) < self.lowest
         return outward > (HUGE if spared > FEW_SPARED * n else 0)
 
     cdef bint may_hide_maxima(self) noexcept nogil:

@@ -10,7 +10,7 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport M_SQRT1_2, NAN, cbrt, isnan, sqrt
+from libc.math cimport M_PI, M_SQRT1_2, NAN, cbrt, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
@@ -112,18 +112,21 @@ cdef class Multilevel(Wrapper):
         cdef int a, depth, n = self.covariance.n_effects
         cdef const int* level = self.hierarchy.level
         cdef double* variances = self.spectrum.values
-        cdef double bend, floor, whole = 0, most = 1
+        cdef double bend, blur, floor, most = 1
         self.spectrum = self.covariance.spectrum(theta + self.family.size)
         for a in range(n):
             variances[a] = max(variances[a], 0.0)
-            whole, depth = whole + variances[a], a
+            depth = a
             while depth and (level[self.order[depth - 1]] > level[a] or (
                     level[self.order[depth - 1]] == level[a] and variances[self.order[depth - 1]] > variances[a])):
                 self.order[depth], depth = self.order[depth - 1], depth - 1
             self.order[depth] = a
         self.set_precision(variances)
         for a in range(n):  # Extrapolating from the floor errs by the cube of its product with the bend.
-            bend = self.precision[a] * self.inequality[level[a]] + 1 / (1 + whole - variances[a])
+            blur = (self.family.strip / M_PI) ** 2
+            for depth in range(n):
+                blur += variances[depth] * (level[depth] > level[a])
+            bend = self.precision[a] * self.inequality[level[a]] + 1 / blur
             floor = cbrt(tolerance / self.hierarchy.n_groups[level[a]]) / bend
             self.gaps[a] = max(floor - variances[a], 0.0)
             variances[a] += self.gaps[a]
@@ -238,7 +241,7 @@ cdef class Multilevel(Wrapper):
         cdef int a, b
         add_scaled(-1, theta, n, self.evaluated_at)
         if not dot(self.evaluated_at, self.evaluated_at, n) < NEARBY * NEARBY:
-            self.evaluate(theta, REPORTED_TOLERANCE, True)
+            self.evaluate(theta, REPORTED_TOLERANCE if zero < VANISHED * LARGEST else 1, True)  # Or it is not used.
         self.evaluated_at[0] = NAN
         cdef Spectrum spectrum = self.covariance.spectrum(theta + p)
         for i in range(n):

@@ -16,6 +16,7 @@ cnp.import_array()
 cdef enum:
     MOST_STEPS = 400  # Ten times what a separated fit takes.
     MOST_HALVINGS = 60
+    SUSPECT_HALVINGS = 5  # After these, it may be the error of a coarse value that no step can beat.
     MOST_MENDS = 1000  # Alternating projections converge only linearly.
     LONGEST_PROBE = 80  # Evaluations; a longer climb from near a known maximum is lost in rounding error.
     PLAIN_STEPS = 20  # A climb that needs more is among the kinks of a huge tau.
@@ -292,7 +293,7 @@ cdef class Newton(Workspace):
         cdef Py_ssize_t patience = self.likelihood.patience + (goal.n_known > 0)
         cdef long long deadline = self.evaluations + LONGEST_PROBE
         cdef double previous = goal.decrement, tolerance = accuracy.value, radius, length, slack, value, new_value
-        cdef bint concave, capped, stalled, converged, exact, leaping = False, leapt = False
+        cdef bint concave, capped, stalled, converged, exact, rough, leaping = False, leapt = False
         cdef double sufficient, least = INFINITY
         if previous == 0 and not self.likelihood.exact:
             tolerance = max(COARSE, tolerance)
@@ -325,6 +326,7 @@ cdef class Newton(Workspace):
                     leapt and self.reach(self.step) > LEAP_STEP))
             if not self.likelihood.exact:  # Late on, less is forgiven, or overshoots could cycle for ever.
                 slack += tolerance * (10 if iteration < PLAIN_STEPS else 0.01)
+            rough = tolerance > accuracy.value
             if self.decrement < NEAR or iteration > COARSE_STEPS:
                 tolerance = accuracy.value
             if not capped and 0.3 * previous < self.decrement < min(0.45 * previous, LEAP_RANGE) or (
@@ -342,6 +344,9 @@ cdef class Newton(Workspace):
                         or length * self.decrement < SUFFICIENT * accuracy.linear):
                     break
                 halvings += length <= 1
+                if halvings == SUSPECT_HALVINGS and rough:
+                    tolerance, rough = accuracy.value, False
+                    value = self.evaluate(theta, tolerance, exact)
                 length = min(1.0, length if length > 1 else length * SHRINK)
             if not new_value >= value - slack:
                 value = self.evaluate(theta, accuracy.value, True)

@@ -18,6 +18,7 @@ cdef double MODERATE = 100  # Smaller values do not scale with an infinite tau.
 # The last correction of the root is not checked. Its error is about its square, so this leaves 1e-8,
 cdef double CLOSE = 1e-4
 cdef double LUCKY = 0.05  # and five times this will do if the first guess missed by so little: the root is linear.
+cdef double FAR_CLOSE = 5e-3  # Close enough where values are extrapolated.
 cdef double NEAR = 0.02  # From this miss on, climbs are FINE.
 cdef Accuracy ROUGH = Accuracy(1e-9, 3e-3, 3e-3)
 cdef Accuracy FINE = Accuracy(1e-9, 5e-7, 5e-7)
@@ -42,6 +43,7 @@ cdef class Profiler(Workspace):
     cdef Point climb_at(self, double t, Accuracy accuracy) noexcept nogil:
         """The restricted maximum nearest to ``theta``. Also sets ``path``, its derivative in t."""
         self.solver.hold(self.direction, t)
+        accuracy.value = self.solver.accuracy.value
         cdef Climb climb = self.solver.climb(self.theta, goal_of(accuracy))
         self.solver.let_go()
         return Point(climb.value, self.solver.tangent(self.direction, self.path), climb.decrement, climb.linear)
@@ -71,7 +73,7 @@ cdef class Profiler(Workspace):
         cdef double target = sqrt(2 * drop), cutoff = top - drop, origin = dot(self.direction, self.inside, n)
         cdef double inner = NAN if from_infinity else origin, outer = NAN, last = origin
         cdef double t = origin if from_infinity else origin + side * scale * target, stride = scale * target
-        cdef double root, miss, move, proposal, close = CLOSE
+        cdef double root, miss, move, proposal, close = CLOSE, noise = 10 * self.solver.accuracy.value
         cdef bint everywhere = False, linear = False, bracketed, on_axis = self.ceiling > 0
         cdef bint barrier = self.solver.likelihood.barrier, bounded = self.solver.first_bounded < n
         cdef Accuracy accuracy = ROUGH
@@ -87,6 +89,8 @@ cdef class Profiler(Workspace):
             elif bounded and side * inner < FAR < side * t:
                 t = side * FAR
             add_scaled(t - last, self.path, n, self.theta)
+            if self.search.extrapolates and self.search.runs_off(self.theta):  # A local climb would be slow.
+                everywhere = True
             point = self.search_at(t) if everywhere else self.climb_at(t, accuracy)
             if isnan(point.value) or (not (everywhere or barrier) and self.search.runs_off(self.theta)):
                 everywhere, outer = True, outer if everywhere else NAN
@@ -105,10 +109,12 @@ cdef class Profiler(Workspace):
             bracketed = fabs(outer - inner) < 1e-10 * (fabs(inner) + (0 if barrier and on_axis else scale))
             if trial == 0 and miss < LUCKY and not from_infinity:
                 close = 5 * CLOSE
-            if bracketed or (miss < (1e-7 if linear else close) and side * point.slope < 0
+            if self.search.extrapolates and self.search.runs_off(self.theta):
+                bracketed |= miss < FAR_CLOSE or fabs(outer - inner) < FAR_CLOSE * fabs(inner)
+            if bracketed or (miss < (10 * noise if linear else close) and side * point.slope < 0
                              and point.error < FINE.linear + 1e-13 * fabs(top)):
                 if everywhere or not self.may_hide_maxima(t) or (
-                        self.search_at(t).value < point.value + 1e-8 and not (bracketed and miss > close)):
+                        self.search_at(t).value < point.value + noise and not (bracketed and miss > close)):
                     return t if bracketed else t + move
                 # Another branch is higher. Without bounded parameters, local climbs can follow it.
                 everywhere, outer, last = bounded or trial > MOST_TRIALS // 5, NAN, t
