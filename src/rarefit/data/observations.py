@@ -114,6 +114,8 @@ class Observations:
         The outermost clusters, coded in the sorted order of their labels so that row order is irrelevant.
     random_terms : tuple of RandomTerm
         In the user's order. Empty if ``groups`` have only a random intercept.
+    strata : Factor or None
+        Matched sets, whose totals are conditioned on. A model has these or ``groups``, and with them no intercept.
     factors : mapping
         The categorical variables behind a formula's terms.
     n_dropped : int
@@ -140,6 +142,7 @@ class Observations:
     offset: Floats | None = None
     groups: Factor | None = None
     random_terms: tuple[RandomTerm, ...] = ()
+    strata: Factor | None = None
     factors: Mapping[str, Factor] = field(default_factory=dict)
     scale: Scale | None = None
     outcome_name: str = "y"
@@ -197,6 +200,7 @@ class Observations:
             self,
             groups=self.groups and self.groups.take(rows),
             random_terms=tuple(term.take(rows) for term in self.random_terms),
+            strata=self.strata and self.strata.take(rows),
             factors={name: factor.take(rows) for name, factor in self.factors.items()},
             scale=scale,
             source_rows=self.source_of(rows),

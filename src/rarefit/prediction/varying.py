@@ -91,6 +91,7 @@ class NewClusterRange(Reportable):
         return iter((self.low, self.high))
 
     def sentence(self) -> str:
+        """The range in words, as the summary gives it."""
         what, form = ("odds ratio", ratio) if self._odds else ("coefficient", number)
         return (
             f"In a new cluster of {self.groups}, the {what} of {self.name} is expected to lie between {form(self.low)} "
