@@ -28,6 +28,7 @@ def logistic(
     groups: Any = None,
     slopes: str | Iterable[str] | None = None,
     correlated: bool = True,
+    strata: Any = None,
     trials: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
@@ -36,7 +37,7 @@ def logistic(
     event: Hashable | None = None,
     penalty: str | None = None,
 ) -> Fit:
-    """Fit a logistic model, with or without normal random effects.
+    """Fit a logistic model: plain, with normal random effects, or conditional on matched sets.
 
     Parameters
     ----------
@@ -52,6 +53,9 @@ def logistic(
         three random effects, intercepts included.
     correlated : bool
         Whether the slopes and their intercept may be correlated.
+    strata : array_like of shape (n,), dict or data frame, optional
+        Labels of matched sets or strata, for conditional logistic regression; with several columns, each combination
+        is a set. The likelihood is conditional on each set's number of events, so there is no intercept.
     trials : array_like of shape (n,), optional
         The number of trials in each row.
     weights : array_like of shape (n,), optional
@@ -78,6 +82,7 @@ def logistic(
         groups=groups,
         slopes=slopes,
         correlated=correlated,
+        strata=strata,
         trials=trials,
         weights=weights,
         offset=offset,
@@ -182,6 +187,7 @@ def diagnose(
     groups: Any = None,
     slopes: str | Iterable[str] | None = None,
     correlated: bool = True,
+    strata: Any = None,
     trials: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
@@ -197,7 +203,7 @@ def diagnose(
 
     Parameters
     ----------
-    y, X, groups, slopes, correlated, trials, weights, offset, names, intercept, event
+    y, X, groups, slopes, correlated, strata, trials, weights, offset, names, intercept, event
         See `rarefit.logistic`.
     levels, family, not_offered : optional
         See `rarefit.ordinal`. The outcome is ordinal if one of these is given, or if it has more than two values.
@@ -211,10 +217,11 @@ def diagnose(
     """
     shared: dict[str, Any] = {"groups": groups, "weights": weights, "offset": offset, "names": names}
     shared |= {"slopes": slopes, "correlated": correlated}
+    binary: dict[str, Any] = {"trials": trials, "event": event, "strata": strata}
     return read_and_diagnose(
-        partial(read_binary, y, X, trials=trials, intercept=intercept, event=event, estimable=False, **shared),
+        partial(read_binary, y, X, intercept=intercept, estimable=False, **binary, **shared),
         partial(read_ordinal, y, X, levels=levels, not_offered=not_offered, estimable=False, **shared),
-        {"trials": trials, "event": event, "intercept": None if intercept else False},
+        binary | {"intercept": None if intercept else False},
         {"levels": levels, "family": family, "not_offered": not_offered},
         min_count,
     )

@@ -27,6 +27,7 @@ from rarefit.data.observations import Observations, row_sizes
 from rarefit.data.predictors import read_predictors, refuse_constant_column
 from rarefit.data.random_terms import Request, read_random, read_random_arrays
 from rarefit.data.scales import position_of, read_ordered, read_scale
+from rarefit.data.strata import read_strata
 
 MAX_OFFSET = 10_000
 MAX_TOTAL = 1e12  # Rounding moves a likelihood-ratio statistic by about 3e-16 times the total.
@@ -57,6 +58,7 @@ class _Common(NamedTuple):
     slopes: Any = None
     correlated: bool = True
     random: Sequence[Request] = ()
+    strata: Any = None
     estimable: bool = True
     caller: Caller = LOGISTIC
 
@@ -74,7 +76,7 @@ def read_binary(
 ) -> Observations:
     """Validate and copy the arguments of `rarefit.logistic`. ``common`` has the fields of `_Common`."""
     given = _Common(X, **common)
-    index, what = given.shared_index(y, {"trials": trials}), given.what
+    index, what = given.shared_index(y, {"trials": trials, "strata": given.strata}), given.what
     outcome = read_outcome_column(y, what, given.caller.offer("trials", _TWO_COLUMNS))
     weights = _read_weights(given.weights, len(outcome))
     if trials is not None:
@@ -168,11 +170,20 @@ def _observe(
     n_rows, intercept = len(y), given.intercept
     if not isinstance(intercept, bool | np.bool):
         raise TypeError(f"intercept must be True or False, not {show(intercept)}.")
+    if given.strata is not None:
+        intercept = False
+        if given.random or given.groups is not None:
+            raise ValueError(
+                "A model has strata or random effects, not both. Conditioning on each set's total removes all that "
+                "its rows share, including the intercept of any cluster that holds the set. For matched sets, keep "
+                "the strata and remove the groups."
+            )
     X, names = read_predictors(given.X, given.names, n_rows, intercept, given.caller)
     if intercept and given.estimable:
         refuse_constant_column(X, names, "scale" in outcome)
     if not names and not intercept:
-        raise ValueError("The model has no coefficients. Add a predictor or keep the intercept.")
+        advice = " or keep the intercept" if given.strata is None else " that varies within sets"
+        raise ValueError(f"The model has no coefficients. Add a predictor{advice}.")
     offset = None if given.offset is None else read_offset(_per_row(given.offset, "offset", n_rows))
     sizes = _checked_sizes(trials, weights)
     if given.random:
@@ -190,6 +201,7 @@ def _observe(
         offset=offset,
         groups=groups,
         random_terms=random_terms,
+        strata=None if given.strata is None else read_strata(given.strata, n_rows, sizes),
         outcome_name=given.outcome_name,
         index=index if index is not None and len(index) == n_rows else None,
         **outcome,

@@ -35,15 +35,15 @@ def logistic(
     event: Hashable | None = None,
     penalty: str | None = None,
 ) -> "Fit":
-    """Fit a logistic model, with or without random effects, from a formula.
+    """Fit a logistic model from a formula: plain, with random effects, or conditional on matched sets.
 
     Parameters
     ----------
     formula : str
         Such as ``"event ~ treated + age + (1 | clinic)"``: formulaic's syntax, and random terms such as
-        ``(1 + x | g)``, ``(1 + x || g)`` or ``(1 | a/b)``, with at most three random effects in all. Names that are
-        not columns are looked up among the caller's variables. A formula is Python code, so never pass one from an
-        untrusted source.
+        ``(1 + x | g)``, ``(1 + x || g)`` or ``(1 | a/b)``, with at most three random effects in all. For conditional
+        logistic regression, add ``strata(set)`` or ``strata(a, b)`` instead. Names that are not columns are looked up
+        among the caller's variables. A formula is Python code, so never pass one from an untrusted source.
     data : pandas.DataFrame, polars.DataFrame, pyarrow.Table or dict of columns
         Rows that are wholly empty are ignored.
     missing : {"raise", "drop"}

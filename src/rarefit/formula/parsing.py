@@ -1,10 +1,11 @@
-"""Split a formula into its outcome, its fixed terms and its random terms.
+"""Split a formula into its outcome, its fixed terms, its random terms and its strata.
 
 This is the one module that reaches past formulaic's public interface, for its tokens and operators.
 """
 
 # mypy: disable-error-code="import-untyped"
 
+import ast
 import math
 import re
 from collections.abc import Collection, Iterable
@@ -20,7 +21,7 @@ from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 from rarefit._messages import show
 from rarefit.data.columns import tidy
 from rarefit.data.predictors import MAX_COLUMNS
-from rarefit.formula.expressions import Expression, quote, quote_backticks, spell
+from rarefit.formula.expressions import Expression, quote, quote_backticks, spell, unquote
 from rarefit.formula.habits import refuse_misread_operators, syntax_advice
 from rarefit.formula.table import Table
 
@@ -55,6 +56,7 @@ class ParsedFormula(NamedTuple):
     outcome: Expression
     fixed: Effects
     bars: tuple[Bar, ...]
+    strata: tuple[Expression, ...]
 
     @property
     def predictors(self) -> tuple[Expression, ...]:
@@ -64,7 +66,8 @@ class ParsedFormula(NamedTuple):
 
     @property
     def grouping(self) -> tuple[Expression, ...]:
-        return tuple(dict.fromkeys(each for bar in self.bars for each in bar.grouping))
+        """The columns that label clusters or sets."""
+        return tuple(dict.fromkeys((*(each for bar in self.bars for each in bar.grouping), *self.strata)))
 
 
 def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> ParsedFormula:
@@ -126,7 +129,14 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
     if any(len(term.factors) > 1 for term in random):
         raise ValueError(_RANDOM_TERM)
     bars = tuple(bar for term in random for bar in term.factors[0].metadata["bars"])
-    parsed = ParsedFormula(_expressions(outcome)[0], _effects(term for term in sides.rhs if term not in random), bars)
+    matched = [term for term in sides.rhs if any(each.expr.startswith("strata(") for each in term.factors)]
+    strata = tuple(dict.fromkeys(each for term in matched for each in _strata(term)))
+    fixed = [term for term in sides.rhs if term not in random and term not in matched]
+    if strata:  # The sets' own intercepts stand for the reference levels.
+        fixed = list(dict.fromkeys([Term([Factor("1", eval_method="literal")]), *fixed]))
+    parsed = ParsedFormula(_expressions(outcome)[0], _effects(fixed), bars, strata)
+    if parsed.outcome in strata:
+        raise ValueError(f"the outcome {outcome[0].expr!r} cannot label the sets; remove it from strata()")
     if parsed.outcome in parsed.predictors:
         raise ValueError(f"the outcome {outcome[0].expr!r} is also a predictor; remove it after '~'")
     for text, _ in parsed.predictors:
@@ -134,6 +144,24 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
             values = f"np.log(data[{offset[1]!r}])" if offset[1] else repr(offset[2]) if offset[2] else "its values"
             raise ValueError(f"an offset is not a term; remove {text} and pass offset={values}")
     return parsed
+
+
+def _strata(term: Term) -> list[Expression]:
+    """The arguments of ``strata(a, b)``."""
+    if len(term.factors) > 1:
+        raise ValueError(
+            "strata() is added on its own, as in + strata(set), and cannot be part of an interaction; for an effect "
+            "that differs by a matching variable z, write x + x:z + strata(set)"
+        )
+    call = _expressions(term.factors)[0].tree
+    if not isinstance(call, ast.Call) or call.keywords or not call.args:
+        raise ValueError("strata() takes the columns that label the sets, as in strata(set) or strata(a, b)")
+    return [
+        Expression(unquote(each.id), quote(unquote(each.id)))
+        if isinstance(each, ast.Name)
+        else Expression(spell(ast.unparse(each)), ast.unparse(each))
+        for each in call.args
+    ]
 
 
 def _spell_out_bars(formula: str) -> str:

@@ -51,7 +51,12 @@ def read_ordinal_formula(
     keys = name_not_offered(not_offered)
     masks = {key: _find_rows(not_offered[level], Table(data), key) for level, key in keys.items()}
 
-    def read_arrays(outcome: Column, X: Any, *, intercept: bool, **arguments: Any) -> Observations:
+    def read_arrays(outcome: Column, X: Any, *, intercept: bool, strata: Any, **arguments: Any) -> Observations:
+        if strata:
+            raise ValueError(
+                "strata() is for a binary outcome: an ordinal model has no conditional likelihood here. For a few "
+                "large strata, write C(stratum); for many small ones, (1 | stratum)."
+            )
         if not intercept:
             raise ValueError(
                 "An ordinal model's thresholds take the place of the intercept, so it cannot be removed. Leave "
@@ -154,6 +159,7 @@ def read_formula(
             read_values(outcome, columns, frame),
             X,
             random=request_terms(parsed.bars, variables, values, factors, labels, encoder),
+            strata={each.text: labels[each.text] for each in parsed.strata} or None,
             names=names,
             intercept=parsed.fixed.intercept,
             outcome_name=outcome.text,
@@ -187,7 +193,8 @@ def _omit_absent_combinations(data: Observations, encoder: FormulaEncoder, discr
     candidates = {j for term in crossed if set(term) & set(discrete) for j in data.terms.get(":".join(term), ())}
     if not candidates:
         return data
-    redundant = find_redundant(data, np.ones(len(data.y), bool) if data.sizes is None else data.sizes > 0)
+    used = np.ones(len(data.y), bool) if data.sizes is None else data.sizes > 0
+    redundant = find_redundant(replace(data, intercept=True, strata=None) if data.strata else data, used)
     if not (omitted := [j for j in redundant.columns if j in candidates]):
         return data
     relations = redundant.relations[np.isin(redundant.columns, omitted)]

@@ -1,0 +1,35 @@
+"""Matched sets and strata, from arrays or a formula."""
+
+from typing import Any
+
+import numpy as np
+
+from rarefit._types import Floats
+from rarefit.data.columns import is_mapping, named_columns
+from rarefit.data.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
+from rarefit.data.observations import Factor
+from rarefit.data.random_terms import combine_labels
+
+
+def read_strata(strata: Any, n_rows: int, sizes: Floats | None) -> Factor:
+    """Each combination of the columns of ``strata`` is a set."""
+    pairs = None if type(strata) is np.ndarray else named_columns(strata)
+    if pairs is None or (len(pairs) == 1 and not is_mapping(strata)):
+        pairs = [("strata", strata)]
+    if not pairs:
+        raise ValueError("strata has no columns. Give the label of each row's matched set.")
+    columns = []
+    for name, given in pairs:
+        what = "strata" if name == "strata" else f"the strata column {name!r}"
+        columns.append(label_column(given, what, n_rows))
+        sets = read_labels(columns[-1], str(name), what)
+        refuse_missing_codes(sets.labels, what)
+        warn_of_lookalikes(sets.labels, what)
+    if len(pairs) > 1:
+        sets = read_labels(combine_labels(columns), ":".join(str(name) for name, _ in pairs), "strata")
+    if np.bincount(sets.codes, sizes).max() == 1:
+        raise ValueError(
+            f"Every set in {sets.name!r} has a single observation, so there is nothing to compare within sets. A case "
+            "and its controls must share one label: check that it labels matched sets, and not rows."
+        )
+    return sets
