@@ -163,7 +163,9 @@ class Estimate(Versioned):
             loose &= True if self.cone is None else self.cone.estimable(units)
             distinct, inverse = np.unique(units[loose], axis=0, return_inverse=True)
             nulls = np.array([self.refit(Restriction(unit[None], np.zeros(1)))[1] for unit in distinct])
-            signs[loose] = np.where(nulls[inverse.ravel()] < self.value - self.model.random.supremum_error, signs[loose], np.nan)
+            signs[loose] = np.where(
+                nulls[inverse.ravel()] < self.value - self.model.random.supremum_error, signs[loose], np.nan
+            )
         return np.where(lengths[:, 0] > 0, signs, 0.0)
 
     @cached_property

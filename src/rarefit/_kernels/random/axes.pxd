@@ -35,7 +35,7 @@ cdef class Axis(Integrand):
     cdef double outside[MOST_EFFECTS]  # Their nodes, divided by their standard deviations.
     cdef double* moments
     cdef list record
-    cdef void forget(self) noexcept nogil
+    cdef void restart(self) noexcept nogil
     cdef void prepare(self, const double* axis, double variance, double tolerance) noexcept nogil
     cdef bint failed(self) noexcept nogil
     cdef double integrate(self, Py_ssize_t group, Plan* plan) noexcept nogil

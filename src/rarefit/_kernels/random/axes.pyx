@@ -42,13 +42,13 @@ cdef class Axis(Integrand):
         if inner is not None and inner.inner is None:
             self.tape = self.zeros(TAPE)
 
-    cdef void forget(self) noexcept nogil:
+    cdef void restart(self) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.hierarchy.n_groups[self.level]):
             forget(&self.tracks[i].plan)
             self.tracks[i].at = self.tracks[i].drift = 0
         if self.inner is not None:
-            self.inner.forget()
+            self.inner.restart()
 
     cdef void prepare(self, const double* axis, double variance, double tolerance) noexcept nogil:
         """``axis`` is a unit combination of the effects."""

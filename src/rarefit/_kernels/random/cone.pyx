@@ -148,6 +148,7 @@ cdef class Cone(Region):
         cdef double relief[MOST_ENTRIES]
         cdef double length, gap, share = LEAST_SHARE
         cdef double* row
+        cdef bint cornered
         cdef int a, b
         self.reduce(solver)
         cdef Spectrum spectrum = self.orient(solver)
@@ -160,8 +161,8 @@ cdef class Cone(Region):
             error[a] = 1 / (self.model.precision[a] + LOGISTIC_PRECISION / (1 + variance[a]))
             least[k] = -variance[a] * (SHRINKAGE if solver.likelihood.barrier else 1)
             most[k] = min(self.ceiling - variance[a], GROWTH * (variance[a] + min(error[a], 1.0)) + 1)
-            vanishing[a] = (variance[a] < NEAR_ZERO * error[a] and slope[a] + max(self.bend(row, row), 0.0) * variance[a] < 0
-                            and not solver.likelihood.barrier)
+            vanishing[a] = (variance[a] < NEAR_ZERO * error[a] and not solver.likelihood.barrier
+                            and slope[a] + max(self.bend(row, row), 0.0) * variance[a] < 0)
             if vanishing[a] or (slope[a] > 0 and variance[a] == self.ceiling):
                 length = self.free_part(solver, &spectrum, a)
                 pressure[a], slope[a] = fabs(slope[a]) / length if length > FIXED else 0, 0
@@ -176,7 +177,8 @@ cdef class Cone(Region):
             if a != b:
                 gap = fabs(variance[a] - variance[b])
                 extra[k] += (pressure[a] + pressure[b]) / gap if gap else 0
-                most[k] = 0 if (vanishing[a] and vanishing[b]) or (not gap and (variance[a] == 0 or variance[a] == self.ceiling)) else INFINITY
+                cornered = not gap and (variance[a] == 0 or variance[a] == self.ceiling)
+                most[k] = 0 if cornered or (vanishing[a] and vanishing[b]) else INFINITY
                 least[k] = -most[k]
                 self.collapsing |= most[k] == 0 and gap > 0
         cdef bint concave = self.is_concave(solver, extra, least, most)

@@ -10,10 +10,10 @@ from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, fabs, isnan, log, sqrt
 from rarefit._kernels.core.algebra cimport add_scaled, dot
 from rarefit._kernels.core.arrays cimport copy, fill
 from rarefit._kernels.random.cone cimport Cone
-from rarefit._kernels.random.covariance cimport MOST_EFFECTS, MOST_ENTRIES, Covariance, Spectrum
+from rarefit._kernels.random.covariance cimport MOST_ENTRIES, Covariance, Spectrum
 from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION
 from rarefit._kernels.random.multilevel cimport Multilevel
-from rarefit._kernels.solve.newton cimport Accuracy, Climb, Goal, Newton, goal_of
+from rarefit._kernels.solve.newton cimport Accuracy, Climb, Goal, Newton
 from rarefit._kernels.solve.search cimport Lead, Maximum, Search
 
 cdef struct Effort:
@@ -154,7 +154,7 @@ cdef class CovarianceSearch(Search):
 
     cdef Maximum ascend(self, double* theta, Goal goal) noexcept nogil:
         """Climb, raising the ceiling while the maximum presses on it. -inf if the goal cut that short."""
-        cdef double gain, before = NAN, ceiling = self.least_ceiling()
+        cdef double gain, left, before = NAN, ceiling = self.least_ceiling()
         cdef Accuracy accuracy = goal.accuracy
         cdef bint restricted = self.solver.n_given + self.solver.n_held > 0
         while ceiling < min(0.999 * self.covariance.largest(theta + self.first), self.largest):
@@ -175,8 +175,9 @@ cdef class CovarianceSearch(Search):
                 climb.value = -INFINITY
                 break
             if self.cone.ceiling >= self.last:
+                left = left_to_gain(gain, self.cone.ceiling, before, ceiling)
                 self.stride(theta, self.largest)
-                climb.value += left_to_gain(gain, self.cone.ceiling, before, ceiling) * (not self.solver.likelihood.barrier)
+                climb.value += left * (not self.solver.likelihood.barrier)
                 break
             before, ceiling = gain, self.cone.ceiling
             self.stride(theta, min(self.cone.ceiling * STRIDE * STRIDE, self.largest))

@@ -66,7 +66,7 @@ cdef class Multilevel(Wrapper):
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef bint varies = self.family.adopt(outcome)
         self.hierarchy.merge(self.family, outcome)
-        self.outermost.forget()
+        self.outermost.restart()
         self.evaluated_at[0] = NAN
         return varies
 
@@ -173,7 +173,7 @@ cdef class Multilevel(Wrapper):
         return value
 
     cdef void add_density_information(self) noexcept nogil:
-        """For changes A and B of n groups' covariance S, with gradient G, it is trace(A P B (2 G + n P / 2)), P = 1 / S."""
+        """For changes A and B, it is trace(A P B (2 G + n P / 2)), given n groups' precision P and the gradient G."""
         cdef int k, j, a, b, c, d, p = self.family.size
         cdef Matrix m = self.covariance.unpack(self.gradient + p)
         cdef const double* variances = self.spectrum.values
@@ -213,7 +213,7 @@ cdef class Multilevel(Wrapper):
         self.prepare(theta, tolerance)
         cdef double value = self.add_clusters(0, self.hierarchy.n_groups[0], True)
         if isnan(value):
-            self.outermost.forget()
+            self.outermost.restart()
             return NAN
         # The information is the posterior mean of the conditional one, less the posterior variance of the score.
         value += self.family.finish(theta)

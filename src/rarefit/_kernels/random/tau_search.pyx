@@ -157,11 +157,12 @@ cdef class TauSearch(Search):
             if wanted and wanted.unimodal:
                 # The score test at each station tells how the unrestricted profile differs from this one.
                 self.solver.hold(self.axis, spread)
-                wanted.unimodal = (count < SHARP_STATIONS + self.mixed.similar_sizes and station.slope <= 0 and not best.linear
+                wanted.unimodal = (count < SHARP_STATIONS + self.mixed.similar_sizes and station.slope <= 0
+                                   and not best.linear
                                    and self.solver.release() - origin.released < best.value - station.value)
                 self.solver.let_go()
-            if not self.solver.thorough and fabs(station.value - best.value) + fabs(station.slope) + incline < LEVEL:
-                station.past_hill = False
+            if fabs(station.value - best.value) + fabs(station.slope) + incline < LEVEL:
+                station.past_hill &= self.solver.thorough
             if station.past_hill or (spread == end and (station.slope > 0 or (
                     station.value > best.value - noise and (side > 0 or station.slope > -noise)))):
                 copy(self.walk.theta, self.size, self.candidate)
