@@ -176,3 +176,52 @@ def test_decorrelation_is_generalized_least_squares(seed):
         covariance += axis.variance * np.outer(axis.loadings, axis.loadings) * np.equal.outer(cluster, cluster)
     whitened = _decorrelate(x, weights, axes)[0]
     np.testing.assert_allclose((whitened * weights) @ whitened.T, x @ np.linalg.solve(covariance, x.T))
+
+
+def visits(seed, origin=0):
+    rng, g, x = np.random.default_rng(seed), np.arange(12).repeat(12), np.tile(np.arange(4.0), 36)
+    eta = -0.5 + rng.normal(size=12)[g] + (x - 1.5) * rng.normal(0.2, 0.8, 12)[g]
+    y = 1 * (eta + rng.logistic(size=144) > 0)
+    return oracles.Multilevel({"y": y, "x": x + origin, "g": g}, ("x",), ("1", "x"))
+
+
+def dense_correlation(seed, origin, rho):
+    """The oracle's maximum with the correlation held at that origin, over effects at the first visit."""
+    data = visits(seed)
+    fit, moved = data.fit(), visits(seed, origin).fit()
+    slope, across = moved.sd[SLOPE], math.sqrt((1 - rho) * (1 + rho))
+
+    def loss(free):
+        first = (origin * free[3] + free[2]) / abs(rho) if origin else free[2]
+        factor = np.array([[1, origin], [0, 1]]) @ [[first * across, first * rho], [0, free[3]]]
+        return -oracles.evaluate(data, free[:2], np.linalg.cholesky(factor @ factor.T), grid=oracles.MEDIUM)[0]
+
+    start = [*fit.params, moved.sd[INTERCEPT] - origin * slope, slope]
+    return -optimize.minimize(loss, start, bounds=[(None, None)] * 2 + [(-4, 4), (0.05, 3)], method="SLSQP").fun
+
+
+@pytest.mark.parametrize("origin", [0, 2015])
+def test_a_correlations_limits_survive_a_lesser_maximum_and_a_distant_origin(origin):
+    fit = visits(9, origin).fit()
+    low, high = np.ravel(fit.confidence_interval(names=[COR]))
+    assert low < fit.corr[COR] < high
+    for limit in low, high:
+        statistic = 2 * (fit.loglik - dense_correlation(9, origin, limit))
+        assert statistic == pytest.approx(stats.chi2.isf(0.05, 1), abs=0.02)
+
+
+def test_a_correlation_inside_the_boundary_is_not_shown_on_it():
+    fit = visits(9, 2015).fit()
+    assert "-0.99999983; 95% profile interval -0.999999971 to -0.999999" in str(fit.summary(method="profile"))
+    assert f"{COR} = -0.99999983" in fit.methods(interval="profile")
+
+
+def test_the_notes_fit_an_infinite_slope_beside_a_finite_intercept():
+    g, x = np.arange(8).repeat(8), np.tile([0, 1], 32)
+    y = np.where(x, g % 2, np.arange(64) % 3 == 0)
+    fit = rf.formula.logistic("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g})
+    assert math.isfinite(fit.params[0])
+    assert fit.sd[SLOPE] == math.inf
+    notes = " ".join(str(fit.summary(method="profile")).split())
+    assert "no coefficient that they reach is finite" in notes
+    assert "tau" not in notes

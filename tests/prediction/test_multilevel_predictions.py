@@ -215,7 +215,7 @@ def test_the_range_is_in_the_summary_and_needs_a_varying_slope():
         fitted(NESTED).new_cluster_range("x")
 
 
-@pytest.mark.parametrize("seed", [*range(6), *range(7, 11), *range(18, 24)])
+@pytest.mark.parametrize("seed", [*range(11), *range(18, 24)])
 def test_sparse_fits_have_ordered_limits(seed):
     fit = sparse_set(seed).fit()
     for kind in ("typical", "cluster", "population"):

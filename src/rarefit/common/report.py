@@ -130,6 +130,12 @@ def number(value: float, digits: int = 4) -> str:
     return "-" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
 
 
+def short_of_one(value: float, digits: int = 4) -> str:
+    """With the digits that tell a correlation from 1 or -1, which would claim a boundary."""
+    gap = 1 - abs(value)
+    return number(value, max(digits, 1 - math.floor(math.log10(gap))) if 0 < gap < 1 else digits)
+
+
 def ratio(logarithm: float, digits: int = 4) -> str:
     """exp of a number, even where a float could not hold it."""
     if math.isfinite(logarithm) and abs(logarithm) > 700:

@@ -15,7 +15,7 @@ _ROOT_ERROR, _NARROW = 2e-4, 1e-6  # In the root of the statistic, and where tha
 
 
 class CurvedProfile:
-    """For one thread. Each refit starts where the last one ended."""
+    """For one thread. Each refit starts from ``theta``, and moves it."""
 
     def __init__(self, estimate: Estimate, parameter: Curved) -> None:
         self.estimate, self.parameter, self.search = estimate, parameter, estimate.model.search()
@@ -79,7 +79,7 @@ class CurvedProfile:
         def excess(height: float) -> float:
             return math.sqrt(2 * max(estimate.value - height, 0)) - target
 
-        self.theta = mode[:-1].copy()
+        start = mode[:-1]
         inside, outside = float(np.clip(centre, *parameter.edges)), math.nan
         last, before = inside, excess(mode[-1])
         first = float(np.fmin(target * estimate.se_of(parameter), parameter.stride(inside)))
@@ -87,12 +87,13 @@ class CurvedProfile:
         for _ in range(_MOST_TRIALS):
             if side * value >= side * edge:
                 value = (inside + edge) / 2 if estimate.model.penalty and parameter.bounded else edge
+            self.theta = start.copy()  # A refit far outside may end on a lesser maximum, which would hold the next.
             now = excess(self.refit(value)[1])
             if math.isnan(now):
                 break
             if now < 0 and side * (edge - value) <= _NARROW * first:
                 return end
-            inside, outside = (value, outside) if now < 0 else (inside, value)
+            inside, outside, start = (value, outside, self.theta) if now < 0 else (inside, value, start)
             slope = (now - before) / (value - last)
             guess = value - now / slope if side * slope > 0 else side * math.inf
             if abs(now) < _ROOT_ERROR or abs(outside - inside) < _NARROW * first:

@@ -6,7 +6,7 @@ from typing import Any
 from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import read_level
-from rarefit.common.report import number
+from rarefit.common.report import short_of_one
 from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
@@ -80,7 +80,7 @@ def _counts(model: Model) -> str:
 
 def _caveats(estimate: Estimate) -> list[str]:
     caveats = [finding.evidence for finding in limit_findings(estimate)]
-    values = {name: number(value, 3) for name, value in estimate.random.items() if 0 < abs(value) < math.inf}
+    values = {name: short_of_one(value, 3) for name, value in estimate.random.items() if 0 < abs(value) < math.inf}
     if "tau" in values:
         caveats.insert(0, f"The random intercept's standard deviation, tau, was estimated as {values['tau']}.")
     elif values:

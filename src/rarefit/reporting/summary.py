@@ -4,7 +4,7 @@ import math
 
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
-from rarefit.common.report import Report, Table, number, ratio
+from rarefit.common.report import Report, Table, number, ratio, short_of_one
 from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.variation import variation_findings
@@ -52,7 +52,7 @@ def _notes(estimate: Estimate) -> list[str]:
 
 
 def _random_value(estimate: Estimate, parameter: Parameter) -> str:
-    return "not identified" if math.isnan(value := estimate.value_of(parameter)) else number(value)
+    return "not identified" if math.isnan(value := estimate.value_of(parameter)) else short_of_one(value)
 
 
 def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
@@ -78,7 +78,7 @@ def summarize(inference: Inference, confidence_level: float) -> Report:
         facts.append(("Overall test", f"{statistic}, p-value {pvalue_text(overall, alpha)} ({overall.reference})"))
     for label, each in model.labelled_random.items():
         low, high = profile_intervals(estimate, [each], confidence_level)[0]
-        limits = f"{100 * confidence_level:g}% profile interval {number(low)} to {number(high)}"
+        limits = f"{100 * confidence_level:g}% profile interval {short_of_one(low)} to {short_of_one(high)}"
         facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
     too_simple = variation_findings(estimate) if inference.calibrated else ()  # They take simulation.
     notes = [*map(str, too_simple), *_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]

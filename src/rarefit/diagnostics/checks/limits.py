@@ -63,7 +63,7 @@ def _describe_divergence(estimate: Estimate) -> str:
     if names == ["tau"]:
         cause = f"each cluster has {estimate.model.family.wording.uniform}, so no coefficient has a finite estimate"
     else:
-        cause = "the random effects can sort the outcomes perfectly, so no coefficient is reported as finite"
+        cause = "the random effects can sort the outcomes perfectly, so no coefficient that they reach is finite"
     return f"{_estimates_are(names)} infinite, as when {cause}."
 
 

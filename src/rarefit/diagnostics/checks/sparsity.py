@@ -76,7 +76,7 @@ def count_findings(family: Family, data: Observations, min_count: int) -> list[F
 def cluster_findings(clusters: CountTable, spread: Concentration | None) -> list[Finding]:
     findings, n = [], len(clusters.labels)
     if n < _FEW_CLUSTERS:
-        evidence = f"{clusters.name!r} has only {n} clusters, which say little about tau."
+        evidence = f"{clusters.name!r} has only {n} clusters, which say little about how clusters vary."
         findings.append(Finding("few_clusters", evidence, _CALIBRATE))
     # Unequal sizes alone would put more events into the larger clusters.
     if spread and spread.effective_clusters < min(_FEW_CLUSTERS, _effective_number(clusters.totals) / 2):

@@ -14,7 +14,8 @@ from rarefit.models.parameters import Curved, Parameter, RandomParameter, Restri
 INFINITE_VARIANCE = LARGEST_SD**2 * (1 - 1e-6)
 TAKES_PART = 0.03  # At the ceiling, an effect with a smaller share of the infinite axis may well be finite.
 _ROUNDING = 1e-7  # Of a correlation on the boundary.
-_NEARLY_ONE = 1 - 1e-4  # At 1 itself, a tangent plane leaves the standard deviations no way to change their ratio.
+_SHORT_OF_ONE = 1e-4  # At 1 itself, a tangent plane leaves the standard deviations no way to change their ratio.
+_LEAST_ROOM = 1e-9  # Nearer to 1, rounding error would set the plane.
 _NEARLY_INFINITE = 0.7 * LARGEST_SD  # Leaves room under the ceiling for a correlated effect.
 
 
@@ -95,11 +96,17 @@ class Correlation(Curved):
         return -1.0, 1.0
 
     @property
+    def _room(self) -> float:
+        """1 less its square for independent whitened effects. A distant origin crowds every fit that near 1 or -1."""
+        return max(1 - float(np.dot(*self.units)) ** 2, _LEAST_ROOM)
+
+    @property
     def edges(self) -> tuple[float, float]:
-        return -_NEARLY_ONE, _NEARLY_ONE
+        low, high = (self._room if side * np.dot(*self.units) > 0 else 1 for side in (-1, 1))
+        return _SHORT_OF_ONE * low - 1, 1 - _SHORT_OF_ONE * high
 
     def stride(self, value: float) -> float:
-        return 0.4
+        return 0.4 * max(self._room, 1 - value**2)
 
     def held_at(self, value: float) -> Restriction:
         if value:
@@ -107,12 +114,12 @@ class Correlation(Curved):
         return super().held_at(0)
 
     def anchor(self, theta: Floats) -> Floats:
-        """The logarithm of the ratio of the standard deviations."""
+        """The logarithm of the ratio of the standard deviations, in units that do not shrink with the origin."""
         least = ZERO_VARIANCE * np.linalg.norm(self.variances, axis=1)
-        return np.asarray(np.diff(np.log(np.maximum(self.variances @ theta, least))) / 2)
+        return np.asarray(np.diff(np.log(np.maximum(self.variances @ theta, least))) / 2 / math.sqrt(self._room))
 
     def tangent(self, anchor: Floats, value: float) -> Restriction:
-        ratio = math.exp(anchor[0])
+        ratio = math.exp(anchor[0] * math.sqrt(self._room))
         return Parameter(self.row - value / 2 * (ratio * self.variances[0] + self.variances[1] / ratio)).held_at(0)
 
     def undefined(self) -> list[Restriction]:
