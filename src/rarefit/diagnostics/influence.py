@@ -232,9 +232,8 @@ def _with_findings(result: ClusterInfluence, fit: Estimate, clusters: list[Clust
         if sizes[i] == math.inf or own_status != status == "separation":
             lost = np.isfinite(result.full_params) & ~np.isfinite(result.params[i])
             names = [name for name, gone in zip(result.names, lost, strict=True) if gone]
-            effect = result._describe_status(i) + f", and no finite estimate exists for {show_some(names)}" * bool(
-                names
-            )
+            effect = result._describe_status(i)
+            effect += f", and no finite estimate exists for {show_some(names)}" * bool(names)
             code, earlier = found.get(i, ("cluster_carries_estimate", ""))
             found[i] = code, "; ".join(filter(None, (earlier, effect)))
         elif sizes[i] > max(1.0, 5 * chance):

@@ -71,7 +71,7 @@ class Estimate(Versioned):
     def tau(self) -> float | None:
         """The standard deviation of the outermost random intercept, if there is one."""
         tau = self.model.layout.tau
-        return tau and self.value_of(tau)
+        return None if tau is None else self.value_of(tau)
 
     @property
     def random(self) -> dict[str, float]:

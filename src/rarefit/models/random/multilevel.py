@@ -16,7 +16,7 @@ from rarefit._kernels.random.multilevel import LARGEST_SD, ZERO_VARIANCE
 from rarefit._kernels.solve.newton import Newton
 from rarefit._kernels.solve.search import Search
 from rarefit._lazy import cached_property
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
 from rarefit.data.observations import RandomTerm
 from rarefit.models.design import Design
 from rarefit.models.families.base import Family
@@ -181,7 +181,7 @@ class Multilevel(RandomStructure):
         return np.asarray(np.linalg.norm(units[:, : len(cuts)] @ unseen, axis=1) < _UNSEEN**0.5)
 
 
-def _by_leaves(design: Design, leaves: Floats) -> Design:
+def _by_leaves(design: Design, leaves: Indices) -> Design:
     """With every cell stored, and a cluster for each leaf."""
     start, copies = np.append(leaves, design.n_cells), np.ones(len(leaves), np.intp)
     if design.n_cells == design.n_rows:
