@@ -22,7 +22,7 @@ def infinite_parameters(estimate: Estimate) -> dict[str, int]:
 
 def limit_findings(estimate: Estimate) -> list[Finding]:
     model, findings, separated = estimate.model, scale_findings(estimate.model), []
-    penalty = model.applicable_penalty
+    penalty = None if model.penalty else model.applicable_penalty
     way_out = _USE_THE_LIMIT + (f' For finite estimates, fit with penalty="{penalty}".' if penalty else "")
     if model.is_separated(estimate.separation):  # Empty levels have their own finding.
         explained = model.family.unbounded_thresholds()
@@ -60,6 +60,8 @@ def _estimates_are(names: list[str]) -> str:
 
 def _describe_divergence(estimate: Estimate) -> str:
     names = deviations_at(estimate, math.inf) or ["the random effects' variance"]
+    if estimate.model.penalty:
+        return f"{_estimates_are(names)} too large to compute even with the penalty, and reported as infinite."
     if names == ["tau"]:
         cause = f"each cluster has {estimate.model.family.wording.uniform}, so no coefficient has a finite estimate"
     else:
@@ -79,7 +81,7 @@ def _boundary_findings(estimate: Estimate) -> list[Finding]:
     if perfect := [f"{name} = {value:g}" for name, value in correlations.items() if abs(value) == 1]:
         evidence = f"The estimate lies on a boundary, with {' and '.join(perfect)}, as is usual in sparse data."
         next_step = "That does not show that one effect fixes the other: see the correlation's interval."
-        if penalty := model.applicable_penalty:
+        if not model.penalty and (penalty := model.applicable_penalty):
             next_step += f' For an estimate inside the boundary, fit with penalty="{penalty}".'
         findings.append(Finding("perfect_correlation", evidence, next_step))
     return findings
