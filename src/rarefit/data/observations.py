@@ -160,6 +160,13 @@ class Observations:
         return row_sizes(self.trials, self.weights)
 
     @property
+    def all_random_terms(self) -> tuple[RandomTerm, ...]:
+        """With a lone random intercept, which ``random_terms`` leaves to ``groups``."""
+        if self.random_terms or self.groups is None:
+            return self.random_terms
+        return (RandomTerm(self.groups, 0, ("Intercept",), np.ones((len(self.y), 1))),)
+
+    @property
     def groupings(self) -> tuple[Factor, ...]:
         """The clusters at each depth, outermost first."""
         inner = {term.depth: term.groups for term in self.random_terms if term.depth}

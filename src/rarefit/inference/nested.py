@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from rarefit._types import Floats, Indices
 from rarefit.common.chi_square import ChiSquareTest
 from rarefit.data.columns import check_aligned
-from rarefit.data.observations import RandomTerm
 from rarefit.inference.asymptotic import lr_test, placed
 from rarefit.inference.hypothesis import Hypothesis, random_at_zero
 from rarefit.inference.restrictions import describe
@@ -78,20 +77,13 @@ def _check_same_likelihood(full: Model, reduced: Model) -> None:
         )
 
 
-def _random_terms(model: Model) -> tuple[RandomTerm, ...]:
-    data = model.data
-    if data.random_terms or data.groups is None:
-        return data.random_terms
-    return (RandomTerm(data.groups, 0, ("Intercept",), np.ones((len(data.y), 1))),)
-
-
 def _left_out(full: Model, reduced: Model) -> list[Parameter]:
     """The standard deviations and correlations that the reduced model sets to 0."""
-    rows, terms = full.family.row_sizes > 0, _random_terms(full)
+    rows, terms = full.family.row_sizes > 0, full.data.all_random_terms
     effects = [(k, j) for k, term in enumerate(terms) for j in range(len(term.names))]
     pairs = [(a, b) for a, b in combinations(effects, 2) if a[0] == b[0]]  # With effects, in the layout's order.
     owner: dict[tuple[int, int], int] = {}
-    for position, small in enumerate(_random_terms(reduced)):
+    for position, small in enumerate(reduced.data.all_random_terms):
         alike = [k for k, term in enumerate(terms) if _same_clusters(term.groups.codes[rows], small.groups.codes[rows])]
         if not alike:
             raise ValueError("The fits have different clusters, so they are not nested. Give both the same groups.")

@@ -171,8 +171,7 @@ def _row_order(X: Floats, offset: Floats | None, groups: Indices | None) -> Indi
 
 def _nested_order(data: Observations) -> tuple[Floats, Indices]:
     """What makes rows differ, with each inner group's rank in its cluster; and an order by group, then by loading."""
-    by_depth = {term.depth: term.groups.codes for term in data.random_terms}
-    codes, Z = [by_depth[depth] for depth in sorted(by_depth)], np.hstack([term.Z for term in data.random_terms])
+    codes, Z = [each.codes for each in data.groupings], np.hstack([term.Z for term in data.random_terms])
     order = np.lexsort(
         (reduction.sort_keys(data.X, data.offset, None), reduction.sort_keys(Z, None, None), *reversed(codes))
     )

@@ -32,8 +32,7 @@ class Effect(NamedTuple):
 
 def effects_of(model: Model) -> list[Effect]:
     data, sds = model.data, [each for each in model.layout.random if each.kind == "sd"]
-    named = [(name, term.groups, term.depth) for term in data.random_terms for name in term.names]
-    named = named or [("Intercept", groups, 0) for groups in data.groupings]
+    named = [(name, term.groups, term.depth) for term in data.all_random_terms for name in term.names]
     return [Effect(*each, sd) for each, sd in zip(named, sds, strict=True)]
 
 

@@ -98,11 +98,11 @@ class Correlation(Curved):
     @property
     def _room(self) -> float:
         """1 less its square for independent whitened effects. A distant origin crowds every fit that near 1 or -1."""
-        return max(1 - float(np.dot(*self.units)) ** 2, _LEAST_ROOM)
+        return max(1 - float(np.dot(self.units[0], self.units[1])) ** 2, _LEAST_ROOM)
 
     @property
     def edges(self) -> tuple[float, float]:
-        low, high = (self._room if side * np.dot(*self.units) > 0 else 1 for side in (-1, 1))
+        low, high = (self._room if side * np.dot(self.units[0], self.units[1]) > 0 else 1 for side in (-1, 1))
         return _SHORT_OF_ONE * low - 1, 1 - _SHORT_OF_ONE * high
 
     def stride(self, value: float) -> float:
