@@ -84,3 +84,11 @@ def test_missing_labels():
     assert np.bincount(read("y ~ x + strata(s)", data, missing="drop").strata.codes).tolist() == [3, 2, 3, 3]
     with pytest.raises(ValueError, match="marks a missing value"):
         rf.logistic(data.y, data.x, strata=["NA"] * 6 + ["a"] * 6)
+
+
+@pytest.mark.parametrize("z", ["a", "s"])
+def test_an_interaction_with_a_matching_variable_keeps_the_reference_level(z):
+    data, whole = read(f"y ~ f + f:{z} + strata(s)"), read(f"y ~ f * {z}")
+    assert data.names == tuple(name for name in whole.names if name.startswith("f"))
+    assert (list(data.terms), data.omitted) == (["f", f"f:{z}"], ())
+    assert np.array_equal(data.encoder.encode(DATA), data.X)

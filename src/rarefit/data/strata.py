@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._types import Floats
 from rarefit.data.columns import is_mapping, named_columns
 from rarefit.data.labels import label_column, read_labels, refuse_missing_codes, warn_of_lookalikes
-from rarefit.data.observations import Factor
+from rarefit.data.observations import Factor, Observations
 from rarefit.data.random_terms import combine_labels
 
 
@@ -33,3 +34,22 @@ def read_strata(strata: Any, n_rows: int, sizes: Floats | None) -> Factor:
             "and its controls must share one label: check that it labels matched sets, and not rows."
         )
     return sets
+
+
+def set_totals(data: Observations, sets: Factor) -> tuple[Floats, Floats]:
+    """Each set's events and trials."""
+    events, n_sets = data.y if data.weights is None else data.y * data.weights, len(sets.labels)
+    return np.bincount(sets.codes, events, n_sets) * 1.0, np.bincount(sets.codes, data.sizes, n_sets) * 1.0
+
+
+def has_both_outcomes(data: Observations, sets: Factor) -> NDArray[np.bool]:
+    """The rows with trials in such sets. Given its total, any other set has only one possible outcome."""
+    events, trials = set_totals(data, sets)
+    return np.asarray(((events > 0) & (events < trials))[sets.codes] & (data.sizes is None or data.sizes > 0))
+
+
+def within_sets(X: Floats, sets: Factor, rows: NDArray[np.bool]) -> Floats:
+    """Each of the ``rows`` less one of its set, so that what a set shares is exactly 0. Other rows are 0."""
+    anchors = np.zeros(len(sets.labels), np.intp)
+    anchors[sets.codes[rows]] = np.flatnonzero(rows)
+    return np.asarray((X - X[anchors[sets.codes]]) * rows[:, None])

@@ -17,6 +17,7 @@ from rarefit.diagnostics.checks.collinearity import Collinearity, measure_collin
 from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_predictors
 from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
+from rarefit.diagnostics.checks.matching import matched_findings
 from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
 from rarefit.diagnostics.checks.sparsity import Concentration, cluster_findings, concentration, count_findings
 from rarefit.diagnostics.checks.variation import variation_findings
@@ -134,7 +135,8 @@ def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Di
         raise TypeError(f"influence must be True, False or None, not {show(influence)}.")
     refits = cluster_influence(fitted) if influence else None
     found, numerics = _diagnose(fitted.model.data, fitted, {}, min_count), check_numerics(fitted)
-    findings = found.findings + variation_findings(fitted) + numerics.findings + (refits.findings if refits else ())
+    varying = () if "matched_sets" in found.codes else variation_findings(fitted)
+    findings = found.findings + varying + numerics.findings + (refits.findings if refits else ())
     return replace(found, numerics=numerics, influence=refits, findings=findings)
 
 
@@ -167,7 +169,8 @@ def _diagnose(
     cells, separation = Cells(family, data, by_predictor), explain_separation(fitted)
     collinearity = measure_collinearity(data, family, redundant)
 
-    findings = [*_label_findings(data), *_rank_findings(data, cells, redundant)]
+    findings = [*matched_findings(data, fitted.model)]
+    findings += [*_label_findings(data), *_rank_findings(data, cells, redundant)]
     for finding in limit_findings(fitted):
         cause = f" {separation.describe()}" if finding.code == "separation" else ""
         findings.append(replace(finding, evidence=finding.evidence + cause))
@@ -203,7 +206,7 @@ def sparse_findings(fitted: Estimate) -> list[Finding]:
 def _label_findings(data: Observations) -> list[Finding]:
     return [
         Finding("similar_labels", f"In {factor.name!r}, {twins}.", "If they mean the same, spell them alike.")
-        for factor in filter(None, [*data.factors.values(), data.groups])
+        for factor in filter(None, [*data.factors.values(), data.groups, data.strata])
         if (twins := find_lookalikes(factor.labels))
     ]
 

@@ -212,13 +212,13 @@ def looks_across_rows(variable: Variable, frame: Frame) -> bool:
     known = {*map(quote, variable.columns), *FUNCTIONS}.difference(frame.objects)
     if all(getattr(n, "id", "I") in known and not isinstance(n, ast.Attribute | ast.Subscript) for n in nodes):
         return False
-    expected = _as_matrix(evaluate(variable, frame))
+    expected = as_matrix(evaluate(variable, frame))
     keys = [expected[:, 0], *(np.asarray(frame.columns[name]) for name in variable.columns)]
     keys = [key if key.dtype.kind in "biufmM" else pd.factorize(key)[0] for key in keys]
     for row in {int(end) for key in keys for end in (key.argmin(), key.argmax())}:
         columns = {name: frame.columns[name][[row, row]] for name in variable.columns}
         try:
-            alone = _as_matrix(evaluate(variable, Frame(columns, pd.RangeIndex(2), frame.objects)))[0]
+            alone = as_matrix(evaluate(variable, Frame(columns, pd.RangeIndex(2), frame.objects)))[0]
             numeric = alone.dtype.kind == expected.dtype.kind == "f"
             if not (
                 np.allclose(alone, expected[row], 1e-9, 1e-12) if numeric else np.array_equal(alone, expected[row])
@@ -229,6 +229,6 @@ def looks_across_rows(variable: Variable, frame: Frame) -> bool:
     return False
 
 
-def _as_matrix(values: Any) -> NDArray[Any]:
+def as_matrix(values: Any) -> NDArray[Any]:
     plain = unwrap(values)
     return np.column_stack(list(plain.values()) if isinstance(plain, dict) else [np.asarray(plain)])

@@ -18,6 +18,7 @@ from rarefit.formula.encoding import (
     FormulaEncoder,
     expand,
     find_unestimable,
+    least_widths,
     make_frame,
     read_factor,
     read_values,
@@ -27,6 +28,7 @@ from rarefit.formula.expressions import unquote
 from rarefit.formula.missing import find_complete_rows, positions_in_data
 from rarefit.formula.parsing import parse_formula
 from rarefit.formula.random_terms import request_terms
+from rarefit.formula.strata import with_absorbed_terms
 from rarefit.formula.table import Column, Table
 from rarefit.formula.variables import Context, Resolver
 from rarefit.models.design import find_redundant
@@ -141,10 +143,12 @@ def read_formula(
         values = {each.text: evaluate(each, frame) for each in predictors}
         factors = {name: factor for name, each in values.items() if (factor := read_factor(name, each))}
         fixed = {each.text: values[each.text] for each in parsed.fixed.predictors}
-        X, names, terms = expand(parsed.fixed.terms, fixed, factors, len(frame.index))
         labels = {each.text: read_values(each, columns, frame).values for each in grouping}
+        strata = {each.text: labels[each.text] for each in parsed.strata}
+        coded = with_absorbed_terms(parsed.fixed.terms, fixed, list(strata.values()))
+        X, names, terms = expand(coded, fixed, factors, len(frame.index))
         encoder = FormulaEncoder(
-            parsed.fixed.terms,
+            coded,
             names,
             [variables[each] for each in parsed.fixed.predictors],
             grouping=(),
@@ -159,7 +163,7 @@ def read_formula(
             read_values(outcome, columns, frame),
             X,
             random=request_terms(parsed.bars, variables, values, factors, labels, encoder),
-            strata={each.text: labels[each.text] for each in parsed.strata} or None,
+            strata=strata or None,
             names=names,
             intercept=parsed.fixed.intercept,
             outcome_name=outcome.text,
@@ -184,7 +188,17 @@ def read_formula(
         observations = _omit_absent_combinations(observations, encoder, discrete)
         if observations.intercept:
             refuse_constant_column(observations.X, observations.names, observations.scale is not None)
+    if absorbed := terms.keys() - least_widths(parsed.fixed.terms, factors):
+        observations = _without_absorbed(observations, {names[j] for term in absorbed for j in terms[term]})
     return observations
+
+
+def _without_absorbed(data: Observations, names: Collection[str]) -> Observations:
+    encoder = data.encoder
+    assert isinstance(encoder, FormulaEncoder)
+    omitted, data = tuple(name for name in data.omitted if name not in names), data.without_columns(names)
+    encoder = replace(encoder, omitted=[j for j, name in enumerate(encoder.names) if name not in data.names])
+    return replace(data, omitted=omitted, encoder=encoder)
 
 
 def _omit_absent_combinations(data: Observations, encoder: FormulaEncoder, discrete: Collection[str]) -> Observations:

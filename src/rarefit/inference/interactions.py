@@ -62,24 +62,22 @@ def place_of_test(data: Observations, R: Floats) -> str:
 
 def _variables(data: Observations) -> dict[str, list[str]]:
     """The variables of each term, or nothing if there is no interaction. Their own names may hold colons."""
-    if data.formula is None:
+    if data.formula is None or not re.search("[:*/^%]", "".join(data.formula.split("`")[::2])):
         return {}
-    pieces = data.formula.split("`")
-    if not re.search("[:*/^%]", "".join(pieces[::2])):
-        return {}
-    quoted = sorted((name for name in pieces[1::2] if name), key=len, reverse=True)
+    return {term: split_term(term, data.formula) for term in data.terms}
+
+
+def split_term(term: str, formula: str) -> list[str]:
+    quoted = sorted((name for name in formula.split("`")[1::2] if name), key=len, reverse=True)
     token = re.compile("|".join([*(f"(?<![^:]){re.escape(name)}(?![^:])" for name in quoted), "."]), re.DOTALL)
-    found = {}
-    for term in data.terms:
-        parts, depth = [""], 0
-        for piece in token.findall(term):
-            depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
-            if piece == ":" and not depth:
-                parts.append("")
-            else:
-                parts[-1] += piece
-        found[term] = parts
-    return found
+    parts, depth = [""], 0
+    for piece in token.findall(term):
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece == ":" and not depth:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return parts
 
 
 def _place(data: Observations, variables: dict[str, list[str]], term: str, tested: set[str]) -> str:

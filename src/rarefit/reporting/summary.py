@@ -7,6 +7,7 @@ from rarefit._types import Floats
 from rarefit.common.report import Report, Table, number, ratio, short_of_one
 from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
+from rarefit.diagnostics.checks.matching import matched_findings
 from rarefit.diagnostics.checks.variation import variation_findings
 from rarefit.diagnostics.diagnosis import sparse_findings
 from rarefit.inference.asymptotic import every_slope
@@ -80,8 +81,10 @@ def summarize(inference: Inference, confidence_level: float) -> Report:
         low, high = profile_intervals(estimate, [each], confidence_level)[0]
         limits = f"{100 * confidence_level:g}% profile interval {short_of_one(low)} to {short_of_one(high)}"
         facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
-    too_simple = variation_findings(estimate) if inference.calibrated else ()  # They take simulation.
-    notes = [*map(str, too_simple), *_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]
+    wrong_model = matched_findings(model.data, model)
+    if inference.calibrated and not wrong_model:  # These take simulation.
+        wrong_model = variation_findings(estimate)
+    notes = [*map(str, wrong_model), *_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]
     for each, (low, high, _), test in zip(table.parameters, table.limits, table.tests, strict=True):
         if low <= 0 <= high and test.pvalue <= alpha:
             notes.append(f"The interval of {each.name} has a gap: no effect lies between its limits, but is rejected.")

@@ -10,6 +10,7 @@ from rarefit._kernels.core import reduction
 from rarefit._types import Floats, Indices
 from rarefit.data.identification import find_unidentified
 from rarefit.data.observations import Observations
+from rarefit.diagnostics.checks.writing import as_labels, labels_from_columns, unused_name, written
 from rarefit.models.design import Design, blank_design
 from rarefit.models.families.base import Family
 
@@ -79,7 +80,7 @@ def _few_values(x: Floats) -> Indices | None:
     return codes if len(values) <= _MOST_VALUES else None
 
 
-def _indicated_factors(flags: dict[str, Indices]) -> Iterator[tuple[tuple[str, ...], Indices]]:
+def indicated_factors(flags: dict[str, Indices]) -> Iterator[tuple[tuple[str, ...], Indices]]:
     """Neighbouring flags that exclude one another mark the levels of one factor."""
     left = list(flags)
     while left:
@@ -113,7 +114,7 @@ def omitted_effects(family: Family, design: Design) -> list[OmittedEffect]:
     columns = {term: x for term, x in columns.items() if (x != x[starts][pattern]).any()}
     coded = {term: codes for term, x in columns.items() if (codes := _few_values(x)) is not None}
     flags = {term: codes for term, codes in coded.items() if codes.max() == 1 == len(data.terms[term])}
-    indicated = dict(_indicated_factors(flags))
+    indicated = dict(indicated_factors(flags))
     slopes = [term for term in columns if not any(term in each for each in indicated)][:_MOST_SLOPES]
     for term in slopes:
         z = columns[term] - columns[term][starts][pattern]
@@ -153,34 +154,20 @@ def _arguments(data: Observations, effect: OmittedEffect) -> str:
         return f"Fit again with slopes={[data.names[j] for j in data.terms[effect.variables[0]]]}"
     inner, labels = "row", "np.arange(len(y))"
     if effect.variables:
-        columns = [data.terms[term][0] for term in effect.variables]
-        inner, labels = "cell", f"np.unique(np.asarray(X)[:, {columns}], axis=0, return_inverse=True)[1]"
+        inner, labels = "cell", labels_from_columns([data.terms[term][0] for term in effect.variables])
     return "Fit again with groups=" + (f"{{'cluster': groups, {inner!r}: {labels}}}" if data.groups else labels)
 
 
 def _formula(formula: str, data: Observations, effect: OmittedEffect) -> str:
-    written = [_written(name, formula) for name in effect.variables]
-    opening, inner = "Fit", ":".join(re.sub(r"^C\((\w+|`[^`]*`)(,.*)?\)$", r"\1", each) for each in written)
-    if not written:
-        inner = "row"
-        while re.search(rf"\b{inner}\b", formula):
-            inner += "_"
+    names = [written(name, formula) for name in effect.variables]
+    opening, inner = "Fit", ":".join(map(as_labels, names))
+    if not names:
+        inner = unused_name("row", formula)
         opening = f"Number the rows in a new column {inner!r}, and fit"
 
     def extended(found: re.Match[str]) -> str:
-        term = f"(1 + {written[0]} | {found[1]})" if effect.is_slope else f"(1 | {found[1]}/{inner})"
-        return " + ".join([*written * bool(_DOT.search(formula)), term])  # A dot leaves out what the new term names.
+        term = f"(1 + {names[0]} | {found[1]})" if effect.is_slope else f"(1 | {found[1]}/{inner})"
+        return " + ".join([*names * bool(_DOT.search(formula)), term])  # A dot leaves out what the new term names.
 
     formula = _INTERCEPT.sub(extended, formula, 1) if data.groups else f"{formula} + (1 | {inner})"
     return f"{opening} {formula!r}"
-
-
-def _written(name: str, formula: str) -> str:
-    """A variable's name has lost the backticks around a column, or the braces around code."""
-    if f"`{name}`" not in formula:
-        call = re.fullmatch(r"([\w.]+\().*\)", name)
-        if name.isidentifier() or (call and call[1] in formula):
-            return name
-        if "{" in formula:
-            return f"{{{name}}}"
-    return f"`{name}`"
