@@ -14,6 +14,7 @@ from rarefit.models.estimation import estimate
 from rarefit.models.families import ORDINAL_FAMILIES
 from rarefit.models.families.base import Family
 from rarefit.models.families.binomial import Binomial
+from rarefit.models.families.conditional import Conditional
 from rarefit.models.model import Model
 from rarefit.models.penalties import PENALTIES
 
@@ -162,7 +163,7 @@ def fit_family(family: Family, penalty: object) -> Fit:
 
 
 def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
-    return fit_family(Binomial(data), penalty)
+    return fit_family((Binomial if data.strata is None else Conditional)(data), penalty)
 
 
 def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | None) -> Fit:

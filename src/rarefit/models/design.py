@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.core import reduction
+from rarefit._kernels.families.conditional import centre_within
 from rarefit._messages import show_some
 from rarefit._types import Floats, Indices
-from rarefit.data.observations import Observations
+from rarefit.data.observations import Factor, Observations
 
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
 _NEGLIGIBLE_PART = 1e-7  # A smaller weight in a dependency, on the scale of 1, is rounding: single precision's.
 _ALWAYS_SORTED = 900  # Up to this many rows, a sample would be much of the whole.
+MAX_SET_ROWS = 200_000  # A set alone in its register takes eight times its own memory.
 MAX_UNIT = 1e100  # Its square, in a variance, is still far inside a float's range.
 
 
@@ -133,6 +135,8 @@ class RedundantColumnError(ValueError):
 
 def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> Design:
     """``sizes`` counts each row's trials; None is one each."""
+    if data.strata is not None:
+        return _matched_design(data, sizes, data.strata)
     groups = None if data.groups is None else data.groups.codes
     keys, order = _nested_order(data) if data.random_terms else (data.X, _row_order(data.X, data.offset, groups))
     cell_of_row, source, trials, start, copies = reduction.merge_rows(keys, data.offset, groups, sizes, order)
@@ -145,6 +149,45 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
     extent, amplification = reduction.whiten(columns, whitener)
     basis = (whitener @ (standardizer if intercept else standardizer[1:, 1:])).T
     offset = None if data.offset is None else reduction.gathered(data.offset, source, n)
+    return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
+
+
+def _matched_design(data: Observations, sizes: Floats | None, strata: Factor) -> Design:
+    """Sets are the clusters, and share a pattern only if they have as many cases. Only differences within them count."""
+    codes, keys = strata.codes, data.X if data.offset is None else np.c_[data.X, data.offset]
+    cases = np.bincount(codes, data.y if data.weights is None else data.y * data.weights)
+    informative = (cases > 0) & (cases < np.bincount(codes, sizes))
+    if not informative.any():
+        raise ValueError(
+            f"No set of {strata.name!r} has both a case and a control, so there is nothing to compare. Check that it "
+            "labels the matched sets, and not the subjects or the outcome."
+        )
+    order = _row_order(data.X, data.offset, codes)
+    cell_of_row, source, trials, start, copies = reduction.merge_rows(keys, cases[codes], codes, sizes, order)
+    n, kept = len(source), informative[codes[source[start[:-1]]]]
+    if n > MAX_SET_ROWS and (longest := np.diff(start)[kept].max()) > MAX_SET_ROWS:
+        raise ValueError(
+            f"A set of {strata.name!r} has {longest:,} distinct rows, and the limit is {MAX_SET_ROWS:,}. Sets so large "
+            "need no conditioning: in place of strata, give each its own coefficient, as a categorical predictor."
+        )
+    columns, standardizer = reduction.standardized_columns(data.X, source, False)
+    _check_units(standardizer.diagonal().tolist(), data.names)
+    centre_within(columns, trials, start, kept.astype(np.float64))
+    whitener = reduction.gram_whitener(columns, n)
+    if whitener is None:
+        try:
+            whitener = _careful_whitener(columns[:, :n], data.names, standardizer, False)
+        except RedundantColumnError as error:
+            raise RedundantColumnError(
+                f"Within every set of {strata.name!r} that has both a case and a control, "
+                f"{describe_redundancy(error.partners, 'constant')}. Only differences within sets can be estimated, and "
+                "the sets already adjust for whatever they were matched on. Drop the columns named first; a matching "
+                "variable can still enter through its product with a predictor that varies.",
+                error.partners,
+            ) from None
+    extent, amplification = reduction.whiten(columns, whitener)
+    offset = None if data.offset is None else reduction.gathered(data.offset, source, n)
+    basis = (whitener @ standardizer[1:, 1:]).T
     return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
 
 
@@ -245,9 +288,9 @@ def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
     return factorize(columns[:, : np.count_nonzero(rows)], standardizer)[1]
 
 
-def describe_redundancy(partners: Mapping[str, tuple[str, ...]]) -> str:
+def describe_redundancy(partners: Mapping[str, tuple[str, ...]], alone: str = "0 in every row") -> str:
     clauses = [
-        f"{name!r} is " + (f"a linear combination of {show_some(others)}" if others else "0 in every row")
+        f"{name!r} is " + (f"a linear combination of {show_some(others)}" if others else alone)
         for name, others in list(partners.items())[:5]
     ]
     if len(partners) > 5:

@@ -246,7 +246,7 @@ def _cone(family: Family, extreme: Floats | None, value: float) -> Cone | None:
         return None
     rows, margins = family.inequalities(extreme)
     suspect = margins > (-np.inf if math.isnan(value) else SUSPECT_MARGIN)
-    return find_cone(rows, suspect, extreme, family.design.rounding)
+    return find_cone(rows, suspect, extreme, family.design.rounding, family.further_inequalities)
 
 
 def estimate(model: Model, *, quiet: bool = False) -> Estimate:

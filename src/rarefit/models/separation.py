@@ -5,6 +5,7 @@ that no direction separates it. So only the directions that leave all such rows 
 and usually the solver's own path shows that they separate everything else, with no linear program.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -31,6 +32,8 @@ class Cone:
         A direction strictly inside it.
     separated : ndarray of bool
         Which of the model's inequalities hold strictly there.
+    further : callable
+        For a direction of theta, inequalities that ``faces`` may lack, among them one that it breaks if it breaks any.
     """
 
     span: Floats
@@ -38,6 +41,7 @@ class Cone:
     interior: Floats
     separated: NDArray[np.bool_]
     tolerance: float
+    further: Callable[[Floats], Floats]
 
     @property
     def complete(self) -> bool:
@@ -65,8 +69,25 @@ class Cone:
             return sign
         from scipy.optimize import lsq_linear  # nnls can report a residual of 0 for a wrong answer.
 
-        nearest = lsq_linear(self._distinct_faces.T, sign * target, (0, np.inf), method="bvls", tol=1e-13)
-        return sign if np.linalg.norm(nearest.fun) < max(100 * self.tolerance, 1e-9) else 0
+        faces, small = self._distinct_faces, max(100 * self.tolerance, 1e-9)
+        while True:
+            gap = lsq_linear(faces.T, sign * target, (0, np.inf), method="bvls", tol=1e-13).fun
+            if np.linalg.norm(gap) < small:
+                return sign
+            # The gap is a direction with the other sign, unless it breaks an inequality that is not yet a face.
+            broken = unit_rows(self.unmet(gap, -small) @ self.span)
+            more = np.concatenate([faces, broken])
+            more = more[np.unique(more.round(11), axis=0, return_index=True)[1]]
+            if len(more) <= len(faces):
+                return 0
+            faces = more
+
+    def unmet(self, u: Floats, margin: float) -> Floats:
+        """The further inequalities that do not vanish on the span, and that a direction there meets by no more."""
+        rows = self.further(self.span @ u)
+        faces = unit_rows(rows) @ self.span
+        sizes = np.linalg.norm(faces, axis=1)
+        return rows[(sizes > 10 * self.tolerance) & (faces @ u <= margin * sizes * np.linalg.norm(u))]
 
     def limits(self, rows: Floats, values: Floats) -> Floats:
         """The ``values`` of these functions, made infinite where they are not estimable, or NaN without a sign."""
@@ -81,7 +102,9 @@ class Cone:
         return values
 
 
-def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding: float) -> Cone | None:
+def find_cone(
+    rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding: float, further: Callable[[Floats], Floats]
+) -> Cone | None:
     """The cone of a model's inequalities, given that only the suspect ones can be strict; None without separation."""
     tolerance = max(500 * rounding, 1e-12)
     span = _null_space(rows[~suspect], tolerance)
@@ -98,8 +121,12 @@ def find_cone(rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding:
         strict, interior = _most_strict(faces)
         if not strict.all():
             separated[separated] = strict
-            return find_cone(rows, separated, span @ interior, rounding)
-    return Cone(span, faces, interior, separated, tolerance)
+            return find_cone(rows, separated, span @ interior, rounding, further)
+    cone = Cone(span, faces, interior, separated, tolerance, further)
+    if len(unmet := cone.unmet(interior, tolerance)):
+        suspect = np.r_[separated, np.ones(len(unmet), bool)]
+        return find_cone(np.concatenate([rows, unmet]), suspect, span @ interior, rounding, further)
+    return cone
 
 
 def unit_rows(rows: Floats) -> Floats:

@@ -90,17 +90,12 @@ def assess(model: Model, rows: Floats, theta: Floats) -> Sparsity:
     layout, design = model.layout, model.random.arrange(model.design)
     if model.random.diverges(theta) or rows[:, layout.kept_thresholds].any():  # One level may decide a threshold.
         return EXTREME
-    n, axes = design.n_rows, model.random.axes(theta)
+    axes = model.random.axes(theta)
     flattening = np.sqrt(1 + _LOGISTIC_PRECISION * sum(axis.variance * axis.loadings**2 for axis in axes))
-    thresholds = theta[layout.kept_thresholds, None] if layout.kept_thresholds.stop else np.zeros((1, 1))
-    cuts = (thresholds - design.predictors(theta[layout.columns])) / flattening
-    chances, slopes = model.family.probability_slopes(cuts)
-    # Each stored row's information on its linear predictor: for a rare outcome, its expected events.
-    weights = design.trials[:n] * (slopes.sum(axis=1) ** 2 / np.maximum(chances, 1e-300)).sum(axis=0) / flattening
+    x, weights = model.family.working_rows(design, theta[layout.coefficients], flattening)
     events, basis = weights * np.repeat(design.copies, np.diff(design.start)), shifts(model)
     if not events.sum() > _RIDGE:
         return EXTREME
-    x = np.vstack([np.ones((basis.shape[1] - len(design.columns), n)), design.columns[:, :n]])  # With any thresholds.
     x, strata = _decorrelate(x, weights, axes)
     nuisance = len(x) / events.sum() / 2  # Matches Bartlett's factor for 6 predictors of 60 rows.
     if rows[:, layout.coefficients.stop :].any():

@@ -103,6 +103,21 @@ class Family(ABC):
         A row that must be met with equality has margin -inf.
         """
 
+    def further_inequalities(self, direction: Floats) -> Floats:
+        """Where they are too many to list, some more: if a direction meets these and the listed ones, it meets all."""
+        return np.zeros((0, len(direction)))
+
+    def working_rows(self, design: Design, theta: Floats, flattening: Floats) -> tuple[Floats, Floats]:
+        """The columns and weights of the linear model that approximates the stored rows. Thresholds move as one.
+
+        A weight is a row's information on its linear predictor: for a rare outcome, its expected events.
+        """
+        n, m = design.n_rows, len(theta) - len(design.columns)
+        cuts = ((theta[:m, None] if m else np.zeros((1, 1))) - design.predictors(theta[m:])) / flattening
+        chances, slopes = self.probability_slopes(cuts)
+        weights = design.trials[:n] * (slopes.sum(axis=1) ** 2 / np.maximum(chances, 1e-300)).sum(axis=0) / flattening
+        return np.vstack([np.ones((min(m, 1), n)), design.columns[:, :n]]), weights
+
     @abstractmethod
     def with_data(self, data: Observations) -> "Family":
         """The same family and link."""

@@ -38,10 +38,10 @@ class Binomial(Family):
         data = self.data
         return 0.0 if data.trials is None else log_coefficients(data.y, data.trials, data.weights)
 
-    def kernel(self, design: Design) -> Binary:
+    def kernel(self, design: Design) -> likelihood.Family:
         return Binary(design)
 
-    def jeffreys(self, kernel: likelihood.Family) -> Jeffreys:
+    def jeffreys(self, kernel: likelihood.Family) -> likelihood.Likelihood:
         return Jeffreys(kernel, kernel, 1.0)
 
     def start(self) -> Floats:
@@ -68,10 +68,10 @@ class Binomial(Family):
         return np.unique(self.design.pattern_of_cluster() * len(totals) + rank, return_inverse=True)[1]
 
     def with_data(self, data: Observations) -> "Binomial":
-        return Binomial(data)
+        return type(self)(data)
 
     def with_counts(self, counts: Floats) -> "Binomial":
-        return Binomial(replace(self.data, y=counts[:, 0].copy(), trials=self.sizes, weights=None))
+        return self.with_data(replace(self.data, y=counts[:, 0].copy(), trials=self.sizes, weights=None))
 
     def read_counts(self, outcomes: NDArray[Any], totals: bool) -> tuple[Floats, Floats]:
         trials, weights = (self.sizes, None) if totals else (self.data.trials, self.data.weights)
