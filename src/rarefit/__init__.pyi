@@ -47,6 +47,10 @@ from rarefit.tables.fisher import FisherTest as FisherTest
 from rarefit.tables.fisher import fisher_exact as fisher_exact
 from rarefit.tables.odds_ratio import OddsRatio as OddsRatio
 from rarefit.tables.odds_ratio import odds_ratio as odds_ratio
+from rarefit.tables.risks import RiskComparison as RiskComparison
+from rarefit.tables.risks import RiskInterval as RiskInterval
+from rarefit.tables.risks import risk_difference as risk_difference
+from rarefit.tables.risks import risk_ratio as risk_ratio
 from rarefit.tables.stratified import StratifiedTest as StratifiedTest
 from rarefit.tables.stratified import stratified_exact as stratified_exact
 

@@ -11,7 +11,7 @@ scalar_modules = [
   'resampling/samplers',
   'scan/variants',
   'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
-  'tables/hypergeometric', 'tables/network', 'tables/random_tables',
+  'tables/hypergeometric', 'tables/network', 'tables/random_tables', 'tables/risks',
 ]
 
 levels = {'baseline': []}

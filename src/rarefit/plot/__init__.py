@@ -3,10 +3,21 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes. None shows a figure or changes a setting.
 """
 
+from rarefit.plot.batches import tables
 from rarefit.plot.coefficients import cluster_effects, forest
 from rarefit.plot.likelihood import bootstrap, profile
 from rarefit.plot.observed import events, proportions
 from rarefit.plot.predicted import probabilities
 from rarefit.plot.quantiles import qq
 
-__all__ = ["bootstrap", "cluster_effects", "events", "forest", "probabilities", "profile", "proportions", "qq"]
+__all__ = [
+    "bootstrap",
+    "cluster_effects",
+    "events",
+    "forest",
+    "probabilities",
+    "profile",
+    "proportions",
+    "qq",
+    "tables",
+]

@@ -18,7 +18,7 @@ from rarefit.runtime.parallel import Workers, gather_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed, stream_key
 from rarefit.tables.crosstabs import Labels
 from rarefit.tables.network import log_pvalue_ratio
-from rarefit.tables.wording import counts_table
+from rarefit.tables.wording import counts_table, methods_text
 
 MAX_RESAMPLES = 10**10
 
@@ -40,6 +40,17 @@ class ContingencyTest(Reportable, Unpacks[float]):
     n_resamples: int | None = None
     seed: int | None = None
     mc_error: float | None = None
+
+    def methods(self) -> str:
+        """The analysis in words, for a report."""
+        rows, columns = self.table.shape
+        text = (
+            f"Independence in the {rows} x {columns} table was tested by the Fisher-Freeman-Halton test, conditional "
+            f"on the margins ({self.convention})."
+        )
+        if self.n_resamples is not None:
+            text += f" The p-value was estimated from {self.n_resamples:,} random tables (seed {self.seed})."
+        return methods_text(text)
 
     def report(self) -> Report:
         facts = [("p-value", f"{format_pvalue(self.logpvalue)} ({self.convention})")]

@@ -1,5 +1,6 @@
 """One table of counts or a batch of them, however the user holds it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,13 @@ def read_tables(
 
 def read_two_by_two(table: Any, what: str = "table", *, same_labels: bool = False) -> tuple[Counts, Labels | None]:
     counts, labels = read_tables(table, what, pad=True, same_labels=same_labels)
+    require_two_by_two(counts, what)
+    return counts, labels
+
+
+def require_two_by_two(counts: Counts, what: str) -> None:
     if counts.shape[-2:] != (2, 2):
         raise ValueError(f"An odds ratio needs 2 x 2 tables, but {what} has shape {counts.shape}.")
-    return counts, labels
 
 
 def _is_rows(table: Any) -> bool:
@@ -70,6 +75,16 @@ def _holds_frames(tables: Any) -> bool:
 
 
 def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:
+    def place(position: int) -> str:
+        *batch, row, column = map(int, np.unravel_index(position, array.shape))
+        cell = f"({labels.rows[row]}, {labels.columns[column]})" if labels else f"[{row}, {column}]"
+        return f"Cell {cell} of {what}{batch or ''}"
+
+    return whole_numbers(array, what, place)
+
+
+def whole_numbers(array: NDArray[Any], what: str, place_of: Callable[[int], str]) -> Counts:
+    """The array as counts. ``place_of`` names a flat position in an error."""
     if array.dtype.kind == "O":
         numbers = np.array([min(max(x, -1), 2**33) if is_number(x) and not is_missing(x) else -1 for x in array.flat])
     elif array.dtype.kind in "iuf":
@@ -80,10 +95,7 @@ def _checked(array: NDArray[Any], labels: Labels | None, what: str) -> Counts:
     good = (numbers >= 0) & (numbers <= MAX_CELL) & (numbers == np.floor(numbers))
     if good.all():
         return numbers.astype(np.uint32).reshape(array.shape)
-    *batch, row, column = map(int, np.unravel_index(good.argmin(), array.shape))
-    value = array.flat[good.argmin()]
-    cell = f"({labels.rows[row]}, {labels.columns[column]})" if labels else f"[{row}, {column}]"
-    place = f"Cell {cell} of {what}{batch or ''}"
+    value, place = array.flat[good.argmin()], place_of(int(good.argmin()))
     if is_missing(value):
         raise ValueError(f"{place} is missing. If nothing was observed there, enter 0.")
     raise ValueError(f"{place} is {show(value)}, but a count must be a whole number from 0 to {MAX_CELL:,}.")

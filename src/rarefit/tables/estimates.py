@@ -22,6 +22,13 @@ def log_standard_error(counts: Counts, added: float = 0.0) -> Floats:
     return np.asarray(np.sqrt((1 / np.where(cells > 0, cells, np.nan)).sum(axis=0)))
 
 
+def firth_root(counts: Counts) -> Floats:
+    """The root of the penalized deviance at an odds ratio of 1: that of the table with a half added to each cell."""
+    a, b, c, d = cells = _cells(counts, 0.5)
+    margins = np.array([(a + b) * (a + c), -(a + b) * (b + d), -(c + d) * (a + c), (c + d) * (b + d)])
+    return np.asarray(np.sqrt(np.maximum(2 * (cells * np.log1p((a * d - b * c) / margins)).sum(axis=0), 0)))
+
+
 def firth_limit(counts: Counts, z: float) -> Floats:
     """Where the signed root of the penalized deviance is z; negative z gives a lower limit.
 

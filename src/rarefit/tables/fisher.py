@@ -8,13 +8,14 @@ from rarefit._kernels.tables.fisher import RULES, pvalues
 from rarefit._messages import check_choice
 from rarefit._types import Counts
 from rarefit.common.chi_square import format_pvalue
-from rarefit.common.report import Report, Reportable, Unpacks
+from rarefit.common.report import Report, Unpacks
 from rarefit.tables.batches import PerTable, Workers, lasting, map_tables, per_table
 from rarefit.tables.confidence_limits import ALTERNATIVES, OddsRatioInterval, matching_interval, tail_interval
-from rarefit.tables.counts import read_tables
 from rarefit.tables.crosstabs import Labels
 from rarefit.tables.estimates import cross_product_ratio
-from rarefit.tables.wording import batch_report, counts_table, effect_facts
+from rarefit.tables.labelled import TableLabels, read_batch
+from rarefit.tables.results import TableResult
+from rarefit.tables.wording import counts_table, effect_facts
 
 if TYPE_CHECKING:
     from rarefit.runtime.seeds import Rng
@@ -31,7 +32,7 @@ CONVENTIONS = _TWO_SIDED | {
 
 
 @dataclass(frozen=True, repr=False, eq=False, init=False)
-class FisherTest(Reportable, Unpacks[PerTable]):
+class FisherTest(TableResult, Unpacks[PerTable]):
     """Fisher's test of one 2 x 2 table, or of each in a batch. Unpacks as ``(statistic, pvalue)``.
 
     Attributes
@@ -44,12 +45,15 @@ class FisherTest(Reportable, Unpacks[PerTable]):
         The counts.
     labels : Labels or None
         A data frame's row and column labels.
+    table_labels : tuple, pandas.Index or None
+        The label of each table.
     """
 
     pvalue: PerTable
     logpvalue: PerTable
     table: Counts
     labels: Labels | None
+    table_labels: TableLabels
     _rule: str
     _midp: bool
     _workers: int
@@ -78,10 +82,16 @@ class FisherTest(Reportable, Unpacks[PerTable]):
         alternative = "two-sided" if rule == "central" else rule
         return tail_interval(self.table, "conditional", confidence_level, alternative, midp, self._workers)
 
-    def report(self) -> Report:
-        if self.table.ndim > 2:
-            columns = {"statistic": self.statistic, "pvalue": self.pvalue}
-            return batch_report(f"Fisher's exact tests ({self.convention})", self.table, columns)
+    def _wording(self) -> tuple[str, str, str]:
+        return "Fisher's exact tests, with sample odds ratios", "Odds ratio", self.convention
+
+    def _methods(self, level: str) -> str:
+        return (
+            f"Association was tested by Fisher's exact test, conditional on the margins ({self.convention}). The "
+            f"sample odds ratio is given with the {level} confidence interval that inverts the same test."
+        )
+
+    def _single_report(self) -> Report:
         facts = [("p-value", f"{format_pvalue(self.logpvalue)} ({self.convention})")]
         facts += effect_facts(self.statistic, "sample", self.confidence_interval(), self.labels)
         title = "Fisher's exact test, unadjusted and conditional on the margins"
@@ -96,13 +106,14 @@ def fisher_exact(
     midp: bool = False,
     n_resamples: int | None = None,
     rng: "Rng" = None,
+    labels: Any = None,
     workers: Workers = 1,
 ) -> Any:
     """Fisher's exact test of independence, for a 2 x 2 table, a batch of them, or an r x c table.
 
     Parameters
     ----------
-    table : array_like of shape (..., 2, 2) or (r, c), a pandas crosstab, or a list of crosstabs
+    table : array_like of shape (..., 2, 2) or (r, c), a pandas crosstab, or a list or dict of tables
         Counts below 2**32. Rows are cases and controls, columns carriers and non-carriers.
     alternative : {"two-sided", "less", "greater"}
         What the odds ratio is, if not 1.
@@ -115,6 +126,8 @@ def fisher_exact(
         For an r x c table, estimate the p-value from this many random tables.
     rng : int or numpy.random.Generator, optional
         The seed of those tables.
+    labels : array_like, optional
+        A name for each table of a batch; by default a dict's keys or a Series' index.
     workers : int or concurrent.futures.Executor
         Threads for a batch or for random tables, with -1 for every core.
 
@@ -125,13 +138,13 @@ def fisher_exact(
     check_choice(alternative, "alternative", ALTERNATIVES)
     check_choice(two_sided, "two_sided", _TWO_SIDED)
     rule = two_sided if alternative == "two-sided" else alternative
-    counts, labels = read_tables(table, pad=rule != "minlike")
+    counts, axes, labels = read_batch(table, labels, rule != "minlike")
     if counts.shape[-2:] != (2, 2):
         if rule != "minlike":
             raise ValueError(f"{rule!r} needs a 2 x 2 table. A table of shape {counts.shape} has no direction.")
         from rarefit.tables.contingency import contingency_test
 
-        return contingency_test(counts, labels, bool(midp), n_resamples, rng, workers)
+        return contingency_test(counts, axes, bool(midp), n_resamples, rng, workers)
     if n_resamples is not None:
         raise ValueError("n_resamples is for r x c tables; a 2 x 2 table is always quick to test exactly. Omit it.")
     share = 0.5 if midp else 1.0
@@ -143,7 +156,8 @@ def fisher_exact(
         pvalue=pvalue,
         logpvalue=logpvalue,
         table=counts,
-        labels=labels,
+        labels=axes,
+        table_labels=labels,
         _rule=rule,
         _midp=bool(midp),
         _workers=lasting(workers),

@@ -9,14 +9,14 @@ import numpy as np
 from rarefit._lazy import cached_property
 from rarefit._messages import check_choice
 from rarefit._types import Counts
-from rarefit.common.chi_square import format_pvalue
+from rarefit.common.chi_square import format_pvalue, read_level
 from rarefit.common.report import Report, Reportable, Unpacks
 from rarefit.tables.confidence_limits import ALTERNATIVES, OddsRatioInterval, tail_probabilities
 from rarefit.tables.counts import read_two_by_two
 from rarefit.tables.crosstabs import Labels, split_strata
 from rarefit.tables.fisher import CONVENTIONS, fisher_exact
 from rarefit.tables.strata import Strata
-from rarefit.tables.wording import counts_table, effect_facts
+from rarefit.tables.wording import counts_table, effect_facts, methods_text, percent
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,6 +55,16 @@ class StratifiedTest(Reportable, Unpacks[float]):
         lower, upper = tail_probabilities(confidence_level, self.alternative)
         method = f"exact conditional, {'central' if self.alternative == 'two-sided' else 'one-sided'}"
         return OddsRatioInterval(self._strata.limit(1, lower), self._strata.limit(-1, upper), method)
+
+    def methods(self, confidence_level: float = 0.95) -> str:
+        """The analysis in words, for a report."""
+        sides = "central" if self.alternative == "two-sided" else "one-sided"
+        return methods_text(
+            f"A common odds ratio was tested exactly, conditional on each stratum's margins ({self.convention}). Of "
+            f"the strata, {self.n_strata - self.n_uninformative:,} of {self.n_strata:,} were informative. The ratio "
+            f"was estimated by conditional maximum likelihood, with an exact {sides} "
+            f"{percent(read_level(confidence_level))} confidence interval."
+        )
 
     def report(self) -> Report:
         facts = [

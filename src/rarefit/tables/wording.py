@@ -1,16 +1,13 @@
 """The pieces of a table's report."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
-from rarefit._types import Counts, Floats
-from rarefit.common.report import Report, Table, number
+from rarefit._version import __version__
+from rarefit.common.report import Table, number
 from rarefit.tables.confidence_limits import OddsRatioInterval
 from rarefit.tables.crosstabs import Labels
-
-_SHOWN = 6
 
 
 def _labels(shape: tuple[int, ...], labels: Labels | None) -> Labels:
@@ -44,12 +41,9 @@ def effect_facts(ratio: float, kind: str, interval: OddsRatioInterval, labels: L
     ]
 
 
-def batch_report(title: str, counts: Counts, columns: Mapping[str, Floats]) -> Report:
-    tables = counts.reshape(-1, 2, 2)
-    rows = [
-        (str(table.tolist()), *(number(values.flat[i]) for values in columns.values()))
-        for i, table in enumerate(tables[:_SHOWN])
-    ]
-    caption = f"The first {_SHOWN}:" if len(tables) > _SHOWN else ""
-    facts = [("Tables", f"{len(tables):,}, in a batch of shape {counts.shape[:-2]}")]
-    return Report(title, facts, [Table(("table", *columns), rows, caption)])
+def percent(confidence_level: float) -> str:
+    return f"{100 * confidence_level:g}%"
+
+
+def methods_text(sentences: str) -> str:
+    return f"{sentences} The analysis used rarefit {__version__}."
