@@ -1,4 +1,4 @@
-"""Exact tests and odds ratios of 2 x 2 tables, beside exact-tests (called once a table) and SciPy."""
+"""Tests and intervals for 2 x 2 tables, beside exact-tests and statsmodels (called once a table) and SciPy."""
 
 from functools import partial
 from importlib.metadata import version
@@ -6,6 +6,7 @@ from importlib.metadata import version
 import exact_tests
 import numpy as np
 from scipy import stats
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import rarefit as rf
 import workloads
@@ -13,6 +14,7 @@ from harness import best_times, cost, speedup
 
 PEER = f"exact-tests {version('exact-tests')}"
 N_PEER_TABLES = 20_000
+N_STATSMODELS_TABLES = 100
 
 
 def per_table(ours, theirs, tables, goal, tolerance):
@@ -47,6 +49,22 @@ def odds_ratios(tables):
     return per_table(ours, theirs, tables, goal=2, tolerance=1e-7)
 
 
+def score_intervals(tables, ours, compare, tolerance):
+    """The tolerance is a share of the interval's width. statsmodels is timed on the tables that it can solve."""
+    arms = np.stack([tables[..., 0], tables.sum(axis=-1)], axis=-1).reshape(-1, 4)
+    theirs, solved = partial(confint_proportions_2indep, method="score", compare=compare), []
+    for row in arms[:N_STATSMODELS_TABLES].tolist():
+        try:
+            expected = theirs(*row)
+        except ValueError:  # Its bracket can miss a limit near 0.
+            continue
+        low, high = ours(*row).confidence_interval()
+        np.testing.assert_allclose((low, high), expected, rtol=0, atol=tolerance * (high - low))
+        solved.append(row)
+    times = best_times(lambda: ours(*arms.T).confidence_interval(), lambda: [theirs(*row) for row in solved])
+    return speedup(times[0] / len(arms), times[1] / len(solved), f"statsmodels {version('statsmodels')}")
+
+
 def one_call():
     calls = [lambda module=module: module.fisher_exact([[7, 1993], [43, 49957]]).pvalue for module in (rf, stats)]
     np.testing.assert_allclose(*(call() for call in calls), rtol=1e-9)
@@ -68,6 +86,9 @@ def cases(seed):
         tables = workloads.tables(seed, rare=rare)
         yield f"Fisher p-value per table, {kind}", partial(pvalues, tables)
         yield f"conditional odds ratio and interval per table, {kind}", partial(odds_ratios, tables)
+    # statsmodels' restricted risks for a difference are not quite the most likely ones.
+    yield "risk difference and interval per table", partial(score_intervals, tables, rf.risk_difference, "diff", 0.05)
+    yield "risk ratio and interval per table", partial(score_intervals, tables, rf.risk_ratio, "ratio", 1e-8)
     yield "one fisher_exact call", one_call
     yield "odds ratios and intervals on two threads, common", partial(two_threads, tables)
     yield "time for ten times the tables", partial(tenfold, seed)
