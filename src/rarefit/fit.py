@@ -361,7 +361,8 @@ class Fit(Versioned):
     ) -> Prediction:
         """Event probabilities with intervals: 0 or 1 where separation forces that, NaN where it leaves them open.
 
-        For an ordinal outcome the result's arrays have a column for each declared level.
+        For an ordinal outcome the result's arrays have a column for each declared level. A fit with strata has no
+        probabilities, and gives `RelativeOdds`.
 
         Parameters
         ----------
@@ -405,7 +406,7 @@ class Fit(Versioned):
     def influence(
         self, h: object = None, *, clusters: Any = None, alpha: float = 0.05, workers: Workers = 1
     ) -> ClusterInfluence:
-        """Refit without each outermost cluster: the estimates and, given ``h``, its likelihood-ratio test.
+        """Refit without each outermost cluster, or each matched set: the estimates and, given ``h``, its likelihood-ratio test.
 
         Parameters
         ----------

@@ -173,6 +173,16 @@ class Observations:
         return () if self.groups is None else (self.groups, *(inner[depth] for depth in sorted(inner)))
 
     @property
+    def clusters(self) -> Factor | None:
+        """The independent parts of the likelihood, unless those are rows: outermost clusters or matched sets."""
+        return self.groups or self.strata
+
+    @property
+    def unmatched(self) -> "Observations":
+        """With one intercept in place of any strata."""
+        return replace(self, intercept=True, strata=None) if self.strata else self
+
+    @property
     def n_weighted_rows(self) -> int:
         return len(self.y) if self.weights is None else int(self.weights.sum())
 
@@ -186,7 +196,11 @@ class Observations:
         return rows if self.source_rows is None else self.source_rows[rows]
 
     def cluster_obstacle(self, sizes: Floats) -> str | None:
-        """Why rows of these sizes cannot support the random effects, if they cannot."""
+        """Why rows of these sizes cannot support the random effects or the strata, if they cannot."""
+        if self.strata is not None:
+            others = (1 if self.trials is None else self.trials) - self.y
+            events, non_events = (self.strata.codes[each * sizes > 0] for each in (self.y, others))
+            return None if np.isin(events, non_events).any() else "no set has both outcomes"
         if self.groups is None:
             return None
         totals = np.bincount(self.groups.codes, sizes)

@@ -1,4 +1,4 @@
-"""Exact refits of a mixed model with one cluster left out.
+"""Exact refits with one cluster, or one matched set, left out.
 
 Most deletions cut the cluster out of the stored design, keep its coordinates and start from the full fit.
 One that changes the kind of estimate, or might, is fitted from scratch, as are all if the random structure keeps its
@@ -49,7 +49,7 @@ class Refit(NamedTuple):
 
 def distinct_clusters(model: Model) -> tuple[list[Cluster], Indices]:
     """One of each set of clusters with equal rows and outcomes, and for each code its set: -1 without trials."""
-    design, groups = model.design, model.data.groups
+    design, groups = model.design, model.data.clusters
     assert groups is not None
     code_of_cell = np.empty(design.n_cells + 1, np.intp)
     code_of_cell[design.cell_of_row] = groups.codes
@@ -160,8 +160,8 @@ class DeletionJob:
 
     def _afresh(self, cluster: Cluster) -> Refit:
         own, hypothesis = self.fit.model, self.hypothesis
-        assert own.data.groups is not None
-        rest = own.data.groups.codes != cluster.code
+        assert own.data.clusters is not None
+        rest = own.data.clusters.codes != cluster.code
         data = replace(own.data, weights=rest * (1.0 if own.data.weights is None else own.data.weights))
         params, sizes = np.full(len(own.layout.names), np.nan), own.family.row_sizes * rest
         unknown = [math.nan] * len(own.layout.random)

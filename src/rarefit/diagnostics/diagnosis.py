@@ -15,7 +15,7 @@ from rarefit.diagnostics.checks.causes import Separation, explain_separation, pl
 from rarefit.diagnostics.checks.cells import Cell, Cells
 from rarefit.diagnostics.checks.collinearity import Collinearity, measure_collinearity
 from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_predictors
-from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_pattern
+from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, describe_sets, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.matching import matched_findings
 from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
@@ -64,6 +64,7 @@ class Diagnosis(Reportable):
     findings: tuple[Finding, ...]
     numerics: Numerics | None = None
     influence: ClusterInfluence | None = None
+    _sets: str = ""
 
     @property
     def vif(self) -> Mapping[str, float]:
@@ -80,6 +81,8 @@ class Diagnosis(Reportable):
         if spread := self.concentration:
             most = f"the most, {spread.largest_share:.1%}, in cluster {show(spread.largest)}"
             facts.append(("Spread", f"{spread.outcome} as if in {spread.effective_clusters:,.1f} clusters; {most}"))
+        if self._sets:
+            facts.append(("Strata", self._sets))
         facts.append(("Separation", self.separation.kind))
         if self.numerics is not None:
             facts += self._fit_facts(self.numerics)
@@ -98,9 +101,12 @@ class Diagnosis(Reportable):
         if gaps := {name: gap for name, gap in numerics.parabola_gap.items() if not math.isnan(gap)}:
             worst = max(gaps, key=gaps.__getitem__)
             facts.append(("Profiles", f"{len(gaps)} checked; at most {gaps[worst]:.0%} off the parabola ({worst})"))
-        if self.by_cluster is not None:
-            done = f"each of {len(self.by_cluster.labels):,} clusters left out in turn; see .influence"
-            facts.append(("Influence", "not run; pass influence=True" if self.influence is None else done))
+        if (refits := self.influence) is not None:
+            facts.append(
+                ("Influence", f"each of {len(refits.labels):,} {refits._noun}s left out in turn; see .influence")
+            )
+        elif self.by_cluster is not None or self._sets:
+            facts.append(("Influence", "not run; pass influence=True"))
         return facts
 
     def _count_table(self) -> Table:
@@ -130,7 +136,7 @@ def diagnose_fit(fitted: Estimate, influence: bool | None, min_count: int) -> Di
     if influence is None:
         design = fitted.model.design
         work = design.n_clusters * design.n_rows * len(fitted.theta)
-        influence = bool(fitted.model.random) and fitted.converged and work <= _CHEAP_INFLUENCE
+        influence = bool(fitted.model.data.clusters) and fitted.converged and work <= _CHEAP_INFLUENCE
     elif not isinstance(influence, bool | np.bool):
         raise TypeError(f"influence must be True, False or None, not {show(influence)}.")
     refits = cluster_influence(fitted) if influence else None
@@ -188,6 +194,7 @@ def _diagnose(
         separation=separation,
         collinearity=collinearity,
         findings=(*findings, *collinearity.findings),
+        _sets=describe_sets(data),
     )
 
 
@@ -217,7 +224,8 @@ def _rank_findings(data: Observations, cells: Cells, redundant: Mapping[str, tup
     findings = list(empty.values())
     rest = {name: partners for name, partners in redundant.items() if owner[name] not in empty}
     if constant := [name for name, partners in rest.items() if partners in ((), ("Intercept",))]:
-        evidence = f"No effect can be estimated for a column that is the same in every row: {show_some(constant)}."
+        where = "in every row" if data.strata is None else "throughout each set with both outcomes"
+        evidence = f"No effect can be estimated for a column that is the same {where}: {show_some(constant)}."
         findings.append(Finding("constant_column", evidence, f"Drop {show_some(constant)}."))
     if rest := {name: partners for name, partners in rest.items() if name not in constant}:
         evidence = f"The design is rank-deficient: {describe_redundancy(rest)}."

@@ -37,7 +37,7 @@ _STATUSES = {
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class ClusterInfluence(Reportable):
-    """The fit without each outermost cluster in turn. Every array has a row for each of ``labels``.
+    """The fit without each outermost cluster, or matched set, in turn. Every array has a row for each of ``labels``.
 
     Attributes
     ----------
@@ -81,9 +81,10 @@ class ClusterInfluence(Reportable):
     findings: tuple[Finding, ...] = ()
     _watched: Indices
     _outcome: str
+    _noun: str
 
     def _describe_status(self, i: int) -> str:
-        first, *others = self.random
+        first, *others = self.random or ["any effect"]
         return _STATUSES[self.status[i]].format("a standard deviation" if others else first)
 
     def _largest_shifts(self) -> tuple[Indices, Floats]:
@@ -118,13 +119,16 @@ class ClusterInfluence(Reportable):
         header = ("Without", "Moves most", "Estimate", "Shift in SEs", *sds, *["LR p-value"] * tested, "")
         caption = f"The {_MOST_ROWS} most influential" if len(self.labels) > _MOST_ROWS else ""
         whole = ", ".join(f"{name} = {number(self.full_random[name])}" for name in sds)
+        whole = "; ".join(filter(None, [whole, str(self.test) * tested]))
         facts = [
             ("Outcome", self._outcome),
-            ("Refits", f"{self.n_refits:,} for {counted(len(self.labels), 'cluster')}"),
-            ("With all clusters", whole + f"; {self.test}" * tested),
+            ("Refits", f"{self.n_refits:,} for {counted(len(self.labels), self._noun)}"),
+            *[(f"With all {self._noun}s", whole)] * bool(whole),
         ]
-        notes = [*map(str, self.findings)] or ["No cluster stands out."]
-        return Report(f"Influence of each cluster in {self.group_name}", facts, [Table(header, rows, caption)], notes)
+        notes = [*map(str, self.findings)] or [f"No {self._noun} stands out."]
+        return Report(
+            f"Influence of each {self._noun} in {self.group_name}", facts, [Table(header, rows, caption)], notes
+        )
 
 
 def cluster_influence(
@@ -136,7 +140,7 @@ def cluster_influence(
     workers: Workers = 1,
 ) -> ClusterInfluence:
     """See `rarefit.Fit.influence`."""
-    model, groups = estimate.model, estimate.model.data.groups
+    model, groups = estimate.model, estimate.model.data.clusters
     if groups is None:
         raise ValueError("influence leaves out clusters, and this model has none. Fit it with groups= or (1 | group).")
     alpha = read_fraction(alpha, "alpha", 0.05)
@@ -170,6 +174,7 @@ def cluster_influence(
         test=test,
         n_refits=len(refits),
         _outcome=model.family.outcome_label,
+        _noun="cluster" if model.data.strata is None else "set",
         _watched=model.effects,
     )
     return _with_findings(result, estimate, [job.clusters[i] for i in owner], alpha)
@@ -241,7 +246,7 @@ def _with_findings(result: ClusterInfluence, fit: Estimate, clusters: list[Clust
             effect = f"{result.names[j]!r} moves by {sizes[i]:.1f} standard errors, {change}"
             found.setdefault(i, ("influential_cluster", effect))
     findings = [
-        Finding(code, f"Without cluster {show(result.labels[i])} of {result.group_name}, {effect}.", _CHECK)
+        Finding(code, f"Without {result._noun} {show(result.labels[i])} of {result.group_name}, {effect}.", _CHECK)
         for i, (code, effect) in list(found.items())[:_MOST_FINDINGS]
     ]
     return replace(result, influential=tuple(result.labels[i] for i in found), findings=tuple(findings))

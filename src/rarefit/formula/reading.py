@@ -208,7 +208,7 @@ def _omit_absent_combinations(data: Observations, encoder: FormulaEncoder, discr
     if not candidates:
         return data
     used = np.ones(len(data.y), bool) if data.sizes is None else data.sizes > 0
-    redundant = find_redundant(replace(data, intercept=True, strata=None) if data.strata else data, used)
+    redundant = find_redundant(data.unmatched, used)
     if not (omitted := [j for j in redundant.columns if j in candidates]):
         return data
     relations = redundant.relations[np.isin(redundant.columns, omitted)]

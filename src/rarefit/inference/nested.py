@@ -68,6 +68,9 @@ def _check_same_likelihood(full: Model, reduced: Model) -> None:
         raise ValueError(
             f"The {full.family.title} and the {reduced.family.title} are not nested. Give both one family and link."
         )
+    one, other, rows = full.data.strata, reduced.data.strata, full.family.row_sizes > 0
+    if one and other and not _same_clusters(one.codes[rows], other.codes[rows]):
+        raise ValueError("The fits have different strata, so they are not nested. Give both the same sets.")
     n_effects = {sum(each.kind == "sd" for each in model.layout.random) for model in (full, reduced)}
     if len(n_effects) > 1 and (full.penalty or reduced.penalty):
         raise ValueError("A random effect cannot be tested under a penalty. Fit both with penalty=None.")

@@ -13,8 +13,16 @@ from rarefit.diagnostics.checks.counts import CountTable, binned, subgroups, tab
 from rarefit.fit import Fit
 from rarefit.models.model import Model
 from rarefit.plot import canvas
+from rarefit.prediction.relative import NO_RISKS
 
 _MAX_NAMED_CLUSTERS = 40  # Their labels fill a page.
+
+
+def _model_of(fit: Fit, ax: canvas.Axes | None) -> Model:
+    canvas.check_call(fit, "fit", Fit, "a Fit", ax)
+    if not fit._estimate.model.family.has_risks:
+        raise ValueError(f"{NO_RISKS} forest() shows its odds ratios.")
+    return fit._estimate.model
 
 
 def _predictions(fit: Fit) -> Floats:
@@ -40,8 +48,7 @@ def events(fit: Fit, *, ax: canvas.Axes | None = None) -> canvas.Axes:
 
     For an ordinal outcome, each cluster's share at each level. Up to 40 clusters are named.
     """
-    canvas.check_call(fit, "fit", Fit, "a Fit", ax)
-    model = fit._estimate.model
+    model = _model_of(fit, ax)
     groups, scale = model.data.groups, model.data.scale
     if groups is None:
         raise ValueError("events() shows clusters, and this fit has no groups. Use proportions() to see a predictor.")
@@ -98,8 +105,7 @@ def proportions(fit: Fit, by: str | None = None, *, ax: canvas.Axes | None = Non
     ``by`` names a factor, an interaction of factors, the groups, or a numeric predictor, which is cut at its
     quartiles if it has many values. By default, rows are grouped by their prediction.
     """
-    canvas.check_call(fit, "fit", Fit, "a Fit", ax)
-    model = fit._estimate.model
+    model = _model_of(fit, ax)
     scale, factor = model.data.scale, None if by is None else _subgroup(model, by)
     predictions = _predictions(fit)
     if factor is None:

@@ -10,6 +10,7 @@ from rarefit._messages import counted
 from rarefit.data.columns import check_aligned, is_number, read_numbers
 from rarefit.data.labels import label_column
 from rarefit.plot import canvas
+from rarefit.prediction.relative import NO_RISKS, RelativeOdds
 from rarefit.prediction.results import LevelPrediction, Prediction
 
 _FEWEST_ON_A_CURVE = 3
@@ -22,6 +23,8 @@ def probabilities(prediction: Prediction, x: Any = None, *, ax: canvas.Axes | No
     rows, as their index does by default.
     """
     canvas.check_call(prediction, "prediction", Prediction, "the result of fit.predict(...)", ax)
+    if isinstance(prediction, RelativeOdds):
+        raise ValueError(f"{NO_RISKS} forest() shows its odds ratios.")
     n, name = len(prediction), str(getattr(x, "name", None) or "")
     if hasattr(x, "iloc"):
         check_aligned({"the prediction": prediction._index, "x": x})

@@ -10,6 +10,7 @@ from rarefit.data.columns import check_aligned
 from rarefit.models.estimation import Estimate
 from rarefit.prediction.corrections import corrected, prevalence_shift
 from rarefit.prediction.predictor import Predictor
+from rarefit.prediction.relative import NO_RISKS, relative_odds
 from rarefit.prediction.results import LevelPrediction, Prediction
 from rarefit.prediction.rows import read_rows
 
@@ -34,12 +35,20 @@ def predict(
     critical_value(confidence_level)
     if not (isinstance(kind, str) and kind in _KINDS):
         raise ValueError(f"kind must be 'typical', 'cluster' or 'population', not {show(kind)}.")
+    if not model.family.has_risks and (kind, groups is None, correction, prevalence) != ("typical", True, None, None):
+        raise ValueError(f"{NO_RISKS} Leave out kind, groups, correction and prevalence.")
     if kind == "cluster" and not model.random:
         raise ValueError('kind="cluster" needs a model with groups, and this one has none. Leave kind out.')
     for option, value in (("correction", correction), ("prevalence", prevalence)):
         if value is not None and scale is not None:
             raise ValueError(f"{option}={show(value)} is for binary outcomes, and this one is ordinal. Leave it out.")
     rows = read_rows(model, new, groups, offset, kind == "cluster", kind != "typical")
+    index = model.data.index if new is None else None
+    if not (new is None or isinstance(new, list | tuple)):  # A list holds rows, whose labels are the columns.
+        index = check_aligned({"new": new}, bare_index=False)
+    index = index if index is not None and len(index) == len(rows.x) else None
+    if not model.family.has_risks:
+        return relative_odds(estimate, rows.x, rows.offset, confidence_level, index)
     of = model.family.mention_event(" of")
     where = _KINDS[kind].replace("intercept", "effect") if model.data.random_terms else _KINDS[kind]
     title = [f"Predicted probabilities{of}" + f" {where}" * bool(model.random)]
@@ -49,10 +58,6 @@ def predict(
     if prevalence is not None:
         rows = rows._replace(offset=rows.offset + prevalence_shift(model, prevalence))
         title.append(f"at a prevalence of {float(prevalence):g}")
-    index = model.data.index if new is None else None
-    if not (new is None or isinstance(new, list | tuple)):  # A list holds rows, whose labels are the columns.
-        index = check_aligned({"new": new}, bare_index=False)
-    index = index if index is not None and len(index) == len(rows.x) else None
     predictor = Predictor(estimate, kind, confidence_level, slice(1, 2) if scale is None else slice(None))
     probabilities = frozen(predictor.probabilities(rows))
     limits = partial(predictor.limits, rows, probabilities)  # These wait until asked, since profiles can be slow.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -24,16 +24,23 @@ class Prediction(Reportable):
     For an ordinal outcome the arrays have a column for each of ``levels``.
     """
 
+    _column: ClassVar[str] = "probability"
+
     title: str
-    probability: Floats
+    _values: Floats
     confidence_level: float
     _find_limits: Callable[..., Floats]
     _index: Any
     _of_event: str  # Such as " of state = relapsed".
 
+    @property
+    def probability(self) -> Floats:
+        """0 or 1 where separation forces that, and NaN where it leaves them open."""
+        return self._values
+
     @cached_property
     def _limits(self) -> Floats:
-        return frozen(self._find_limits().mT.reshape(2, *self.probability.shape))
+        return frozen(self._find_limits().mT.reshape(2, *self._values.shape))
 
     @property
     def low(self) -> Floats:
@@ -46,16 +53,16 @@ class Prediction(Reportable):
         return cast(Floats, self._limits[1])
 
     def __len__(self) -> int:
-        return len(self.probability)
+        return len(self._values)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.probability, dtype=dtype, copy=copy)
+        return np.array(self._values, dtype=dtype, copy=copy)
 
     def _columns(self) -> dict[str, Floats]:
-        return {"probability": self.probability, "low": self.low, "high": self.high}
+        return {self._column: self._values, "low": self.low, "high": self.high}
 
     def to_frame(self) -> DataFrame:
-        """Columns probability, low and high, with the index of the predicted rows if they had one."""
+        """The predictions, and columns low and high, with the index of the predicted rows if they had one."""
         return data_frame(self._columns(), index=self._index)
 
     def report(self) -> Report:
@@ -64,12 +71,13 @@ class Prediction(Reportable):
             table = self._table(True)
         except TooManyProfilesError as error:
             table, notes = self._table(False), [str(error)]
-        if np.isnan(self.probability).any():
-            notes.append("A dash marks a probability that the fit does not determine.")
-        return Report(self.title, [("Intervals", f"{100 * self.confidence_level:g}%")], [table], notes)
+        return Report(self.title, [("Intervals", f"{100 * self.confidence_level:g}%")], [table], notes + self._notes())
+
+    def _notes(self) -> list[str]:
+        return ["A dash marks a prediction that the fit does not determine."] * bool(np.isnan(self._values).any())
 
     def _table(self, with_limits: bool) -> Table:
-        return _table("row", self._labels, self._columns() if with_limits else {"probability": self.probability})
+        return _table("row", self._labels, self._columns() if with_limits else {self._column: self._values})
 
     @property
     def _labels(self) -> Any:

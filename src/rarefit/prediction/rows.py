@@ -38,15 +38,17 @@ class NewRows(NamedTuple):
 
 
 def internal_predictors(model: Model, X: Floats) -> Floats:
-    """Measured from a stored row, so that a covariate's distant origin costs no digits."""
-    design, data = model.design, model.data
+    """Measured from a stored row, so that a covariate's distant origin costs no digits. Relative odds start at 0."""
+    design, data, absolute = model.design, model.data, model.family.has_risks
     anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
     slopes = model.layout.basis[model.layout.slopes, model.layout.columns]
     with np.errstate(over="ignore", invalid="ignore"):
-        rows: Floats = (slopes.T @ (X - data.X[anchor]).T).T  # Stored by columns, which is how they are used.
+        rows: Floats = (
+            slopes.T @ (X - absolute * data.X[anchor]).T
+        ).T  # Stored by columns, which is how they are used.
     if not np.vdot(rows.T, rows.T) < MAX_UNIT**2:
         raise ValueError(f"new holds {np.abs(X).max():.3g}, too far from the fitted rows to predict. Check its units.")
-    rows += design.columns[:, design.n_rows - 1]
+    rows += absolute * design.columns[:, design.n_rows - 1]
     if not model.family.leading:
         rows[~X.any(axis=1)] = 0
     return rows

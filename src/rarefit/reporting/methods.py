@@ -7,7 +7,7 @@ from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import read_level
 from rarefit.common.report import short_of_one
-from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
+from rarefit.diagnostics.checks.events import describe_nesting, describe_sets, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.anova import Anova
@@ -51,7 +51,11 @@ def _model(model: Model) -> str:
     data, family = model.data, model.family
     terms = list(data.terms) if len(data.terms) <= 12 else [*list(data.terms)[:10], f"{len(data.terms) - 10} more"]
     parts = [f"terms for {_listed(terms)}" if terms else "no predictors"]
-    parts += filter(None, ["no intercept" * (not family.leading), "an offset" * (data.offset is not None)])
+    if data.strata is not None:
+        parts.append("matched sets" if data.strata.name == "strata" else f"sets matched by {data.strata.name}")
+    elif not family.leading:
+        parts.append("no intercept")
+    parts += ["an offset"] * (data.offset is not None)
     if model.random:
         parts.append(model.random.description)
     estimator = model.penalty.estimator + " with adaptive quadrature" * bool(model.random)
@@ -71,6 +75,8 @@ def _counts(model: Model) -> str:
     data, text = model.data, event_pattern(model.data).sentence()
     if nesting := describe_nesting(data):
         text += f" The nested clusters, outermost first, numbered {nesting}."
+    if sets := describe_sets(data):
+        text += f" They lay in {sets}."
     if data.n_dropped:
         text += f" The analysis left out {counted(data.n_dropped, 'row')} with missing values."
     for label, parts in data.scale.merged.items() if data.scale else ():

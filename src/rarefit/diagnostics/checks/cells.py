@@ -11,7 +11,13 @@ import numpy as np
 from rarefit._messages import counted, show, show_some
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Observations
-from rarefit.diagnostics.checks.counts import CountTable, categorical_terms
+from rarefit.diagnostics.checks.counts import (
+    CountTable,
+    categorical_terms,
+    subgroups,
+    tabulate_compared,
+    where_compared,
+)
 from rarefit.models.families.base import Family
 
 _MAX_LISTED = 4  # Keeps a finding to a few lines.
@@ -37,19 +43,23 @@ class Cells:
 
     def __init__(self, family: Family, data: Observations, tables: Mapping[str, CountTable]) -> None:
         self.family, self.data, self.tables, self.terms = family, data, tables, categorical_terms(data)
+        self.compared, self.among = tables, where_compared(data)
+        if data.strata is not None:
+            self.compared = {each.name: tabulate_compared(data, each) for each in subgroups(data)}
 
-    def _level(self, term: str, i: int) -> Any:
-        label = self.tables[term].labels[i]
+    def _level(self, term: str, label: Hashable) -> Any:
         return label if len(self.terms[term]) > 1 else (label,)
 
     def between(self, low: int, high: int) -> tuple[Cell, ...]:
         """The cells with at least ``low`` and under ``high`` observations, of outcomes that were on offer."""
         found = []
         for term in self.terms:
-            table = self.tables[term]
+            table = self.compared[term]
             totals, chosen = table.totals.tolist(), (low <= table.counts) & (table.counts < high) & (table.offered > 0)
             found += [
-                Cell(term, self._level(term, i), self.family.levels[k], table.counts.item(i, k), totals[i])
+                Cell(
+                    term, self._level(term, table.labels[i]), self.family.levels[k], table.counts.item(i, k), totals[i]
+                )
                 for i, k in np.argwhere(chosen).tolist()
             ]
         return tuple(found)
@@ -59,7 +69,7 @@ class Cells:
 
     def _thin(self, term: str, min_count: int) -> Iterator[tuple[int, int, str]]:
         """Subgroups with little outside one end of the scale. Only those threaten a slope common to all splits."""
-        table, (bottom, top) = self.tables[term], self.family.ends
+        table, (bottom, top) = self.compared[term], self.family.ends
         above, below = table.other_than(bottom), table.other_than(top)
         kinds = self.family.name_others(bottom, "above"), self.family.name_others(top, "below")
         counts = np.minimum(above, below)
@@ -74,19 +84,19 @@ class Cells:
         zeros: dict[tuple[str, ...], set[tuple[Hashable, ...]]] = {}
         for term, parts in sorted(self.terms.items(), key=lambda item: len(item[1])):
             within = [(own, [parts.index(name) for name in own]) for own in zeros if set(own) < set(parts)]
-            totals, zero, low, zeros[parts] = self.tables[term].totals, [], [], set()
+            totals, zero, low, zeros[parts] = self.compared[term].totals, [], [], set()
             for i, count, kind in self._thin(term, min_count):
-                level = self._level(term, i)
+                level = self._level(term, self.compared[term].labels[i])
                 if count:
                     low.append(f"{count:,} of {totals[i]:,} are {kind} where {self._where(term, level)}")
                 elif not any(tuple(level[j] for j in places) in zeros[own] for own, places in within):
                     zeros[parts].add(level)
                     zero.append(f"0 of {totals[i]:,} are {kind} where {self._where(term, level)}")
             if zero:
-                evidence = f"{term!r} has {counted(len(zero), 'zero cell')}: {_listed(zero, len(zero))}."
+                evidence = f"{term!r} has {counted(len(zero), 'zero cell')}{self.among}: {_listed(zero, len(zero))}."
                 findings.append(Finding("zero_cell", evidence, self._remedy(term)))
             if low:
-                evidence = f"{term!r} has {counted(len(low), 'low cell')}: {_listed(low, len(low))}."
+                evidence = f"{term!r} has {counted(len(low), 'low cell')}{self.among}: {_listed(low, len(low))}."
                 advice = "Its estimate rests on those few; report the test and interval of summary(), not Wald's."
                 findings.append(Finding("low_cell", evidence, advice))
         return findings
@@ -104,7 +114,7 @@ class Cells:
             if term not in terms:
                 continue
             labels = [(self.data.factors.get(name) or self.tables[name]).labels for name in parts]
-            present = {self._level(term, i) for i in range(len(self.tables[term].labels))}
+            present = {self._level(term, label) for label in self.tables[term].labels}
             if n_empty := math.prod(map(len, labels)) - len(present):
                 absent = islice((level for level in product(*labels) if level not in present), _MAX_LISTED)
                 listed = _listed([f"none where {self._where(term, level)}" for level in absent], n_empty)

@@ -11,6 +11,7 @@ from rarefit._types import Floats
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Observations
 from rarefit.data.outcomes import is_zero_one
+from rarefit.data.strata import has_both_outcomes, within_sets
 from rarefit.diagnostics.checks.counts import categorical_terms
 from rarefit.models.families.base import Family
 from rarefit.models.separation import unit_rows
@@ -24,6 +25,8 @@ _MAX_PRODUCT_SEARCH = 100  # The search is cubic in the columns; beyond this man
 @dataclass(frozen=True, slots=True, eq=False)
 class Collinearity:
     """Rows count as often as their trials and weights; the outcome plays no part.
+
+    With strata, only the variation within sets that have both outcomes counts.
 
     Attributes
     ----------
@@ -57,6 +60,11 @@ def _triangle(data: Observations) -> tuple[Floats, Floats, Floats]:
     """The R factor of the centred columns at unit length, and their means and standard deviations."""
     X, sizes, first = data.X, data.sizes, int(data.intercept)
     shares = np.full(len(X), 1 / len(X)) if sizes is None else sizes / sizes.sum()
+    if (sets := data.strata) is not None:
+        rows = has_both_outcomes(data, sets)
+        X, shares = within_sets(X, sets, rows), shares * rows
+        sums = np.column_stack([np.bincount(sets.codes, shares * column) for column in X.T])
+        X -= sums[sets.codes] / np.where(rows, np.bincount(sets.codes, shares)[sets.codes], np.inf)[:, None]
     centre = shares @ X if first else np.zeros(X.shape[1])
     triangle, step = np.empty((0, X.shape[1] + first)), max(_BLOCK, 4 * X.shape[1])
     for start in range(0, len(X), step):

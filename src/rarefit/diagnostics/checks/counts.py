@@ -1,7 +1,7 @@
 """Tables of a binary or ordinal outcome: overall, by predictor and by cluster."""
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rarefit._types import Floats
 from rarefit.common.report import number
 from rarefit.data.observations import Factor, Observations
+from rarefit.data.strata import has_both_outcomes, within_sets
 
 _MAX_VALUES = 6  # A numeric predictor with more distinct values is cut at its quartiles.
 
@@ -84,6 +85,19 @@ def tabulate(data: Observations, factor: Factor) -> CountTable:
     labels = factor.labels.tolist() if isinstance(factor.labels, np.ndarray) else factor.labels
     arrays = (array[used].astype(np.int64) for array in (counts, offered, contradictions))
     return CountTable(factor.name, tuple(labels[i] for i in used.tolist()), *arrays)
+
+
+def tabulate_compared(data: Observations, factor: Factor) -> CountTable:
+    """With strata, only the sets that hold both outcomes and several of the subgroups, such as discordant pairs."""
+    if (sets := data.strata) is None:
+        return tabulate(data, factor)
+    differs = within_sets(factor.codes[:, None] * 1.0, sets, has_both_outcomes(data, sets)).any(axis=1)
+    compared = np.isin(sets.codes, sets.codes[differs])
+    return tabulate(replace(data, weights=compared * (1.0 if data.weights is None else data.weights)), factor)
+
+
+def where_compared(data: Observations) -> str:
+    return "" if data.strata is None else " in the sets that compare the term's levels"
 
 
 def tabulate_all(data: Observations) -> CountTable:

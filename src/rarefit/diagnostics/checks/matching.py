@@ -12,7 +12,7 @@ from rarefit._types import Floats
 from rarefit.common.findings import Finding
 from rarefit.data.observations import Factor, Observations
 from rarefit.data.outcomes import is_zero_one
-from rarefit.data.strata import has_both_outcomes, set_totals, within_sets
+from rarefit.data.strata import set_totals
 from rarefit.diagnostics.checks.omitted_effects import indicated_factors
 from rarefit.diagnostics.checks.writing import as_labels, labels_from_columns, unused_name, written
 from rarefit.inference.interactions import holds, split_term
@@ -113,9 +113,8 @@ def _without(data: Observations, terms: tuple[str, ...]) -> Observations:
 
 
 def _advice(data: Observations, sets: _Sets, model: Model) -> str:
-    rest, rows = _without(data, sets.terms), has_both_outcomes(data, sets.factor)
-    within = replace(rest, X=within_sets(rest.X, sets.factor, rows), intercept=False)
-    redundant = set(find_redundant(within, rows).columns if rest.names else ())
+    rest = replace(_without(data, sets.terms), strata=sets.factor, intercept=False)
+    redundant = set(find_redundant(rest, model.family.row_sizes > 0).columns if rest.names else ())
     lost = tuple(term for term, columns in rest.terms.items() if redundant.issuperset(columns))
     if not (kept := _without(rest, lost)).names:
         return "No predictor varies within the sets, so an analysis that respects them can estimate no effect."

@@ -83,7 +83,7 @@ def _drop(own: Estimate, variables: list[Variable], drop: Any, zero: list[Subgro
     for cell in cells:
         keep &= ~cell.rows()
     blocks = []
-    if data.intercept or variables[0].positions is None:  # Otherwise no other level can become the reference.
+    if data.intercept or data.strata or variables[0].positions is None:  # Else no level can become the reference.
         with suppress(NotApplicableError):  # Special contrasts lose their redundant columns instead.
             blocks = variables[0].blocks(data)
     rest, redundant = drop_rows(data, own.model.family.row_sizes, keep, variables[0].factor, blocks)

@@ -224,7 +224,7 @@ def drop_rows(
     for block in blocks:
         reference = _reference(block, factor)
         new.append([block.columns[i] for i in left[reference not in (None, *left) :] if i != reference])
-    columns, relations = _substitute(data, blocks, new), find_redundant(data, observed).relations
+    columns, relations = _substitute(data, blocks, new), find_redundant(data.unmatched, observed).relations
     redundant = find_redundant(_with_columns(data, columns, {}).data, observed).columns if columns else []
     if len(redundant) == len(columns) and not data.intercept:
         raise NotApplicableError("No coefficient would be left.")

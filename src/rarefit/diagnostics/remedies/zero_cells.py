@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rarefit._messages import show
 from rarefit.data.observations import Factor
-from rarefit.diagnostics.checks.counts import categorical_terms, tabulate
+from rarefit.diagnostics.checks.counts import categorical_terms, tabulate_compared, where_compared
 from rarefit.diagnostics.remedies.inputs import Variable, find_variable
 from rarefit.inference.interactions import holds
 from rarefit.models.model import Model
@@ -39,14 +39,15 @@ def find_zero_cells(model: Model, variables: list[Variable]) -> Iterator[tuple[S
     for crossing in crossings:
         shape = [len(each.factor.labels) for each in crossing]
         keys, codes = np.unique(np.ravel_multi_index([each.factor.codes for each in crossing], shape), False, True)
-        table = tabulate(data, Factor("", codes, np.arange(len(keys))))
-        observed = np.array(table.labels)
+        table = tabulate_compared(data, Factor("", codes, np.arange(len(keys))))
+        observed = np.array(table.labels, np.intp)
         fresh = np.bincount(codes, sizes * ~covered)[observed] > 0
         for end in family.ends:
             zero = observed[fresh & (table.other_than(end) == 0)]
             covered |= np.isin(codes, zero)
             for key in keys[zero]:
-                yield Subgroup(crossing, tuple(map(int, np.unravel_index(key, shape)))), family.describe_constant(end)
+                cell = Subgroup(crossing, tuple(map(int, np.unravel_index(key, shape))))
+                yield cell, family.describe_constant(end) + where_compared(data)
 
 
 def holds_all(term: str, variables: list[Variable]) -> bool:

@@ -78,6 +78,7 @@ class Family(ABC):
     unit_information: float
     link = LINKS["logit"]
     n_thresholds = 0
+    has_risks = True  # Otherwise it predicts only relative odds.
 
     @property
     def constant(self) -> float:
