@@ -162,8 +162,12 @@ def fit_family(family: Family, penalty: object) -> Fit:
     return Fit(estimate(model))
 
 
+def _binary_family(data: Observations) -> Family:
+    return Binomial(data) if data.strata is None else Conditional(data)
+
+
 def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
-    return fit_family((Binomial if data.strata is None else Conditional)(data), penalty)
+    return fit_family(_binary_family(data), penalty)
 
 
 def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | None) -> Fit:
@@ -250,4 +254,4 @@ def read_and_diagnose(
         data = as_ordinal()
     family = "cumulative" if ordinal_options["family"] is None else ordinal_options["family"]
     check_choice(family, "family", ORDINAL_FAMILIES)
-    return diagnose_data(data, Binomial if data.scale is None else ORDINAL_FAMILIES[family], min_count)
+    return diagnose_data(data, _binary_family if data.scale is None else ORDINAL_FAMILIES[family], min_count)

@@ -39,7 +39,8 @@ def read_strata(strata: Any, n_rows: int, sizes: Floats | None) -> Factor:
 def set_totals(data: Observations, sets: Factor) -> tuple[Floats, Floats]:
     """Each set's events and trials."""
     events, n_sets = data.y if data.weights is None else data.y * data.weights, len(sets.labels)
-    return np.bincount(sets.codes, events, n_sets) * 1.0, np.bincount(sets.codes, data.sizes, n_sets) * 1.0
+    cases, trials = (np.bincount(sets.codes, each, n_sets).astype(np.float64) for each in (events, data.sizes))
+    return cases, trials
 
 
 def has_both_outcomes(data: Observations, sets: Factor) -> NDArray[np.bool]:

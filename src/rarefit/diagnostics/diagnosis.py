@@ -15,7 +15,7 @@ from rarefit.diagnostics.checks.causes import Separation, explain_separation, pl
 from rarefit.diagnostics.checks.cells import Cell, Cells
 from rarefit.diagnostics.checks.collinearity import Collinearity, measure_collinearity
 from rarefit.diagnostics.checks.counts import CountTable, label_text, tabulate, tabulate_predictors
-from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, describe_sets, event_pattern
+from rarefit.diagnostics.checks.events import EventPattern, LevelPattern, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.matching import matched_findings
 from rarefit.diagnostics.checks.numerics import Numerics, check_numerics
@@ -194,7 +194,7 @@ def _diagnose(
         separation=separation,
         collinearity=collinearity,
         findings=(*findings, *collinearity.findings),
-        _sets=describe_sets(data),
+        _sets=family.describe_sets(),
     )
 
 

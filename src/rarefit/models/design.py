@@ -11,6 +11,7 @@ from rarefit._kernels.families.conditional import centre_within
 from rarefit._messages import show_some
 from rarefit._types import Floats, Indices
 from rarefit.data.observations import Factor, Observations
+from rarefit.data.strata import has_both_outcomes, within_sets
 
 # A column is redundant if what the others leave of it is within this many roundings of their sizes.
 _REDUNDANT = 2e-13
@@ -284,7 +285,8 @@ def factorize(columns: Floats, standardizer: Floats) -> tuple[Floats, Redundancy
 
 
 def find_redundant(data: Observations, rows: NDArray[np.bool]) -> Redundancy:
-    columns, standardizer = reduction.standardized_columns(data.X, np.flatnonzero(rows), data.intercept)
+    X = data.X if data.strata is None else within_sets(data.X, data.strata, rows & has_both_outcomes(data, data.strata))
+    columns, standardizer = reduction.standardized_columns(X, np.flatnonzero(rows), data.intercept)
     return factorize(columns[:, : np.count_nonzero(rows)], standardizer)[1]
 
 

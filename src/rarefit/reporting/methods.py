@@ -7,7 +7,7 @@ from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import read_level
 from rarefit.common.report import short_of_one
-from rarefit.diagnostics.checks.events import describe_nesting, describe_sets, event_pattern
+from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.anova import Anova
@@ -75,7 +75,7 @@ def _counts(model: Model) -> str:
     data, text = model.data, event_pattern(model.data).sentence()
     if nesting := describe_nesting(data):
         text += f" The nested clusters, outermost first, numbered {nesting}."
-    if sets := describe_sets(data):
+    if sets := model.family.describe_sets():
         text += f" They lay in {sets}."
     if data.n_dropped:
         text += f" The analysis left out {counted(data.n_dropped, 'row')} with missing values."

@@ -5,7 +5,7 @@ import math
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
 from rarefit.common.report import Report, Table, number, ratio, short_of_one
-from rarefit.diagnostics.checks.events import describe_nesting, describe_sets, event_pattern
+from rarefit.diagnostics.checks.events import describe_nesting, event_pattern
 from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.checks.matching import matched_findings
 from rarefit.diagnostics.checks.variation import variation_findings
@@ -37,7 +37,7 @@ def _facts(estimate: Estimate) -> list[tuple[str, str]]:
     facts += [("Rows", f"{len(data.y):,}{dropped}"), (pattern.label, str(pattern))]
     if nesting := describe_nesting(data):
         facts.append(("Clusters", nesting))
-    if sets := describe_sets(data):
+    if sets := model.family.describe_sets():
         facts.append(("Strata", sets))
     if data.scale is not None and data.scale.merged:
         merges = [f"{show_some(parts, len(parts))} into {show(label)}" for label, parts in data.scale.merged.items()]

@@ -91,9 +91,9 @@ def tabulate_compared(data: Observations, factor: Factor) -> CountTable:
     """With strata, only the sets that hold both outcomes and several of the subgroups, such as discordant pairs."""
     if (sets := data.strata) is None:
         return tabulate(data, factor)
-    differs = within_sets(factor.codes[:, None] * 1.0, sets, has_both_outcomes(data, sets)).any(axis=1)
+    differs = within_sets(factor.codes[:, None].astype(float), sets, has_both_outcomes(data, sets)).any(axis=1)
     compared = np.isin(sets.codes, sets.codes[differs])
-    return tabulate(replace(data, weights=compared * (1.0 if data.weights is None else data.weights)), factor)
+    return tabulate(replace(data, weights=np.where(compared, 1.0 if data.weights is None else data.weights, 0)), factor)
 
 
 def where_compared(data: Observations) -> str:

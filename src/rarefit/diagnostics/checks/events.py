@@ -8,7 +8,6 @@ import numpy as np
 
 from rarefit._messages import counted
 from rarefit.data.observations import Observations
-from rarefit.data.strata import has_both_outcomes, within_sets
 from rarefit.diagnostics.checks.counts import tabulate, tabulate_all
 
 
@@ -67,19 +66,6 @@ def describe_nesting(data: Observations) -> str:
     """Such as "12 of site, 40 of site:ward"; empty unless clusters are nested."""
     nested = data.groupings if data.groupings[1:] else ()
     return ", ".join(f"{np.count_nonzero(np.bincount(each.codes, data.sizes)):,} of {each.name}" for each in nested)
-
-
-def describe_sets(data: Observations) -> str:
-    """How many matched sets there are, and which of them the likelihood ignores; empty without strata."""
-    if (sets := data.strata) is None:
-        return ""
-    mixed, n_sets = has_both_outcomes(data, sets), np.count_nonzero(np.bincount(sets.codes, data.sizes))
-    n_mixed = len(np.unique(sets.codes[mixed]))
-    n_informative = len(np.unique(sets.codes[within_sets(data.X, sets, mixed).any(axis=1)]))
-    causes = {"only events or none": n_sets - n_mixed, "the same predictors throughout": n_mixed - n_informative}
-    listed = ", ".join(f"{n:,} with {cause}" for cause, n in causes.items() if n)
-    lost = f"{n_sets - n_informative:,} without information ({listed})" if listed else "all with information"
-    return f"{counted(n_sets, 'set')}, {lost}"
 
 
 def event_pattern(data: Observations) -> EventPattern | LevelPattern:

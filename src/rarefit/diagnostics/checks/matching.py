@@ -127,7 +127,10 @@ def _advice(data: Observations, sets: _Sets, model: Model) -> str:
 def _arguments(data: Observations, sets: _Sets, kept: Observations) -> str:
     changes = []
     if kept.names != data.names:
-        changes += [f"X=np.asarray(X)[:, {list(map(data.names.index, kept.names))}]", f"names={list(kept.names)}"]
+        changes += [
+            f"X=np.asarray(X, float)[:, {list(map(data.names.index, kept.names))}]",
+            f"names={list(kept.names)}",
+        ]
     if sets.terms:
         changes.append(f"strata={labels_from_columns([data.terms[term][0] for term in sets.terms])}")
     elif sets.factor is data.groupings[-1]:

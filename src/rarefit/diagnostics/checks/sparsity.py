@@ -63,7 +63,7 @@ def count_findings(family: Family, data: Observations, min_count: int) -> list[F
     findings, name, count = [], _commonest(family)[1], family.n_trials - max(family.level_counts)
     if data.strata is not None:
         events, trials = set_totals(data, data.strata)
-        name, count = "rarer outcomes of each set", int(np.minimum(events, trials - events).sum())
+        name, count = "sets' rarer outcomes", int(np.minimum(events, trials - events).sum())
     if 0 < count < max(_FEW_EVENTS, _EVENTS_PER_SLOPE * len(data.names)):
         slopes = f", for {counted(len(data.names), 'slope')}" if data.names else ""
         evidence = f"The {name} in {data.outcome_name!r} number only {count:,} of {family.n_trials:,}{slopes}."

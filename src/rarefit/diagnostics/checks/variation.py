@@ -39,7 +39,7 @@ _MANY_CLUSTERS, _MANY_CELLS = 200, 20_000
 def variation_findings(fitted: Estimate) -> tuple[Finding, ...]:
     """At most one of each code, the stronger first. The tests use the unpenalized fit."""
     family, data = fitted.model.family, fitted.model.data
-    if data.random_terms or not (data.groups or has_counted_rows(data)):
+    if data.random_terms or data.strata or not (data.groups or has_counted_rows(data)):
         return ()
     design, outcome = with_rows_apart(family)
     if not (effects := omitted_effects(family, design)):

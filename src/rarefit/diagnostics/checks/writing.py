@@ -29,4 +29,4 @@ def labels_from_columns(columns: list[int]) -> str:
     """Code that labels each row by its values in these columns of X."""
     first, stop = columns[0], columns[-1] + 1
     chosen = f"{first}:{stop}" if len(columns) > 3 and columns == list(range(first, stop)) else columns
-    return f"np.unique(np.asarray(X)[:, {chosen}], axis=0, return_inverse=True)[1]"
+    return f"np.unique(np.asarray(X, float)[:, {chosen}], axis=0, return_inverse=True)[1]"

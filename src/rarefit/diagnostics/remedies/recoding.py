@@ -225,7 +225,8 @@ def drop_rows(
         reference = _reference(block, factor)
         new.append([block.columns[i] for i in left[reference not in (None, *left) :] if i != reference])
     columns, relations = _substitute(data, blocks, new), find_redundant(data.unmatched, observed).relations
-    redundant = find_redundant(_with_columns(data, columns, {}).data, observed).columns if columns else []
+    rest = _with_columns(data, columns, {}).data.take_rows(np.flatnonzero(observed))
+    redundant = find_redundant(rest, observed[observed]).columns if columns else []
     if len(redundant) == len(columns) and not data.intercept:
         raise NotApplicableError("No coefficient would be left.")
     needed = [column for j, column in enumerate(columns) if j not in redundant]

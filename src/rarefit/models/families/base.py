@@ -143,6 +143,10 @@ class Family(ABC):
     def settled_splits(self, cone: Cone) -> Indices:
         """For each row of the data, at how many splits of the outcome a separation makes it certain."""
 
+    def describe_sets(self) -> str:
+        """How many matched sets there are, and how many of them carry no information; empty without any."""
+        return ""
+
     def describe_slopes(self, clustered: bool) -> str:
         """A sentence on what the slopes mean, unless a column of odds ratios says it all."""
         return ""

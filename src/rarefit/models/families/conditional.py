@@ -10,6 +10,7 @@ from rarefit._kernels.core import likelihood
 from rarefit._kernels.families import conditional
 from rarefit._kernels.penalties.conditional_jeffreys import ConditionalJeffreys
 from rarefit._lazy import cached_property
+from rarefit._messages import counted
 from rarefit._types import Floats, Indices
 from rarefit.models.design import ONE_ROW, Design
 from rarefit.models.families.base import Wording
@@ -33,6 +34,7 @@ class Conditional(Binomial):
 
     name, title = "conditional", "conditional logistic model"
     wording = Wording("binary", "matched sets", "only cases or none")
+    has_risks = False
 
     def kernel(self, design: Design) -> likelihood.Family:
         return super().kernel(design) if design is ONE_ROW else conditional.Conditional(design, self.outcome)
@@ -49,6 +51,13 @@ class Conditional(Binomial):
         )
         kinds = varied, ~cases, ~controls, cases & controls & ~varied
         return SetCounts(*(int(design.copies[kind].sum()) for kind in kinds))
+
+    def describe_sets(self) -> str:
+        counts = self.set_counts
+        causes = "no events", "only events", "the same predictors throughout"
+        listed = ", ".join(f"{n:,} with {cause}" for n, cause in zip(counts[1:], causes, strict=True) if n)
+        lost = f"{sum(counts[1:]):,} without information ({listed})" if listed else "all with information"
+        return f"{counted(sum(counts), 'set')}, {lost}"
 
     def _roles(self) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
         """Which stored rows have a case in some copy of their set, and which a control."""
