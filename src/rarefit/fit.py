@@ -406,7 +406,7 @@ class Fit(Versioned):
     def influence(
         self, h: object = None, *, clusters: Any = None, alpha: float = 0.05, workers: Workers = 1
     ) -> ClusterInfluence:
-        """Refit without each outermost cluster or matched set: the estimates and, given ``h``, its likelihood-ratio test.
+        """Refit without each outermost cluster or set: the estimates and, given ``h``, its likelihood-ratio test.
 
         Parameters
         ----------

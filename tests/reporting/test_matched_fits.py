@@ -96,6 +96,12 @@ def test_cells_are_those_of_discordant_pairs():
     assert diagnosis.separation.rows.tolist() == list(range(12))
 
 
+def test_few_events_are_counted_within_sets():
+    data = pairs((1, 0, 6), (0, 1, 6), (0, 1, 40))
+    data.loc[24:, "y"] = np.repeat([0, 1], 40)
+    assert "number only 12 of 104" in rf.formula.diagnose("y ~ x + strata(s)", data).findings[-1].evidence
+
+
 def test_collinearity_is_measured_within_sets():
     rng, sets = np.random.default_rng(0), np.arange(200) // 4
     within, shared = rng.normal(size=(200, 2)), 100 * rng.normal(size=(50, 1))[sets]
