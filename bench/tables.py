@@ -81,6 +81,14 @@ def tenfold(seed):
     return cost(*best_times(*(partial(rf.fisher_exact, batch) for batch in batches)), "a tenth the size", 12)
 
 
+def exact_regression(seed):
+    """The test, estimate and interval, against the goal of one second."""
+    rng = np.random.default_rng(seed)
+    X, y = rng.integers(0, 2, (200, 5)), rng.permutation(200) < 20
+    fit = rf.logistic(y, X)
+    return cost(*best_times(lambda: repr(fit.exact_test("x0"))), 1.0, "one second", 1)
+
+
 def cases(seed):
     for kind, rare in (("rare", True), ("common", False)):
         tables = workloads.tables(seed, rare=rare)
@@ -92,3 +100,4 @@ def cases(seed):
     yield "one fisher_exact call", one_call
     yield "odds ratios and intervals on two threads, common", partial(two_threads, tables)
     yield "time for ten times the tables", partial(tenfold, seed)
+    yield "exact regression, 200 rows, 20 events, four 0/1 covariates", partial(exact_regression, seed)

@@ -27,6 +27,7 @@ from rarefit.fit import lr_test as lr_test
 from rarefit.inference.anova import Anova as Anova
 from rarefit.inference.calibrated.testing import CalibratedTest as CalibratedTest
 from rarefit.inference.contrasts import Contrast as Contrast
+from rarefit.inference.exact.testing import ExactTest as ExactTest
 from rarefit.inference.profiles import Interval as Interval
 from rarefit.inference.profiles import Profile as Profile
 from rarefit.inference.published import wald_test as wald_test

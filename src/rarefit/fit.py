@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rarefit.inference.anova import Anova
     from rarefit.inference.calibrated.method import Method, Test
     from rarefit.inference.contrasts import Contrast
+    from rarefit.inference.exact.testing import ExactTest
     from rarefit.inference.resampling.bootstrap import BootstrapTest
     from rarefit.inference.resampling.common_slopes import CommonSlopeTest
     from rarefit.inference.resampling.outcomes import Refits
@@ -235,6 +236,34 @@ class Fit(Versioned):
             alternative=alternative,
         )
         return replace(result, _null=hypothesis)
+
+    def exact_test(
+        self,
+        h: object,
+        alternative: str = "two-sided",
+        *,
+        midp: bool = False,
+        n_resamples: int | None = None,
+        rng: Rng = None,
+    ) -> ExactTest:
+        """Exact logistic regression: a test given the other coefficients' sufficient statistics.
+
+        For one coefficient the result also has its conditional estimate and exact interval. No penalty affects them.
+
+        Parameters
+        ----------
+        alternative : {"two-sided", "less", "greater"}
+            Two-sided counts the values of the sufficient statistic that are no more probable than the observed one.
+        midp : bool
+            Whether values as extreme as the observed one count half, in the p-value and the interval.
+        n_resamples : int, optional
+            The number of Monte Carlo draws, for a distribution that is too large to enumerate.
+        rng : int or numpy.random.Generator, optional
+            Their seed.
+        """
+        from rarefit.inference.exact.testing import exact_test
+
+        return exact_test(self._estimate.model, self._hypothesis(h), alternative, midp, n_resamples, rng)
 
     def refit(
         self,

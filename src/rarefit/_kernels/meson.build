@@ -11,7 +11,8 @@ scalar_modules = [
   'resampling/samplers',
   'scan/variants',
   'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
-  'tables/hypergeometric', 'tables/network', 'tables/random_tables', 'tables/risks',
+  'tables/hypergeometric', 'tables/network', 'tables/nodes', 'tables/random_tables', 'tables/risks',
+  'tables/sums', 'tables/swaps',
 ]
 
 levels = {'baseline': []}

@@ -12,6 +12,7 @@ from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.anova import Anova
 from rarefit.inference.calibrated.method import read_method
+from rarefit.inference.exact.testing import ExactTest
 from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.resampling.inversion import BootstrapInterval
 from rarefit.models.estimation import Estimate
@@ -30,7 +31,9 @@ def methods(
             "interval must be 'calibrated', 'profile', 'wald', or the result of "
             f"confidence_interval(method='bootstrap'), not {show(interval)}."
         )
-    sentences = [_model(model), _counts(model), *_caveats(estimate), _intervals(model, level, interval)]
+    sentences = [_model(model), _counts(model), *_caveats(estimate)]
+    if not (tests and all(isinstance(one, ExactTest) for one in tests)):  # Those have intervals of their own.
+        sentences.append(_intervals(model, level, interval))
     plain = isinstance(interval, str) and interval != "calibrated"
     with read_method("profile" if plain else "calibrated", **options).on(estimate) as inference:
         results = Results(inference, level, interval)

@@ -14,13 +14,14 @@ from rarefit.inference.calibrated.digits import limits_text, pvalue_text
 from rarefit.inference.calibrated.method import Inference, Test, at_zero, is_calibrated
 from rarefit.inference.calibrated.testing import CalibratedTest
 from rarefit.inference.contrasts import Contrast
+from rarefit.inference.exact.testing import ExactTest
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.intervals import wald_intervals
 from rarefit.inference.profiles import Interval
 from rarefit.inference.resampling.bootstrap import BootstrapTest
 from rarefit.models.model import Model
 
-Reported = ChiSquareTest | CalibratedTest | BootstrapTest | TestComparison | Contrast
+Reported = ChiSquareTest | CalibratedTest | BootstrapTest | TestComparison | Contrast | ExactTest
 
 _MOST_SLOPES = 8  # More belong in a table.
 _LARGE = "A large p-value does not show that the hypothesis is true."
@@ -63,12 +64,35 @@ class Results:
         sentences, large = [], False
         for result in results:
             assert not isinstance(result, TestComparison)
+            if isinstance(result, ExactTest):
+                sentences += self._exact(result)
+                large |= result.pvalue > min(1 - self.confidence_level, 0.05)
+                continue
             test, null = result.test if isinstance(result, Contrast) else result, getattr(result, "_null", None)
             if null is not None and len(null.R) == 1 and null.R.shape[1] == len(self._model.layout.names):
                 sentences.append(f"{self._estimate(null, test)}.")
             sentences.append(self._test(test))
             large |= test.pvalue > min(1 - self.confidence_level, 0.05)
         return sentences + [_LARGE] * large
+
+    def _exact(self, test: ExactTest) -> list[str]:
+        lead = f"The hypothesis {test.hypothesis} was tested by exact logistic regression, given {test.conditions}"
+        if math.isnan(test.logpvalue):
+            return [f"{lead}, but its conditional distribution was degenerate, so there is no p-value."]
+        sentences = [f"{lead}: p = {format_pvalue(test.logpvalue)} ({test.convention})."]
+        if test.n_resamples:
+            sentences.append(
+                f"The conditional distribution was estimated from {test.n_resamples:,} draws of a Markov chain (seed "
+                f"{test.seed}), with a simulation error of {test.mc_error:.2g} in the p-value."
+            )
+        if not math.isnan(test.estimate):
+            level, odds = self.confidence_level, test._null.only_slopes(self._model)
+            value, low, high = (_in_words(each, odds) for each in (test.estimate, *test.confidence_interval(level)))
+            sentences.append(
+                f"The conditional maximum-likelihood {'odds ratio' if odds else 'estimate'} was {value} "
+                f"({test.describe_interval(level)} {low} to {high})."
+            )
+        return sentences + test.describe_disagreement(self.confidence_level)
 
     def _pvalue(self, test: Test) -> str:
         text = pvalue_text(test, 1 - self.confidence_level)
@@ -100,9 +124,7 @@ class Results:
         model, origin, parameter = self._model, float(null.r[0]), null.tested(self._model)[0]
         value = self.inference.calibrator.estimate.value_of(parameter)
         odds = model.family.has_odds_ratios and null.only_slopes(model)
-        shown = ratio(value, 3) if odds else number(value, 3)
-        shown = {"-": "undetermined", "inf": "infinite", "-inf": "minus infinity"}.get(shown, shown)
-        lead = f"The {'odds ratio' if odds else 'estimate'} for {parameter.name} was {shown}"
+        lead = f"The {'odds ratio' if odds else 'estimate'} for {parameter.name} was {_in_words(value, odds)}"
         rejects = test.pvalue <= 1 - self.confidence_level
         for method, low, high in self._candidates(null, test):
             if low <= high and rejects != (low <= origin <= high):
@@ -139,6 +161,11 @@ class Results:
             f"{lead} ({number(test.statistic, 3)}), calibrated by a {name_bootstrap(test.second_level is not None)} "
             f"from the null fit: {result}. Replicates: {test.describe_replicates()}.{failures}"
         )
+
+
+def _in_words(value: float, odds: bool) -> str:
+    shown = ratio(value, 3) if odds else number(value, 3)
+    return {"-": "undetermined", "inf": "infinite", "-inf": "minus infinity"}.get(shown, shown)
 
 
 def _reference(test: Test) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-class TooLarge(Exception): ...
+from rarefit._kernels.tables.nodes import TooLarge as TooLarge
 
 class Network:
     n_nodes: int

@@ -8,20 +8,22 @@ extreme, all the ways are added at once, in closed form.
 
 cimport cython
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.math cimport exp, fabs, log, log1p
-from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcmp, memcpy, memmove, memset
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memmove
 
 from rarefit._kernels.core.arrays cimport checked, doubles
+from rarefit._kernels.tables.nodes cimport (
+    EDGES, KEYS, NEW_KEYS, NEW_NODES, NEW_PATHS, NODES, PATHS, SCRATCH, Nodes, log_sum, place_of, reserve, spend,
+)
+
+from rarefit._kernels.tables.nodes import TooLarge
 
 cnp.import_array()
 
 cdef enum:
     MAX_ROWS = 64
     MAX_DEPTH = 24  # The most columns that are listed without merging.
-    STEPS_PER_SIGNAL_CHECK = 1000000
     STEPS_PER_EDGE = 8  # What sorting and hashing a node's key are charged.
     NO_PARENT = -1  # The columns being filled end a table, and add no edge.
 
@@ -39,17 +41,6 @@ cdef struct Edge:
 cdef struct Node:
     int first, size, last_edge, n_edges
 
-cdef struct Buffer:
-    char* data
-    Py_ssize_t size
-
-cdef enum:
-    KEYS, NODES, PATHS, NEW_KEYS, NEW_NODES, NEW_PATHS, SLOTS, EDGES, SCRATCH, N_BUFFERS
-
-
-class TooLarge(Exception):
-    """The table needs more work or memory than allowed."""
-
 
 cdef inline Cost plus(Cost a, Cost b) noexcept nogil:
     return Cost(a.high + b.high, a.low + b.low)
@@ -59,12 +50,8 @@ cdef inline double minus(Cost a, Cost b) noexcept nogil:
     return (a.high - b.high) + (a.low - b.low)
 
 
-cdef inline double log_sum(double a, double b) noexcept nogil:
-    return max(a, b) + log1p(exp(-fabs(a - b)))
-
-
 @cython.final
-cdef class Network:
+cdef class Network(Nodes):
     """``log_factorials`` holds a high and a low part for each count in the ranges from ``starts`` to ``ends``."""
 
     cdef object arrays
@@ -74,9 +61,7 @@ cdef class Network:
     cdef const Cost* log_factorials
     cdef int n_rows, n_columns, stage
     cdef readonly int n_nodes, n_paths
-    cdef int n_new, n_edges, n_slots, parent, n_beginnings
-    cdef int64_t steps, max_steps, next_check, bytes_left
-    cdef Buffer buffers[N_BUFFERS]
+    cdef int n_edges, parent, n_beginnings
     cdef Cost observed
     cdef const Path* beginnings
     cdef double* log_tails
@@ -92,27 +77,23 @@ cdef class Network:
         self.starts, self.ends = <int64_t*>checked(starts, cnp.NPY_INT64), <int64_t*>checked(ends, cnp.NPY_INT64)
         self.log_factorials = <Cost*>doubles(log_factorials)
         self.n_rows, self.n_columns = len(rows), len(columns)
-        self.tolerance, self.max_steps, self.bytes_left = tolerance, max_steps, max_bytes
+        self.tolerance = tolerance
+        Nodes.__init__(self, self.n_rows, max_steps, max_bytes)
         if self.n_rows > MAX_ROWS:
             raise TooLarge
         for cell in cells:
             self.observed = plus(self.observed, self.cost(cell))
-        memcpy(self.reserve(KEYS, 8 * self.n_rows), checked(rows, cnp.NPY_INT64), 8 * self.n_rows)
-        (<Node*>self.reserve(NODES, sizeof(Node)))[0] = Node(0, 1, -1, 0)
-        (<Path*>self.reserve(PATHS, sizeof(Path)))[0] = Path(Cost(0, 0), 0)
+        memcpy(reserve(self, KEYS, 8 * self.n_rows), checked(rows, cnp.NPY_INT64), 8 * self.n_rows)
+        (<Node*>reserve(self, NODES, sizeof(Node)))[0] = Node(0, 1, -1, 0)
+        (<Path*>reserve(self, PATHS, sizeof(Path)))[0] = Path(Cost(0, 0), 0)
         self.n_nodes = self.n_paths = 1
-
-    def __dealloc__(self):
-        for i in range(<int>N_BUFFERS):
-            PyMem_RawFree(self.buffers[i].data)
 
     def advance(self):
         """Take in one more column."""
         with nogil:
             self.connect()
             self.merge_paths()
-        for i in range(3):
-            self.buffers[KEYS + i], self.buffers[NEW_KEYS + i] = self.buffers[NEW_KEYS + i], self.buffers[KEYS + i]
+        self.next_stage()
         self.stage += 1
 
     def finish(self, double tie_share):
@@ -125,32 +106,6 @@ cdef class Network:
             for i in range(self.n_nodes):
                 self.finish_node(i)
         return self.shift + log(self.total)
-
-    cdef void* reserve(self, int which, Py_ssize_t size) except NULL nogil:
-        cdef Buffer* buffer = &self.buffers[which]
-        cdef void* data
-        if size > buffer.size:
-            size += size // 4
-            self.bytes_left -= size - buffer.size
-            if self.bytes_left < 0:
-                with gil:
-                    raise TooLarge
-            data = PyMem_RawRealloc(buffer.data, size)
-            if data == NULL:
-                with gil:
-                    raise MemoryError
-            buffer.data, buffer.size = <char*>data, size
-        return buffer.data
-
-    cdef inline int spend(self, int64_t steps) except -1 nogil:
-        self.steps += steps
-        if self.steps > self.next_check:
-            self.next_check = min(self.steps + STEPS_PER_SIGNAL_CHECK, self.max_steps)
-            with gil:
-                PyErr_CheckSignals()
-                if self.steps > self.max_steps:
-                    raise TooLarge
-        return 0
 
     cdef inline const Cost* entry(self, int64_t count) noexcept nogil:
         cdef int64_t offset = 0
@@ -221,7 +176,7 @@ cdef class Network:
                 return 0
         if closing and row == self.n_rows - 2:
             return self.add_last_block(low, high, own, needed, left[row + 1], cost)
-        self.spend(high - low + 1)
+        spend(self, high - low + 1)
         for count in range(low, high + 1):
             left[row] = own - count
             here = plus(cost, self.cost(count))
@@ -243,52 +198,27 @@ cdef class Network:
             total += left[i]
         return total
 
-    cdef int* slot(self, const int64_t* key) noexcept nogil:
-        cdef int* slots = <int*>self.buffers[SLOTS].data
-        cdef int64_t* keys = <int64_t*>self.buffers[NEW_KEYS].data
-        cdef uint64_t at = 0
-        cdef int i
-        for i in range(self.n_rows):
-            at = (at + <uint64_t>key[i]) * 0x9E3779B97F4A7C15ULL
-        at = (at >> 32) & (self.n_slots - 1)
-        while slots[at] >= 0 and memcmp(keys + slots[at] * self.n_rows, key, 8 * self.n_rows):
-            at = (at + 1) & (self.n_slots - 1)
-        return slots + at
-
-    cdef int rehash(self, int n_slots) except -1 nogil:
-        cdef int i
-        self.n_slots = n_slots
-        memset(self.reserve(SLOTS, n_slots * sizeof(int)), 255, n_slots * sizeof(int))
-        for i in range(self.n_new):
-            self.slot(<int64_t*>self.buffers[NEW_KEYS].data + i * self.n_rows)[0] = i
-        return 0
-
     cdef int add_edge(self, const int64_t* left, Cost cost) except -1 nogil:
         cdef int64_t key[MAX_ROWS]
-        cdef Py_ssize_t i, j, width = 8 * self.n_rows
-        self.spend(STEPS_PER_EDGE)
+        cdef Py_ssize_t i, j, known = self.n_new
+        spend(self, STEPS_PER_EDGE)
         for i in range(self.n_rows):
             j = i
             while j and key[j - 1] > left[i]:
                 key[j] = key[j - 1]
                 j -= 1
             key[j] = left[i]
-        if 2 * self.n_new >= self.n_slots:
-            self.rehash(2 * self.n_slots)
-        cdef int* slot = self.slot(key)
-        if slot[0] < 0:
-            slot[0] = self.n_new
-            self.n_new += 1
-            memcpy(<char*>self.reserve(NEW_KEYS, self.n_new * width) + slot[0] * width, key, width)
-            (<Node*>self.reserve(NEW_NODES, self.n_new * sizeof(Node)))[slot[0]] = Node(0, 0, -1, 0)
-        cdef Node* node = <Node*>self.buffers[NEW_NODES].data + slot[0]
-        cdef Edge* edges = <Edge*>self.reserve(EDGES, (self.n_edges + 1) * sizeof(Edge))
+        cdef int place = place_of(self, key)
+        if place == known:
+            (<Node*>reserve(self, NEW_NODES, self.n_new * sizeof(Node)))[place] = Node(0, 0, -1, 0)
+        cdef Node* node = <Node*>self.buffers[NEW_NODES].data + place
+        cdef Edge* edges = <Edge*>reserve(self, EDGES, (self.n_edges + 1) * sizeof(Edge))
         edges[self.n_edges] = Edge(cost, self.parent, node.last_edge)
         node.size += (<Node*>self.buffers[NODES].data)[self.parent].size
         node.last_edge = self.n_edges
         node.n_edges += 1
         self.n_edges += 1
-        return self.spend((<Node*>self.buffers[NODES].data)[self.parent].size)
+        return spend(self, (<Node*>self.buffers[NODES].data)[self.parent].size)
 
     cdef int fill_from_node(self, int node) except -1 nogil:
         cdef int64_t* left = <int64_t*>self.buffers[KEYS].data + node * self.n_rows
@@ -312,9 +242,9 @@ cdef class Network:
         self.n_paths = self.n_nodes = 0
         for i in range(self.n_new):
             node = <Node*>self.buffers[NEW_NODES].data + i
-            paths = <Path*>self.reserve(NEW_PATHS, (self.n_paths + node.size) * sizeof(Path)) + self.n_paths
+            paths = <Path*>reserve(self, NEW_PATHS, (self.n_paths + node.size) * sizeof(Path)) + self.n_paths
             edge = node.last_edge
-            node.size = self.merge(&edge, node.n_edges, paths, <Path*>self.reserve(SCRATCH, node.size * sizeof(Path)))
+            node.size = self.merge(&edge, node.n_edges, paths, <Path*>reserve(self, SCRATCH, node.size * sizeof(Path)))
             if self.plain:
                 least = self.least_cost(keys + i * width, width, self.columns + self.stage + 1,
                                         self.n_columns - self.stage - 1, &log_mass)
@@ -358,13 +288,13 @@ cdef class Network:
             n += 1
         memcpy(out + n, scratch + i, (middle - i) * sizeof(Path))
         memcpy(out + n + middle - i, scratch + j, (end - j) * sizeof(Path))
-        self.spend(end // 2)
+        spend(self, end // 2)
         return n + middle - i + end - j
 
     cdef int finish_node(self, int index) except -1 nogil:
         cdef Node node = (<Node*>self.buffers[NODES].data)[index]
         cdef const Path* paths = <Path*>self.buffers[PATHS].data + node.first
-        cdef double* tails = <double*>self.reserve(SCRATCH, node.size * sizeof(double))
+        cdef double* tails = <double*>reserve(self, SCRATCH, node.size * sizeof(double))
         cdef int i
         # The probability of each beginning and all the costlier ones, in units of one path of that cost.
         tails[node.size - 1] = paths[node.size - 1].log_count
@@ -372,7 +302,7 @@ cdef class Network:
             tails[i] = log_sum(paths[i].log_count, tails[i + 1] - minus(paths[i + 1].cost, paths[i].cost))
         self.beginnings, self.log_tails, self.n_beginnings = paths, tails, node.size
         self.node_total = 0
-        self.spend(2 * node.size)
+        spend(self, 2 * node.size)
         self.fill_from_node(index)
         self.total += self.node_total
         return 0
@@ -412,4 +342,4 @@ cdef class Network:
             if gap <= self.tolerance and self.tie_share < 1:
                 log_term += log1p((self.tie_share - 1) * exp(self.beginnings[at].log_count - self.log_tails[at]))
             self.add(log_term)
-        return self.spend(high - low + 2)
+        return spend(self, high - low + 2)

@@ -1,0 +1,1 @@
+"""Exact logistic regression: tests and intervals given the other coefficients' sufficient statistics."""
