@@ -5,14 +5,14 @@ from libc.math cimport INFINITY, log
 
 from rarefit._kernels.core.algebra cimport add_gram, add_row_forms, add_scaled, cholesky, solve
 from rarefit._kernels.core.arrays cimport copy, fill
+from rarefit._kernels.core.lanes cimport LANES, largest, splat, vec, vmax, where_less
 from rarefit._kernels.core.likelihood cimport Leverage, Wrapper
 from rarefit._kernels.families.conditional cimport Conditional
 
 cdef double WEAKEST_PIVOT = 1e-13  # As a share of the largest entry; a weaker one is rounding error,
 cdef double SMALLEST_PIVOT = 1e-24  # and so is a smaller one.
-cdef double NUDGE = 1e-5  # In log odds.
-cdef double SMALL_HAT = 0.02  # With no larger leverage, the penalty's curvature is about this share of the whole.
-cdef double LOOSENESS = 4  # Centring halves the difference within a pair, and so quarters its variance.
+cdef double NUDGE = 3e-7  # In log odds; rounding and truncation then leave about 1e-8 each.
+cdef int PATIENCE = 5  # Steps with the rough curvature mostly suffice, and an exact one costs an evaluation a column.
 
 
 @cython.final
@@ -23,7 +23,6 @@ cdef class ConditionalJeffreys(Wrapper):
     """
 
     cdef Conditional family
-    cdef double largest_form
     cdef double* factor
     cdef double* inverse
     cdef double* curvature
@@ -31,15 +30,17 @@ cdef class ConditionalJeffreys(Wrapper):
     cdef double* point
     cdef double* forms
     cdef double* extra
+    cdef double* contrasts
 
     def __init__(self, Conditional family):
         cdef Py_ssize_t p = family.size
         self.wrap(family, 0)
-        self.family, self.penalized, self.patience = family, True, 0 if p < 3 else p
+        self.family, self.penalized, self.patience = family, True, 0 if p == 1 else PATIENCE + p
         self.factor = self.zeros(3 * p * p + 2 * p)
         self.inverse, self.curvature = self.factor + p * p, self.factor + 2 * p * p
         self.slope, self.point = self.factor + 3 * p * p, self.factor + 3 * p * p + p
-        self.forms, self.extra = self.zeros(family.n_slots), self.zeros(family.n_slots)
+        self.forms = self.zeros((p + 5) * family.n_slots)
+        self.extra, self.contrasts = self.forms + family.n_slots, self.forms + 2 * family.n_slots
 
     cdef double penalize(self, const double* theta) noexcept nogil:
         """Return the penalized value, and set ``slope`` to twice the penalty's gradient."""
@@ -62,11 +63,26 @@ cdef class ConditionalJeffreys(Wrapper):
         self.family.add_skewness(self.inverse, self.forms, self.slope)
         return value
 
+    cdef void weigh_hats(self) noexcept nogil:
+        """Set ``extra`` to the information of as many trials as each row's hat value."""
+        cdef Py_ssize_t b, i
+        cdef vec risk
+        for b in range(self.family.n_batches):
+            for i in range(self.family.batches[b].first, self.family.batches[b].end):
+                risk = self.family.chance[i] * (1.0 - self.family.chance[i])
+                if self.family.batches[b].single:
+                    risk = self.family.chance[i] / (vmax(self.family.counts[i], splat(1)) * self.rest(b, i))
+                (<vec*>self.extra)[i] = (<vec*>self.forms)[i] * self.family.variance[i] * risk
+
+    cdef vec rest(self, Py_ssize_t b, Py_ssize_t i) noexcept nogil:
+        """About the share of a set's weight that lies outside one trial of a row."""
+        if not self.family.batches[b].single:
+            return 1.0 - splat(1) / vmax(self.family.batches[b].size, splat(2))
+        return vmax(1.0 - self.family.chance[i] / vmax(self.family.counts[i], splat(1)), splat(0.5))
+
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t i, j, p = self.size, n = self.family.n_slots
-        cdef const double* variance = <double*>self.family.variance
-        cdef const double* trials = <double*>self.family.counts
-        cdef double hat, value
+        cdef double value
         # The nudged points come first, so that the family is left at theta.
         for i in range(p if exact else 0):
             copy(theta, p, self.point)
@@ -77,22 +93,31 @@ cdef class ConditionalJeffreys(Wrapper):
         copy(self.family.gradient, p, self.gradient)
         add_scaled(0.5, self.slope, p, self.gradient)
         copy(self.family.information, p * p, self.information)
-        self.largest_form = 0
-        for i in range(n):
-            hat = self.forms[i] * variance[i]
-            self.largest_form = max(self.largest_form, self.forms[i])
-            self.extra[i] = hat * min(variance[i] / max(trials[i], 1.0), 1.0) * (hat > SMALL_HAT)
         if not exact:
+            self.weigh_hats()
             add_gram(<double*>self.family.centred, n, p, n, self.extra, self.information, p)
         for i in range(p if exact else 0):
             for j in range(i + 1):
-                self.information[i * p + j] += 0.5 * (self.slope[j] - self.curvature[i * p + j]) * self.extent[i] / NUDGE
+                self.information[i * p + j] += (self.slope[j] - self.curvature[i * p + j]) * self.extent[i] / NUDGE / 2
         return value
 
     cdef void leverage(self, Leverage* out) noexcept nogil:
-        out[0] = Leverage(<double*>self.family.centred, self.family.n_slots, self.size, self.family.n_slots,
-                          <double*>self.family.log_odds, <double*>self.family.variance, self.forms, self.largest_form,
-                          LOOSENESS, self.family.gradient)
+        """A trial is compared with the rest of its set, so that a pair is one binary outcome on its difference."""
+        cdef Py_ssize_t b, i, c, p = self.size, n = self.family.n_slots, stride = n // LANES
+        cdef vec* out_rows = <vec*>self.contrasts  # The columns, then the log odds, weights and variances.
+        cdef vec scale, loosest = splat(0)
+        for b in range(self.family.n_batches):
+            for i in range(self.family.batches[b].first, self.family.batches[b].end):
+                scale = where_less(splat(0), self.family.batches[b].copies * self.family.counts[i], splat(1), splat(0))
+                scale /= self.rest(b, i)
+                for c in range(p):
+                    out_rows[c * stride + i] = scale * self.family.centred[c * stride + i]
+                out_rows[p * stride + i] = scale * self.family.log_odds[i]
+                out_rows[(p + 1) * stride + i] = self.family.variance[i] * self.rest(b, i) * self.rest(b, i)
+                out_rows[(p + 2) * stride + i] = scale * scale * (<vec*>self.forms)[i]
+                loosest = vmax(loosest, out_rows[(p + 2) * stride + i])
+        out[0] = Leverage(self.contrasts, n, p, n, self.contrasts + p * n, self.contrasts + (p + 1) * n,
+                          self.contrasts + (p + 2) * n, largest(loosest), 1, self.family.gradient)
 
     cdef void inform(self, const double* theta) noexcept nogil:
         self.family.evaluate(theta, 0, True)
