@@ -16,6 +16,7 @@ AREAS = (
     "summaries",
     "awkward",
     "firth",
+    "conditional",
     "scan",
     "tables",
     "ordinal",

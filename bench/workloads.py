@@ -199,3 +199,13 @@ def ratings(seed=0, clusters=100, size=10):
 
 
 BOOTSTRAP_WORKLOADS = (tiny_trial, multicentre, visits)
+
+
+def matched_sets(seed=0, n_sets=2000, size=5, n_cases=1):
+    """Sets with equal numbers of cases; an exposure of 5% and four normal covariates."""
+    rng = np.random.default_rng(seed)
+    n_rows = n_sets * size
+    X = np.c_[rng.random(n_rows) < 0.05, rng.standard_normal((n_rows, 4))]
+    liability = X @ [0.7, 0.3, -0.2, 0.1, 0] + rng.gumbel(size=n_rows)
+    ranks = liability.reshape(n_sets, size).argsort().argsort()
+    return (ranks.ravel() >= size - n_cases).astype(np.int64), X, np.arange(n_rows) // size

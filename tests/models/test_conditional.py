@@ -95,7 +95,9 @@ def test_a_set_of_thousands_matches_the_recursion(beta):
     assert_allclose([value, score[0]], [beta * x @ y - logs[-1], x @ y - means[-1]], rtol=1e-10)
 
 
-@pytest.mark.parametrize(("events", "trials"), [([7, 2], [12, 15]), ([40, 9], [10**8, 10**8]), ([5000, 4000], [9000, 9500])])
+@pytest.mark.parametrize(
+    ("events", "trials"), [([7, 2], [12, 15]), ([40, 9], [10**8, 10**8]), ([5000, 4000], [9000, 9500])]
+)
 def test_one_table_gives_the_conditional_odds_ratio(events, trials):
     fit = rf.logistic(events, [1, 0], trials=trials, strata=[0, 0])
     table = np.c_[events, np.subtract(trials, events)]
@@ -107,7 +109,9 @@ def test_weights_repeat_rows_within_their_set():
     y = np.minimum(y, 1)
     repeated = rf.logistic(y.repeat(weights), X.repeat(weights, axis=0), strata=sets.repeat(weights))
     weighted = rf.logistic(y, X, strata=sets, weights=weights)
-    assert_allclose([*weighted.params, *weighted.se, weighted.loglik], [*repeated.params, *repeated.se, repeated.loglik])
+    assert_allclose(
+        [*weighted.params, *weighted.se, weighted.loglik], [*repeated.params, *repeated.se, repeated.loglik]
+    )
 
 
 def test_sets_without_information_are_counted_and_change_nothing():
@@ -213,7 +217,10 @@ def test_pairs_are_as_sparse_as_their_discordant_ones():
         return assess(fit._estimate.model, np.eye(1), np.zeros(1))
 
     y, x, sets = pairs(9, 6, both=500)
-    matched, plain = sparsity(rf.logistic(y, x, strata=sets)), sparsity(rf.logistic([9], [1], trials=[15], intercept=False))
+    matched, plain = (
+        sparsity(rf.logistic(y, x, strata=sets)),
+        sparsity(rf.logistic([9], [1], trials=[15], intercept=False)),
+    )
     assert matched.contrast == pytest.approx(plain.contrast)
     assert not matched.negligible
     y, x, sets = pairs(300, 280)

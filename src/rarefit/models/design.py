@@ -154,9 +154,9 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
 
 
 def _matched_design(data: Observations, sizes: Floats | None, strata: Factor) -> Design:
-    """Sets are the clusters, and share a pattern only if they have as many cases. Only differences within them count."""
+    """Sets are the clusters, and share a pattern only if they have as many cases. Columns are centred within them."""
     codes, keys = strata.codes, data.X if data.offset is None else np.c_[data.X, data.offset]
-    cases = np.bincount(codes, data.y if data.weights is None else data.y * data.weights)
+    cases = np.bincount(codes, data.y if data.weights is None else data.y * data.weights).astype(np.float64)
     informative = (cases > 0) & (cases < np.bincount(codes, sizes))
     if not informative.any():
         raise ValueError(
@@ -181,9 +181,9 @@ def _matched_design(data: Observations, sizes: Floats | None, strata: Factor) ->
         except RedundantColumnError as error:
             raise RedundantColumnError(
                 f"Within every set of {strata.name!r} that has both a case and a control, "
-                f"{describe_redundancy(error.partners, 'constant')}. Only differences within sets can be estimated, and "
-                "the sets already adjust for whatever they were matched on. Drop the columns named first; a matching "
-                "variable can still enter through its product with a predictor that varies.",
+                f"{describe_redundancy(error.partners, 'constant')}. Only differences within sets can be estimated, "
+                "and the sets already adjust for whatever they were matched on. Drop the columns named first; a "
+                "matching variable can still enter through its product with a predictor that varies.",
                 error.partners,
             ) from None
     extent, amplification = reduction.whiten(columns, whitener)

@@ -87,7 +87,7 @@ class Cone:
         rows = self.further(self.span @ u)
         faces = unit_rows(rows) @ self.span
         sizes = np.linalg.norm(faces, axis=1)
-        return rows[(sizes > 10 * self.tolerance) & (faces @ u <= margin * sizes * np.linalg.norm(u))]
+        return np.asarray(rows[(sizes > 10 * self.tolerance) & (faces @ u <= margin * sizes * np.linalg.norm(u))])
 
     def limits(self, rows: Floats, values: Floats) -> Floats:
         """The ``values`` of these functions, made infinite where they are not estimable, or NaN without a sign."""

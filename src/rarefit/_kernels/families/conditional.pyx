@@ -291,8 +291,8 @@ cdef class Conditional(Family):
     cdef vec place_nodes(self, const Batch* batch, vec variance, vec cases) noexcept nogil:
         """Set ``turns``, exp(i angle) - 1, and ``weights``; return the chance of the total.
 
-        ``cases`` are those left once every row has its likelier outcome. A node stands for its conjugate too, and an odd
-        period keeps them off -1, where a factor could vanish.
+        ``cases`` are those left once every row has its likelier outcome. A node stands for its conjugate too.
+        An odd period keeps them off -1, where a factor could vanish.
         """
         cdef Py_ssize_t i, k, lane
         cdef double lanes[7][8]
@@ -451,7 +451,7 @@ cdef class Conditional(Family):
                 out[a] += total(real_product(times(weight, trace), means[a]))
 
     cdef void draw_set(self, Py_ssize_t pattern, Stream* stream, double* outcome) noexcept nogil:
-        """Draw rows independently until the most variable one can make up the total, and accept by its chance of that."""
+        """Draw rows independently until the most variable one can make up the total; accept by its chance of that."""
         cdef Py_ssize_t i, last = 0, n = self.pattern_start[pattern + 1] - self.pattern_start[pattern]
         cdef const double* trials = self.trials + self.pattern_start[pattern]
         cdef const double* chance = <double*>self.chance + self.first_slot[pattern]
