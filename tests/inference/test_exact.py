@@ -249,3 +249,19 @@ def test_refuses_what_has_no_exact_test():
         fit.exact_test("C(site)").confidence_interval()
     assert "Odds ratio" not in repr(joint := fit.exact_test("C(site)"))
     assert "exact logistic" in fit.methods(joint)
+
+
+def test_monte_carlo_mixes_in_matched_sets_with_a_fine_covariate():
+    frame = cohort(120, 40, 1, seed=2).assign(set=lambda d: d.groupby("y").cumcount() % 40)
+    fit = rf.formula.logistic("y ~ x + z0 + age + strata(set)", frame)
+    exact, sampled = (fit.exact_test("x = 1.2", "greater", n_resamples=n, rng=1) for n in (None, 10_000))
+    assert sampled.pvalue == approx(exact.pvalue, abs=4 * sampled.mc_error)
+    assert sampled.mc_error < 3 * math.sqrt(exact.pvalue * (1 - exact.pvalue) / 10_000)
+
+
+def test_a_slow_chain_and_a_coarse_distribution_are_pointed_out():
+    fit = rf.formula.logistic("y ~ x + np.round(noise, 5)", cohort(60, 20, 0))
+    with pytest.warns(rf.ConvergenceWarning, match="mixed slowly"):
+        fit.exact_test("x", n_resamples=2000, rng=1)
+    coarse = rf.logistic([1, 0, 0, 1], [[1, 0], [0, 0], [1, 1], [0, 1]], trials=[2, 2, 2, 2]).exact_test("x0")
+    assert "no outcome could give a p-value below 0.5," in coarse.notes[0]

@@ -86,7 +86,7 @@ class Results:
                 f"{test.seed}), with a simulation error of {test.mc_error:.2g} in the p-value."
             )
         if not math.isnan(test.estimate):
-            level, odds = self.confidence_level, test._null.only_slopes(self._model)
+            level, odds = self.confidence_level, test._has_odds_ratio
             value, low, high = (_in_words(each, odds) for each in (test.estimate, *test.confidence_interval(level)))
             sentences.append(
                 f"The conditional maximum-likelihood {'odds ratio' if odds else 'estimate'} was {value} "

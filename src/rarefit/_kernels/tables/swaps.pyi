@@ -5,6 +5,7 @@ class Swaps:
     def __init__(
         self,
         cells: NDArray[np.int64],
+        pairs: NDArray[np.int64],
         tested: NDArray[np.int64],
         offsets: NDArray[np.float64],
         free: int,

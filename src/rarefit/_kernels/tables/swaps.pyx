@@ -1,7 +1,8 @@
 """A reversible Markov chain on the outcomes that keep each stratum's events and each covariate's sum.
 
-A proposal moves events out of a few occupied cells, each into a cell of its own stratum. All but the last of those
-are random, and the last is looked up so that the sums stay. It is accepted by Metropolis and Hastings's rule.
+A proposal is a few swaps, each of which moves events from an occupied cell to one in the same stratum. The last is
+looked up so that the sums stay: either its target or, as small strata need, both its cells. Metropolis and Hastings's
+rule accepts it.
 """
 
 cimport cython
@@ -25,7 +26,20 @@ cdef double ANOTHER_SWAP = 0.6  # Longer proposals seldom succeed, but join outc
 
 cdef struct Cell:
     # ``code`` is a hash that is linear in the covariates. Cells are in order of stratum and then of code.
-    int64_t size, count, code, first, end, n_alike
+    int64_t code, n_alike, size, count, first, end
+
+cdef struct Pair:
+    int64_t code, n_alike, source, target  # In order of the target's code less the source's.
+
+
+cdef inline int64_t last_up_to(const int64_t* codes, Py_ssize_t stride, int64_t at, int64_t end,
+                               int64_t code) noexcept nogil:
+    cdef int64_t half, size = end - at
+    while size > 1:
+        half = size >> 1
+        at += half * (codes[stride * (at + half)] <= code)
+        size -= half
+    return at
 
 
 @cython.final
@@ -34,19 +48,21 @@ cdef class Swaps:
 
     cdef object arrays
     cdef Cell* cells
+    cdef const Pair* pairs
     cdef const double* offsets
     cdef const int64_t* tested
     cdef int64_t* occupied
     cdef int64_t* places  # Of each cell in that list.
-    cdef Py_ssize_t n_occupied, n_tested, free
+    cdef Py_ssize_t n_occupied, n_pairs, n_tested, free
     cdef double log_longest
     cdef Stream stream
 
-    def __init__(self, cells, tested, offsets, free, longest, key, index):
+    def __init__(self, cells, pairs, tested, offsets, free, longest, key, index):
         cdef uint64_t[2] words = key
         cdef Py_ssize_t i
         lists = np.full((2, len(cells)), -1, np.int64)
-        self.arrays = cells, tested, offsets, lists
+        self.arrays = cells, pairs, tested, offsets, lists
+        self.pairs, self.n_pairs = <Pair*>checked(pairs, cnp.NPY_INT64), len(pairs)
         self.cells, self.tested = <Cell*>checked(cells, cnp.NPY_INT64), <int64_t*>checked(tested, cnp.NPY_INT64)
         self.occupied, self.places = <int64_t*>checked(lists, cnp.NPY_INT64), <int64_t*>checked(lists[1], cnp.NPY_INT64)
         self.offsets, self.n_tested, self.free = doubles(offsets), tested.shape[1], free
@@ -87,14 +103,26 @@ cdef class Swaps:
             self.places[self.occupied[self.n_occupied]] = self.places[i]
             self.places[i] = -1
 
-    cdef inline int64_t find(self, Cell source, int64_t code) noexcept nogil:
-        """A random cell of the source's stratum with this code, or -1."""
-        cdef int64_t at = source.first, size = source.end - source.first, half
-        while size > 1:
-            half = size >> 1
-            at += half * (self.cells[at + half].code <= code)
-            size -= half
-        return at - self.below(self.cells[at].n_alike) if self.cells[at].code == code else -1
+    cdef inline double close_by_target(self, uint64_t code, int64_t* source, int64_t* target) noexcept nogil:
+        """Choose a swap that adds ``code``. Return the odds of proposing its reverse, or 0 if there is none."""
+        source[0] = self.occupied[self.below(self.n_occupied)]
+        cdef const Cell* own = self.cells + source[0]
+        cdef int64_t wanted = <int64_t>(code + <uint64_t>own.code)
+        cdef int64_t at = last_up_to(&self.cells.code, sizeof(Cell) // 8, own.first, own.end, wanted)
+        if self.cells[at].code != wanted:
+            return 0
+        target[0] = at - self.below(self.cells[at].n_alike)
+        return <double>self.cells[at].n_alike / own.n_alike
+
+    cdef inline double close_by_pair(self, uint64_t code, int64_t* source, int64_t* target) noexcept nogil:
+        """Likewise, from the list of pairs, which holds the reverse of each."""
+        cdef const Pair* pair = self.pairs + last_up_to(<int64_t*>self.pairs, sizeof(Pair) // 8, 0, self.n_pairs,
+                                                        <int64_t>code)
+        if pair.code != <int64_t>code:
+            return 0
+        pair -= self.below(pair.n_alike)
+        source[0], target[0] = pair.source, pair.target
+        return self.cells[pair.source].count > 0
 
     cdef inline double log_gain(self, int64_t i, int64_t count, int64_t length) noexcept nogil:
         """In a cell's log weight, from ``count`` to ``length`` more."""
@@ -114,19 +142,19 @@ cdef class Swaps:
         cdef uint64_t code = 0
         cdef int64_t length = 1, n_occupied = self.n_occupied
         cdef Py_ssize_t i, j, n = 0
-        cdef bint possible = True
-        cdef double log_ratio = 0
-        while True:
+        cdef bint possible = True, paired = self.n_pairs > 0 and uniform(&self.stream) < 0.5
+        cdef double log_ratio = 0, odds
+        while n < MOST_SWAPS - 1 and uniform(&self.stream) < ANOTHER_SWAP:
             sources[n] = self.occupied[self.below(self.n_occupied)]
             cell = cells + sources[n]
-            code += <uint64_t>cell.code
-            if n == MOST_SWAPS - 1 or uniform(&self.stream) >= ANOTHER_SWAP:
-                break
             targets[n] = cell.first + self.below(cell.end - cell.first)
-            code -= <uint64_t>cells[targets[n]].code
+            code += <uint64_t>cell.code - <uint64_t>cells[targets[n]].code
             n += 1
-        targets[n] = self.find(cell[0], <int64_t>code)
-        if targets[n] < 0 or (n == 0 and targets[0] == sources[0]):
+        if paired:
+            odds = self.close_by_pair(code, sources + n, targets + n)
+        else:
+            odds = self.close_by_target(code, sources + n, targets + n)
+        if odds == 0 or (n == 0 and targets[0] == sources[0]):
             return
         n += 1
         if self.log_longest and uniform(&self.stream) < 0.5:
@@ -148,9 +176,8 @@ cdef class Swaps:
             if possible:
                 log_ratio += self.log_gain(targets[i], cell.count - length, length)
         if possible:
-            log_ratio += n * log(<double>self.n_occupied / n_occupied)
-            possible = (uniform(&self.stream) * cells[sources[n - 1]].n_alike
-                        < exp(log_ratio) * cells[targets[n - 1]].n_alike)
+            log_ratio += (n - paired) * log(<double>self.n_occupied / n_occupied)
+            possible = uniform(&self.stream) < odds * exp(log_ratio)
         for i in range(n):
             if possible:
                 self.relist(sources[i])

@@ -17,7 +17,7 @@ _MOST_BOUNDS = 2_000_000  # Cells times bounds on each, which take about 100 byt
 _PIVOTS = 7  # For each covariate. More prune little more, and each costs a step at every node.
 TIED = 1e-10  # In a log probability: above the rounding of a million stages.
 _FARTHEST = 1e15  # A log odds ratio across the whole distribution, at which only one value has any weight.
-_USUAL_LEVEL = 0.05
+USUAL_LEVEL = 0.05
 
 
 def log_total(logs: Floats) -> float:
@@ -68,7 +68,7 @@ class Distribution:
         """Whether so many values tie as least probable that only an order by distance could ever reject."""
         distances = self.distances(logs)
         floors = logs[logs <= logs.min() + TIED], logs[distances >= distances.max() - TIED]
-        return log_total(floors[0]) > math.log(_USUAL_LEVEL) > log_total(floors[1]) + math.log(2)
+        return log_total(floors[0]) > math.log(USUAL_LEVEL) > log_total(floors[1]) + math.log(2)
 
     def estimate(self) -> float:
         """The coefficient under which the mean sum is the observed one."""

@@ -59,10 +59,12 @@ def sampled_pvalue(draws: Draws, side: int, share: float, seed: int) -> PValue:
         extremity = _extremity(distribution, logs, side, convention)
         gaps = extremity - extremity[observed]
         if not side and convention == BY_PROBABILITY:
-            # Equally probable values, as in a balanced design, are never equally frequent. A tie only adds to p.
+            # Equally probable values, as in a balanced design, are never equally frequent. So one that is about as
+            # frequent as the data's ties with it, unless it is nearer the mean. That only adds to p.
             distances, noise = distribution.distances(logs), _DOUBT / math.sqrt(effective)
             close = abs(counts - counts[observed]) <= noise * np.sqrt(n * (counts + counts[observed]))
-            gaps[close & (abs(distances - distances[observed]) <= 2 * noise)] = doubted
+            farther = (distances - distances[observed]) / (2 * noise)
+            gaps[close & (farther >= -1) & ((farther <= 1) | (gaps < 0))] = doubted
             gaps[observed] = 0
         return _log_tail(logs, gaps, share)
 
@@ -73,4 +75,4 @@ def sampled_pvalue(draws: Draws, side: int, share: float, seed: int) -> PValue:
     error = float(np.std([math.exp(logpvalue(np.maximum(times @ stack, data))) for times in reruns], ddof=1))
     log = logpvalue(stack.sum(axis=0))
     error = math.hypot(error, (math.exp(log) - math.exp(logpvalue(stack.sum(axis=0), -1.0))) / 2)  # It may be no tie.
-    return PValue(log, convention, mc_error=max(error, math.sqrt(-math.exp(log) * math.expm1(log) / n)))
+    return PValue(log, convention, mc_error=max(error, math.sqrt(-math.exp(log) * math.expm1(log) / n), 1 / n))

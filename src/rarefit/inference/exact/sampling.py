@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rarefit._kernels.tables.swaps import Swaps
+from rarefit._lazy import cached_property
 from rarefit._types import Floats, Indices
-from rarefit.inference.exact.cells import Cells
+from rarefit.inference.exact.cells import Cells, Whole
 from rarefit.inference.exact.distribution import Distribution, distinct
 from rarefit.runtime.seeds import stream_key
 
 MAX_RESAMPLES = 10_000_000
 _PER_EVENT, _LEAST_SPACING, _MOST_SPACING = 5, 50, 2000  # Proposals between draws.
+_MOST_PAIRS = 250_000  # Of cells that are listed to end a proposal. A longer list would leave the cache.
 N_BATCHES = 25  # Stretches of the chain, taken as independent. Longer ones allow for more dependence.
 _SEARCH_DRAWS, _MOST_SEARCHES = 1000, 40
 _NEAR = 0.7  # Standard errors, over which draws can be reweighted with little loss.
@@ -36,11 +38,41 @@ class Draws(NamedTuple):
         return float(sizes.min(initial=len(sums)))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+def _n_alike(*keys: Whole | Indices) -> Indices:
+    """For sorted keys, how many rows equal each."""
+    runs = np.any([np.diff(key, prepend=key[:1]) != 0 for key in keys], axis=0).cumsum()
+    return np.bincount(runs)[runs]
+
+
+def _pairs(codes: Whole, starts: Indices, ends: Indices) -> Whole:
+    """Every two cells of a stratum, in as many of the smallest strata as there is room for."""
+    lengths = ends - starts
+    ascending = np.sort(lengths)
+    too_long = ascending[ascending.cumsum() > _MOST_PAIRS].min(initial=len(codes) + 1)
+    lengths = np.where(lengths < too_long, lengths, 0)
+    sources = np.arange(len(codes)).repeat(lengths)
+    targets = np.arange(len(sources)) - (lengths.cumsum() - lengths - starts)[sources]
+    pairs = np.column_stack([codes[targets] - codes[sources], sources, targets])[sources != targets]
+    pairs = pairs[pairs[:, 0].argsort(kind="stable")]
+    return np.ascontiguousarray(np.insert(pairs, 1, _n_alike(pairs[:, 0]), axis=1))
+
+
+@dataclass(frozen=True, eq=False)
 class Chain:
     cells: Cells
     n_resamples: int
     seed: int
+
+    @cached_property
+    def _layout(self) -> tuple[Indices, Whole, Whole]:
+        """The kernel's order of the cells, and its cells and pairs."""
+        cells, (starts, ends) = self.cells, self.cells.edges()
+        multipliers = np.random.default_rng(0).integers(2**63, size=cells.others.shape[1])
+        codes = cells.others @ multipliers  # It wraps, and stays linear.
+        order = np.lexsort([codes, cells.strata])
+        codes = codes[order]
+        table = np.column_stack([codes, _n_alike(codes, starts), cells.sizes[order], cells.events[order], starts, ends])
+        return order, table, _pairs(codes, starts, ends)
 
     def draw(self, coefficients: Floats, n: int) -> Draws:
         """Run both ways from the data, which so take a random place in a stationary chain (Besag and Clifford).
@@ -48,24 +80,15 @@ class Chain:
         Any p-value that ranks the data among the draws is then valid, however slowly the chain mixes. For that,
         nothing here may depend on the outcome but through what is conditioned on.
         """
-        cells, rng = self.cells, np.random.default_rng(self.seed)
-        codes = cells.others @ rng.integers(2**63, size=cells.others.shape[1])  # It wraps, and stays linear.
-        order = np.lexsort([codes, cells.strata])
-        codes, (starts, ends) = codes[order], cells.edges()
-        alike = np.append(0, (np.diff(codes) != 0) | (np.diff(starts) != 0)).cumsum()
-        table = np.column_stack(
-            [cells.sizes[order], cells.events[order], codes, starts, ends, np.bincount(alike)[alike]]
-        )
+        cells, (order, table, pairs) = self.cells, self._layout
         offsets = (cells.offsets + cells.tested @ (coefficients * cells.units))[order]
         totals = np.bincount(cells.strata, cells.events)
         spacing = int(min(_LEAST_SPACING + _PER_EVENT * min(totals.sum(), len(order)), _MOST_SPACING))
         longest = math.sqrt(np.minimum(cells.sizes, totals[cells.strata]).max()) / 2
         free = int(next(iter(np.flatnonzero(order == cells.free)), -1))
-        place = int(rng.integers(n + 1))
+        place, key = int(np.random.default_rng(self.seed).integers(n + 1)), stream_key(self.seed)
         before, after = (
-            Swaps(table.copy(), cells.tested[order], offsets, free, longest, stream_key(self.seed), i).run(
-                count, spacing
-            )
+            Swaps(table.copy(), pairs, cells.tested[order], offsets, free, longest, key, i).run(count, spacing)
             for i, count in enumerate([place, n - place])
         )
         excess, which = distinct(cells, np.concatenate([before[:0:-1], after]))

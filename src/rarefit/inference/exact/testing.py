@@ -13,7 +13,7 @@ from rarefit.common.chi_square import format_pvalue, read_level, read_side
 from rarefit.common.report import Report, Reportable, number, ratio
 from rarefit.exceptions import ConvergenceWarning, UndefinedTestWarning
 from rarefit.inference.exact.cells import Cells, read_cells
-from rarefit.inference.exact.distribution import Distribution, enumerate_sums
+from rarefit.inference.exact.distribution import USUAL_LEVEL, Distribution, enumerate_sums
 from rarefit.inference.exact.pvalues import BY_PROBABILITY, PValue, exact_pvalue, sampled_pvalue
 from rarefit.inference.exact.sampling import MAX_RESAMPLES, Chain
 from rarefit.inference.hypothesis import Hypothesis
@@ -22,8 +22,8 @@ from rarefit.runtime.seeds import Rng, read_count, read_seed
 from rarefit.tables.confidence_limits import tail_probabilities
 from rarefit.tables.stratified import StratifiedTest, stratified_exact
 
+_FEW_EVENTS = 20  # Tables with fewer are enumerated, which also tells whether they could ever reject.
 _FEW_EFFECTIVE = 100  # Draws. With fewer, a chain's batches are not independent, and understate its error.
-_USUAL_LEVEL = 0.05
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,6 +60,7 @@ class ExactTest(Reportable):
     _null: Hypothesis
     _source: Distribution | Chain | StratifiedTest | None  # None if the data say nothing of the coefficient.
     _unit: float
+    _has_odds_ratio: bool
     n_resamples: int | None = None
     seed: int | None = None
     mc_error: float | None = None
@@ -135,14 +136,12 @@ class ExactTest(Reportable):
             ("p-value", f"{format_pvalue(self.logpvalue)} ({self.convention})" if defined else "undefined"),
         ]
         if self.n_resamples and defined:
-            run = f"{self.n_resamples:,} draws of a Markov chain (seed {self.seed})"
+            run = f"{counted(self.n_resamples, 'draw')} of a Markov chain (seed {self.seed})"
             facts.append(("Monte Carlo", f"{run}; the p-value's simulation error is {self.mc_error:.2g}"))
         if self.df == 1 and self._source is not None:
-            digits, limits = 2 if self.n_resamples else 4, self.confidence_interval()
-            for label, text in (("Coefficient", number), ("Odds ratio", ratio)):
-                estimate, low, high = (
-                    text(value, digits + bool(self.n_resamples)) for value in (self.estimate, *limits)
-                )
+            digits, limits = 3 if self.n_resamples else 4, self.confidence_interval()
+            for label, text in (("Coefficient", number), ("Odds ratio", ratio))[: 1 + self._has_odds_ratio]:
+                estimate, low, high = (text(value, digits) for value in (self.estimate, *limits))
                 facts.append((label, f"{estimate} ({self.describe_interval()} {low} to {high})"))
             facts.append(("Estimator", "conditional maximum likelihood"))
         notes = [*self.notes, *self.describe_disagreement()]
@@ -150,10 +149,12 @@ class ExactTest(Reportable):
 
 
 def _as_tables(cells: Cells) -> np.typing.NDArray[np.int64] | None:
-    """The strata's 2 x 2 tables, if they are all that there is."""
+    """The strata's 2 x 2 tables, if they are all that there is. Their own test takes any size."""
     if cells.others.size or cells.offsets.any() or cells.free >= 0 or cells.tested.shape[1] > 1:
         return None
-    if not cells.tested.size or cells.tested.max() > 1:
+    if cells.events.sum() < _FEW_EVENTS:
+        return None
+    if cells.tested.max() > 1:
         return None
     tables = np.zeros((cells.strata.max() + 1, 2, 2), np.int64)
     np.add.at(
@@ -196,7 +197,7 @@ def _notes(cells: Cells, pvalue: PValue) -> Iterator[str]:
             f"Only rows that tie on {show_some(cells.by_value)} can exchange events, since other values of a "
             f"continuous covariate do not add up alike. {_advice(cells)}"
         )
-    if pvalue.log_least > math.log(_USUAL_LEVEL):
+    if pvalue.log_least > math.log(USUAL_LEVEL):
         yield (
             f"The conditional distribution is so coarse that no outcome could give a p-value below "
             f"{format_pvalue(pvalue.log_least)}, so this test cannot show an effect."
@@ -264,6 +265,7 @@ def exact_test(
         _null=hypothesis,
         _source=source,
         _unit=float(cells.units[0]),
+        _has_odds_ratio=hypothesis.only_slopes(model),
         n_resamples=n,
         seed=seed,
         mc_error=pvalue.mc_error,
