@@ -96,7 +96,9 @@ def test_monte_carlo_finds_the_counted_pvalue(seed):
         for side in SIDES[: 1 + (len(names) == 1)]:
             result = fit.exact_test(names, side, n_resamples=10_000, rng=seed)
             assert result.pvalue == approx(pvalue_of(weights, side), abs=4 * result.mc_error + 1e-3)
-            assert result.mc_error < 0.1
+            own = weights[(0,) * len(names)]
+            may_tie = sum(w for w in weights.values() if 0.8 * own < w < 1.25 * own) - own
+            assert result.mc_error < 0.02 + (side == "two-sided") * may_tie / weights.total()
 
 
 def table_fit(tables, **options):

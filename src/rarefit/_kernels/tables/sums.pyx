@@ -95,7 +95,8 @@ cdef class Sums(Nodes):
                 if least > most:
                     break
                 left = parent[bounds[j].column] - bounds[j].pivot * parent[0]
-                each, above, below = value[bounds[j].column] - bounds[j].pivot, left - bounds[j].low, left - bounds[j].high
+                each = value[bounds[j].column] - bounds[j].pivot
+                above, below = left - bounds[j].low, left - bounds[j].high
                 if each < 0:
                     each, above, below = -each, -below, -above
                 if most * each > above:

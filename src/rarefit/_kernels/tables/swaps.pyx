@@ -75,13 +75,13 @@ cdef class Swaps:
         """The tested sums less their first values: a row of zeros, then one after every ``spacing`` proposals."""
         result = np.zeros((n_draws + 1, self.n_tested), np.int64)
         cdef int64_t* sums = <int64_t*>checked(result, cnp.NPY_INT64)
-        cdef Py_ssize_t j, unchecked = 0
+        cdef Py_ssize_t j, _proposal, unchecked = 0
         with nogil:
             for _ in range(n_draws):
                 sums += self.n_tested
                 for j in range(self.n_tested):
                     sums[j] = sums[j - self.n_tested]
-                for j in range(spacing):
+                for _proposal in range(spacing):
                     self.propose(sums)
                 unchecked += spacing
                 if unchecked > PROPOSALS_PER_SIGNAL_CHECK:

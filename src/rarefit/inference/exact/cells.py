@@ -110,26 +110,32 @@ def _split_columns(X: Floats, hypothesis: Hypothesis) -> tuple[Floats, Floats, I
     return tested, X[:, kept] - tested @ R[:, kept], kept
 
 
-def read_cells(model: Model, hypothesis: Hypothesis) -> Cells:
-    data = model.data
-    n = len(data.y)
-    X = np.column_stack([np.ones((n, len(model.layout.names) - len(data.names))), data.X])
-    sizes, events = (
-        np.ones(n) if data.sizes is None else data.sizes,
-        data.y * (1 if data.weights is None else data.weights),
+def _read_rows(model: Model, hypothesis: Hypothesis) -> tuple[Floats, Floats, Floats, list[str]]:
+    """Each row's stratum, size, events, offset and 1 if it is free; the tested columns; the others, and their names."""
+    data, n = model.data, len(model.data.y)
+    own: Floats = np.column_stack(
+        [
+            np.zeros(n) if data.strata is None else data.strata.codes,
+            np.ones(n) if data.sizes is None else data.sizes,
+            data.y if data.weights is None else data.y * data.weights,
+            np.zeros(n) if data.offset is None else data.offset,
+            np.zeros(n),
+        ]
     )
-    offsets = np.zeros(n) if data.offset is None else data.offset
-    strata = np.zeros(n, np.intp) if data.strata is None else data.strata.codes
-    X, sizes, events, offsets, strata = (each[sizes > 0] for each in (X, sizes, events, offsets, strata))
-    tested, others, places = _split_columns(X, hypothesis)
+    X = np.column_stack([np.ones((n, len(model.layout.names) - len(data.names))), data.X])[own[:, 1] > 0]
+    own, (tested, others, places) = own[own[:, 1] > 0], _split_columns(X, hypothesis)
     constant = (others == others[0]).all(axis=0)
-    free = np.zeros(len(X), np.intp)
     if data.strata is None and not others[0, constant].any():
-        total = sizes.sum()
-        sizes, events, free = np.append(sizes, total), np.append(events, total - events.sum()), np.append(free, 1)
-        offsets, strata, tested, others = (np.insert(each, len(X), 0, 0) for each in (offsets, strata, tested, others))
-    names, others = [model.layout.names[j] for j in places[~constant]], others[:, ~constant]
+        size, events = own[:, 1:3].sum(axis=0)
+        own = np.vstack([own, [0, size, size - events, 0, 1]])
+        tested, others = np.insert(tested, len(X), 0, axis=0), np.insert(others, len(X), 0, axis=0)
+    return own, tested, others[:, ~constant], [model.layout.names[j] for j in places[~constant]]
 
+
+def read_cells(model: Model, hypothesis: Hypothesis) -> Cells:
+    own, tested, others, names = _read_rows(model, hypothesis)
+    strata, sizes, events, offsets, free = own.T
+    strata = strata.astype(np.intp)
     fine_steps = min(_FINE_STEPS, 2**60 // int(sizes.sum()))
     lattices = [_on_lattice(column, strata, fine_steps) for column in (*others.T, *tested.T)]
     n_values = [len(np.unique(column)) for column in others.T]

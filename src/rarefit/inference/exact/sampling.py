@@ -41,7 +41,7 @@ class Draws(NamedTuple):
 def _n_alike(*keys: Whole | Indices) -> Indices:
     """For sorted keys, how many rows equal each."""
     runs = np.any([np.diff(key, prepend=key[:1]) != 0 for key in keys], axis=0).cumsum()
-    return np.bincount(runs)[runs]
+    return np.asarray(np.bincount(runs)[runs])
 
 
 def _pairs(codes: Whole, starts: Indices, ends: Indices) -> Whole:
