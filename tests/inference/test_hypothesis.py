@@ -25,7 +25,7 @@ UNIT = np.eye(len(NAMES))
 
 def parse(h, names=NAMES, terms=TERMS, has_groups=True):
     random = (RandomParameter(("tau", "sd(groups)"), Parameter(np.ones(1), kind="sd")),) * has_groups
-    return parse_hypothesis(h, Layout((), names, terms, np.eye(len(names)), len(names), random))
+    return parse_hypothesis(h, Layout((), names, terms, np.eye(len(names)), len(names), 0, random))
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,8 @@ class Observations:
         Finite, C-ordered predictors, without the intercept.
     names : tuple of str
         One per column of ``X``.
+    n_nominal : int
+        How many of the last columns of ``X`` have a slope of their own at each threshold.
     terms : mapping
         Each term's columns of ``X``.
     trials, weights, offset : ndarray of shape (n,) or None
@@ -136,6 +138,7 @@ class Observations:
     X: Floats
     names: tuple[str, ...]
     terms: Mapping[str, tuple[int, ...]]
+    n_nominal: int = 0
     intercept: bool = True
     trials: Floats | None = None
     weights: Floats | None = None

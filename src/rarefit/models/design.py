@@ -40,6 +40,10 @@ class Design(NamedTuple):
         The relative error of ``columns``.
     cell_of_row : ndarray of shape (n,)
         -1 for a row without trials.
+    subgroups : ndarray of shape (n_subgroups, n_nominal) or None
+        The distinct rows of any nominal columns, which ``columns`` then leaves out. ``extent`` ends with their slopes'.
+    subgroup_of_row : ndarray or None
+        For each stored row, padded.
     """
 
     columns: Floats
@@ -51,6 +55,8 @@ class Design(NamedTuple):
     basis: Floats
     rounding: float
     cell_of_row: Indices
+    subgroups: Floats | None = None
+    subgroup_of_row: Indices | None = None
 
     @property
     def n_rows(self) -> int:
@@ -94,6 +100,10 @@ class Design(NamedTuple):
         eta: Floats = slopes @ self.columns[:, :n]
         return eta if self.offset is None else eta + self.offset[:n]
 
+    def subgroups_at(self, rows: Indices) -> Indices | None:
+        """``subgroup_of_row`` for a design of these stored rows."""
+        return None if self.subgroup_of_row is None else np.append(self.subgroup_of_row[rows], np.zeros(16, np.intp))
+
     def cell_totals(self, values: Floats) -> Floats:
         """Sum one value per row of the data within cells."""
         return np.bincount(self.cell_of_row + 1, values)[1:].astype(np.float64, copy=False)
@@ -111,6 +121,7 @@ class Design(NamedTuple):
             columns=columns,
             offset=None if self.offset is None else reduction.gathered(self.offset, kept, len(kept)),
             trials=reduction.gathered(self.trials, kept, len(kept)),
+            subgroup_of_row=self.subgroups_at(kept),
             start=np.r_[0, np.diff(self.start)[~own].cumsum()],
             copies=self.copies[~own],
         )

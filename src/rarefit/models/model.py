@@ -40,8 +40,8 @@ class Model:
     def __init__(self, family: Family, penalty: str | None = None) -> None:
         self.family, self.data, self.design = family, family.data, family.design
         self.random, self.penalty = random_structure(family), PENALTIES[penalty]
-        data, n_columns = family.data, len(family.design.columns)
-        self.layout = Layout(family.leading, data.names, data.terms, family.basis, n_columns, self.random.parameters)
+        sizes = len(family.design.columns), family.data.n_nominal
+        self.layout = Layout(family.leading, *family.slopes, family.basis, *sizes, self.random.parameters)
 
     @cached_property
     def constant(self) -> float:

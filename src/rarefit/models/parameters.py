@@ -137,7 +137,8 @@ class RandomParameter(NamedTuple):
 class Layout:
     """``names`` are thresholds or an intercept, then ``slopes``. Their values are ``basis @ theta[coefficients]``.
 
-    ``kept_thresholds`` and ``columns`` divide ``coefficients``; thresholds that coincide are kept as one.
+    ``kept_thresholds``, ``columns`` and ``nominal`` divide ``coefficients``; thresholds that coincide are kept as one.
+    The last has each nominal column's slope at each kept threshold.
     """
 
     def __init__(
@@ -147,12 +148,15 @@ class Layout:
         terms: Mapping[str, tuple[int, ...]],
         basis: Floats,
         n_columns: int,
+        n_nominal: int,
         random: tuple[RandomParameter, ...],
     ) -> None:
         self.names, self.basis, self._terms, self._random = leading + slopes, basis, terms, random
         p = basis.shape[1]
         self.size, self.slopes = p + len(random), slice(len(leading), len(self.names))
-        self.coefficients, self.kept_thresholds, self.columns = slice(p), slice(p - n_columns), slice(p - n_columns, p)
+        m = (p - n_columns) // (1 + n_nominal)
+        self.coefficients, self.kept_thresholds = slice(p), slice(m)
+        self.columns, self.nominal = slice(m, m + n_columns), slice(m + n_columns, p)
 
     @cached_property
     def terms(self) -> Mapping[str, tuple[int, ...]]:

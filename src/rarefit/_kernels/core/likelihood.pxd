@@ -45,6 +45,8 @@ cdef class Likelihood(Workspace):
     cdef bint admits(self, const double* theta) noexcept nogil
     cdef bint mend(self, double* theta) noexcept nogil
     cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil
+    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil
+    cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil
     cdef bint reliable(self, const double* theta) noexcept nogil
     cdef double least_scale(self, const double* theta) noexcept nogil
     cdef void limit_step(self, const double* theta, double* least, double* most) noexcept nogil
@@ -78,6 +80,11 @@ cdef class Family(Likelihood):
     cdef const Py_ssize_t* pattern_start
     cdef const Py_ssize_t* pattern_copies
     cdef Py_ssize_t n_columns, n_rows, stride, n_patterns, n_clusters, n_cells
+    # Rows with the same values of the nominal columns are a subgroup, with its own thresholds.
+    cdef Py_ssize_t n_nominal, n_subgroups
+    cdef const double* nominal
+    cdef const Py_ssize_t* subgroup  # Of each stored row; NULL if there is only one.
+    cdef double* thresholds
     cdef Unit* units
     cdef Py_ssize_t n_units
     cdef readonly double strip
@@ -89,6 +96,8 @@ cdef class Family(Likelihood):
     # Unless NULL, the gradient of what ``finish`` adds; a unit's rows and whole summary then decide its integral.
     cdef const double* linear_score
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1
+    cdef void place_thresholds(self, const double* theta) noexcept nogil
+    cdef void add_threshold(self, Py_ssize_t subgroup, Py_ssize_t k, double factor, double* row) noexcept nogil
     cdef bint looks_extreme(self, const double* theta, double above, double below) noexcept nogil
     cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
                         double* scores) noexcept nogil
@@ -102,3 +111,12 @@ cdef class Family(Likelihood):
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil
     cdef Py_ssize_t cliffs(self, Py_ssize_t unit, Cliff* out) noexcept nogil
     cdef double finish(self, const double* theta) noexcept nogil
+
+
+cdef inline Py_ssize_t subgroup_of(Family family, Py_ssize_t row) noexcept nogil:
+    return family.subgroup[row] if family.subgroup else 0
+
+
+cdef inline const double* thresholds_of(Family family, Py_ssize_t row) noexcept nogil:
+    """As ``place_thresholds`` left them."""
+    return family.thresholds + subgroup_of(family, row) * family.n_thresholds

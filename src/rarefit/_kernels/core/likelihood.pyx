@@ -82,6 +82,13 @@ cdef class Likelihood(Workspace):
         """Write the i-th linear function of theta that is 0 at this outcome's maximum, if there is one."""
         return False
 
+    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil:
+        """Of the linear functions of theta that may reach 0 but not pass it, the lowest if it is negative; else -1."""
+        return -1
+
+    cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil:
+        """Write one of those functions."""
+
     cdef bint reliable(self, const double* theta) noexcept nogil:
         """False where an approximation that stands for the likelihood breaks down."""
         return True
@@ -161,6 +168,13 @@ cdef class Wrapper(Likelihood):
         fill(row + self.inner.size, self.size - self.inner.size, 0)
         return self.inner.equality(i, row)
 
+    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil:
+        return self.inner.most_crossed(theta)
+
+    cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil:
+        fill(row + self.inner.size, self.size - self.inner.size, 0)
+        self.inner.inequality(i, row)
+
     cdef bint reliable(self, const double* theta) noexcept nogil:
         return self.inner.reliable(theta)
 
@@ -177,9 +191,9 @@ cdef class Wrapper(Likelihood):
 cdef class Family(Likelihood):
     """An outcome model on a design: the likelihood without groups, and the integrand of the one with them.
 
-    Parameters are any thresholds, then the design's columns. ``strip`` is how far the
-    integrand stays analytic off the real axis, which limits the quadrature's step. ``steepest`` is how many
-    times sharper than a logistic curve its cliffs can be.
+    Parameters are any thresholds, the design's columns, and then each nominal column's slope at each threshold.
+    ``strip`` is how far the integrand stays analytic off the real axis, which limits the quadrature's step.
+    ``steepest`` is how many times sharper than a logistic curve its cliffs can be.
     """
 
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1:
@@ -196,8 +210,13 @@ cdef class Family(Likelihood):
             self.n_cells += self.pattern_copies[pattern] * (self.pattern_start[pattern + 1]
                                                             - self.pattern_start[pattern])
         self.exact, self.n_thresholds, self.steepest = True, n_thresholds, 1
-        self.allocate(n_thresholds + self.n_columns)
-        copy(doubles(design.extent), self.n_columns, self.extent + n_thresholds)
+        self.n_subgroups = 1
+        if design.subgroups is not None:
+            self.n_subgroups, self.n_nominal = design.subgroups.shape
+            self.nominal, self.subgroup = doubles(design.subgroups), indices(design.subgroup_of_row)
+        self.allocate(n_thresholds * (1 + self.n_nominal) + self.n_columns)
+        copy(doubles(design.extent), self.size - n_thresholds, self.extent + n_thresholds)
+        self.thresholds = self.zeros(self.n_subgroups * n_thresholds + 1)
         self.units = <Unit*>self.take(self.n_clusters, sizeof(Unit))
         self.eta = self.zeros(self.stride)
         return 0
@@ -208,18 +227,35 @@ cdef class Family(Likelihood):
 
     cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil:
         if unit == 0:
+            self.place_thresholds(theta)
             combine(self.x, self.stride, self.n_columns, padded(self.n_rows), theta + self.n_thresholds, self.offset,
                     self.eta)
         return Likelihood.posterior(self, theta, unit)
 
+    cdef void place_thresholds(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t g, j, k, m = self.n_thresholds
+        cdef const double* slopes = theta + m + self.n_columns
+        for g in range(self.n_subgroups):
+            for k in range(m):
+                self.thresholds[g * m + k] = theta[k]
+                for j in range(self.n_nominal):
+                    self.thresholds[g * m + k] -= self.nominal[g * self.n_nominal + j] * slopes[j * m + k]
+
+    cdef void add_threshold(self, Py_ssize_t subgroup, Py_ssize_t k, double factor, double* row) noexcept nogil:
+        """Add a multiple of a subgroup's threshold to a linear function of theta."""
+        cdef Py_ssize_t j, m = self.n_thresholds
+        row[k] += factor
+        for j in range(self.n_nominal):
+            row[m + self.n_columns + j * m + k] -= factor * self.nominal[subgroup * self.n_nominal + j]
+
     cdef bint looks_extreme(self, const double* theta, double above, double below) noexcept nogil:
         """Whether some cut, a threshold less a linear predictor, is further from 0 than this."""
         cdef Py_ssize_t i, m = self.n_thresholds
-        cdef double reach = 0, highest = theta[0] if m else 0
-        cdef double lowest = highest
-        for i in range(m):
-            lowest, highest = min(lowest, theta[i]), max(highest, theta[i])
-        for i in range(m, self.size):
+        self.place_thresholds(theta)
+        cdef double reach = 0, highest = self.thresholds[0], lowest = self.thresholds[0]
+        for i in range(self.n_subgroups * m):
+            lowest, highest = min(lowest, self.thresholds[i]), max(highest, self.thresholds[i])
+        for i in range(m, m + self.n_columns):
             reach += fabs(theta[i]) * self.extent[i]
         if not self.offset and highest + reach < above and reach - lowest < below:
             return False

@@ -9,8 +9,8 @@ from libc.math cimport M_PI, exp, sqrt
 from rarefit._kernels.core.algebra cimport add_products, cross, dot
 from rarefit._kernels.core.arrays cimport BLOCK, fill, padded
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax, vmin, where_less
-from rarefit._kernels.core.likelihood cimport Cliff, Unit
-from rarefit._kernels.families.ordinal cimport CROSS, Ordinal, tally_of
+from rarefit._kernels.core.likelihood cimport Cliff, Unit, subgroup_of
+from rarefit._kernels.families.ordinal cimport CROSS, DIAGONAL, SLOPE, Ordinal, tally_of
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 
 cdef enum:
@@ -21,7 +21,7 @@ cdef double CERTAIN = 37  # Log odds against which 1 absorbs the rest.
 
 cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
     """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
-    cdef double* tally = tally_of(family, threshold) + CROSS
+    cdef double* tally = tally_of(family, subgroup_of(family, row), threshold) + CROSS
     cdef Py_ssize_t c
     family.variance[row] += information
     for c in range(family.n_columns):
@@ -30,9 +30,11 @@ cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t ro
 
 @cython.final
 cdef class Adjacent(Ordinal):
-    cdef double* intercepts
-    cdef double* heights  # exp of each intercept less the highest.
+    cdef double* lines  # For each subgroup: its intercepts, exp of each less the highest, and the highest.
+    cdef double* intercepts  # Those of the subgroup in hand.
+    cdef double* heights
     cdef double highest
+    cdef double* blocks  # Each subgroup's information between thresholds.
     cdef bint factored
     cdef Py_ssize_t batch
     cdef double* row_scores  # The sum of each stored row's levels.
@@ -52,7 +54,8 @@ cdef class Adjacent(Ordinal):
         for row in range(self.n_rows):  # Each observation leaves a rounding, where a long sum leaves a thousand.
             self.cancellation += 1e-3 * n_levels * self.row_totals[row]
         self.sharpness = sqrt(n_levels - 1)
-        self.intercepts, self.heights = self.zeros(n_levels), self.zeros(n_levels)
+        self.lines = self.zeros(self.n_subgroups * (2 * n_levels + 1))
+        self.blocks = self.zeros(self.n_subgroups * self.n_thresholds * self.n_thresholds)
         self.row_scores, self.residuals = self.zeros(self.stride), self.zeros(self.stride)
         self.means, self.crossed = self.zeros(MEANS + n_levels * BLOCK), self.zeros(n_levels * BLOCK)
         self.below, self.above = self.zeros(n_levels * BLOCK), self.zeros(n_levels * BLOCK)
@@ -74,17 +77,50 @@ cdef class Adjacent(Ordinal):
                 outcome += self.n_levels
         return varies
 
+    cdef inline void select(self, Py_ssize_t subgroup) noexcept nogil:
+        self.intercepts = self.lines + subgroup * (2 * self.n_levels + 1)
+        self.heights, self.highest = self.intercepts + self.n_levels, self.intercepts[2 * self.n_levels]
+
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t k
-        self.highest = 0
-        for k in range(self.n_thresholds):
-            self.intercepts[k + 1] = self.intercepts[k] - theta[k]
-            self.highest = max(self.highest, self.intercepts[k + 1])
-        # The end levels' odds bound the sum of all from below, so they say how many sums can be multiplied.
-        cdef double depth = self.highest - min(self.intercepts[self.n_thresholds], 0.0)
+        cdef Py_ssize_t g, k, m = self.n_thresholds
+        cdef double highest, depth = 0
+        self.place_thresholds(theta)
+        for g in range(self.n_subgroups):
+            self.select(g)
+            highest = 0
+            for k in range(m):
+                self.intercepts[k + 1] = self.intercepts[k] - self.thresholds[g * m + k]
+                highest = max(highest, self.intercepts[k + 1])
+            # The end levels' odds bound the sum of all from below, so they say how many sums can be multiplied.
+            self.intercepts[2 * self.n_levels], depth = highest, max(depth, highest - min(self.intercepts[m], 0.0))
+            for k in range(self.n_levels if self.n_clusters > 1 or not self.subgroup else 0):
+                self.heights[k] = exp(max(self.intercepts[k] - highest, -300.0))
         self.factored, self.batch = depth < 100, 64 if depth >= 100 else <Py_ssize_t>(600 / max(depth, 9.0))
-        for k in range(self.n_levels):
-            self.heights[k] = exp(max(self.intercepts[k] - self.highest, -300.0))
+        self.select(0)
+
+    cdef inline vec exponentiate(self, vec* peak) noexcept nogil:
+        """From log odds in ``chances`` to odds divided by exp(peak); returns their sum."""
+        cdef Py_ssize_t level
+        cdef vec odds, result = splat(0), top = splat(0)
+        for level in range(1, self.n_levels):
+            top = vmax(top, load(self.chances + level * LANES))
+        for level in range(self.n_levels):
+            odds = vexp(load(self.chances + level * LANES) - top)
+            store(self.chances + level * LANES, odds)
+            result = result + odds
+        peak[0] = top
+        return result
+
+    cdef inline vec weigh_rows(self, Py_ssize_t row, vec* peak) noexcept nogil:
+        """``weigh`` for a register of rows, which may be of different subgroups."""
+        cdef Py_ssize_t lane, level
+        if not self.subgroup:
+            return self.weigh(load(self.eta + row), peak)
+        for lane in range(LANES):
+            self.select(self.subgroup[row + lane])
+            for level in range(self.n_levels):
+                self.chances[level * LANES + lane] = self.intercepts[level] + level * self.eta[row + lane]
+        return self.exponentiate(peak)
 
     cdef inline vec weigh(self, vec eta, vec* peak) noexcept nogil:
         """Fill ``chances`` with each level's odds, divided by exp(peak), and return their sum."""
@@ -103,14 +139,9 @@ cdef class Adjacent(Ordinal):
                 result, power = result + odds, vmax(power * ratio, splat(1e-150))
             peak[0] = self.highest + <double>m * vmax(eta, top)
             return result
-        for level in range(1, self.n_levels):
-            top = vmax(top, self.intercepts[level] + <double>level * eta)
         for level in range(self.n_levels):
-            odds = vexp(self.intercepts[level] + <double>level * eta - top)
-            store(self.chances + level * LANES, odds)
-            result = result + odds
-        peak[0] = top
-        return result
+            store(self.chances + level * LANES, self.intercepts[level] + <double>level * eta)
+        return self.exponentiate(peak)
 
     cdef inline Py_ssize_t certain_level(self, double first, double last) noexcept nogil:
         """The level whose chance rounds to 1 between two linear predictors, as one does at most nodes of a large tau.
@@ -176,40 +207,71 @@ cdef class Adjacent(Ordinal):
     cdef void begin(self, const double* theta) noexcept nogil:
         Ordinal.begin(self, theta)
         fill(self.pairs, self.n_thresholds * self.n_thresholds * LANES, 0)
+        fill(self.blocks, self.n_subgroups * self.n_thresholds * self.n_thresholds, 0)
+
+    cdef void bank(self, const Py_ssize_t* subgroups, Py_ssize_t step) noexcept nogil:
+        """Move each lane of ``pairs`` to its subgroup's block. With a ``step`` of 0, all have the same."""
+        cdef Py_ssize_t i, j, k, lane, m = self.n_thresholds
+        for k in range(m):
+            for j in range(k + 1):
+                i = k * m + j
+                if not step:
+                    self.blocks[subgroups[0] * m * m + i] += total(load(self.pairs + i * LANES))
+                for lane in range(LANES * step):
+                    self.blocks[subgroups[lane] * m * m + i] += self.pairs[i * LANES + lane]
+                store(self.pairs + i * LANES, splat(0))
 
     cdef double finish(self, const double* theta) noexcept nogil:
         """The terms that are linear in the outcome."""
-        cdef Py_ssize_t k, j, m = self.n_thresholds, n = padded(self.n_rows)
-        cdef double beyond = 0
+        cdef Py_ssize_t k, j, g = 0, m = self.n_thresholds, n = padded(self.n_rows)
+        cdef const double* totals
+        cdef double beyond, value = dot(self.row_scores, self.eta, n)
+        self.bank(&g, 0)
+        for g in range(self.n_subgroups):
+            self.select(g)
+            totals, beyond = self.subgroup_totals + g * self.n_levels, 0
+            value += dot(totals, self.intercepts, self.n_levels)
+            for k in range(m - 1, -1, -1):
+                beyond += totals[k + 1]
+                tally_of(self, g, k)[SLOPE] -= beyond
+                tally_of(self, g, k)[DIAGONAL] = self.blocks[(g * m + k) * m + k]
         self.assemble()
-        for k in range(m - 1, -1, -1):
-            beyond += self.level_totals[k + 1]
-            self.gradient[k] = -beyond
-            for j in range(k + 1):
-                self.information[k * self.size + j] = total(load(self.pairs + (k * m + j) * LANES))
+        for g in range(self.n_subgroups):
+            for k in range(m):
+                for j in range(k):
+                    self.add_pair(g, k, j, self.blocks[(g * m + k) * m + j])
         add_products(self.x, self.stride, self.n_columns, n, self.row_scores, self.gradient + m)
-        return dot(self.level_totals, self.intercepts, self.n_levels) + dot(self.row_scores, self.eta, n)
+        return value
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
-        cdef Py_ssize_t i, k, lane, block, m = self.n_thresholds
+        cdef Py_ssize_t i, k, row, block, m = self.n_thresholds
         cdef vec peak, mass, count, loss = splat(0)
-        cdef double* expected = self.means
         self.begin(theta)
-        fill(expected, m * LANES, 0)
         for block in range(padded(self.n_rows) // LANES):
             i = block * LANES
-            mass, count = self.weigh(load(self.eta + i), &peak), load(self.row_totals + i)
+            mass, count = self.weigh_rows(i, &peak), load(self.row_totals + i)
             loss = loss + count * (peak + vlog(mass))
             store(self.residuals + i, -count * self.accumulate(mass, count))
             for k in range(m):
-                store(expected + k * LANES, load(expected + k * LANES) + count * load(self.above + k * LANES))
-                for lane in range(LANES):
-                    tally_cross(self, k, i + lane, self.with_all[k * LANES + lane])
+                for row in range(i, i + LANES):
+                    tally_cross(self, k, row, self.with_all[k * LANES + row - i])
+                    tally_of(self, subgroup_of(self, row), k)[SLOPE] += (
+                        self.row_totals[row] * self.above[k * LANES + row - i])
+            if self.subgroup:
+                self.bank(self.subgroup + i, 1)
         cdef double value = self.finish(theta) - total(loss)
-        for k in range(m):
-            self.gradient[k] += total(load(expected + k * LANES))
         add_products(self.x, self.stride, self.n_columns, padded(self.n_rows), self.residuals, self.gradient + m)
         return value
+
+    cdef inline void add_score(self, Py_ssize_t row, Py_ssize_t k, vec score, double* out,
+                               Py_ssize_t stride) noexcept nogil:
+        """To a threshold's scores at a register of nodes, and to those of the nominal slopes there."""
+        cdef Py_ssize_t j, m = self.n_thresholds
+        cdef double* target = out + k * stride
+        store(target, load(target) + score)
+        for j in range(self.n_nominal):
+            target = out + (m + self.n_columns + j * m + k) * stride
+            store(target, load(target) - self.nominal[self.subgroup[row] * self.n_nominal + j] * score)
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t k, row, level
@@ -218,6 +280,8 @@ cdef class Adjacent(Ordinal):
             node = load(b + k * LANES)
             result, product = unit.summary * node + (load(out + k * LANES) if self.effects else splat(0)), splat(1)
             for row in range(unit.first_row, unit.end_row):
+                if self.subgroup:
+                    self.select(self.subgroup[row])
                 level = self.certain_level(self.eta[row] + b[k * LANES], self.eta[row] + b[(k + 1) * LANES - 1])
                 if level < 0:
                     mass = self.weigh(self.eta[row] + node, &peak)
@@ -234,12 +298,12 @@ cdef class Adjacent(Ordinal):
         cdef vec peak, mass
         cdef double count
         cdef double* crossed = self.crossed
-        for k in range(0 if self.effects else m):
-            fill(out + k * stride, n_nodes, 0)
+        self.clear_scores(n_nodes, out, stride)
         while row < unit.end_row:
             n = min(MEANS // n_nodes, unit.end_row - row)
             for j in range(n):
                 count = self.trials[row + j]
+                self.select(subgroup_of(self, row + j))
                 fill(crossed, m * LANES, 0)
                 for block in range(n_nodes // LANES):
                     i = block * LANES
@@ -247,15 +311,17 @@ cdef class Adjacent(Ordinal):
                     if level >= 0:
                         store(self.means + j * n_nodes + i, splat(-count * level))
                         for k in range(level):
-                            store(out + k * stride + i, load(out + k * stride + i) + count)
+                            self.add_score(row + j, k, splat(count), out + i, stride)
                         continue
                     mass = self.weigh(self.eta[row + j] + load(b + i), &peak)
                     store(self.means + j * n_nodes + i, -count * self.accumulate(mass, count * load(weights + i)))
                     for k in range(m):
-                        store(out + k * stride + i, load(out + k * stride + i) + count * load(self.above + k * LANES))
+                        self.add_score(row + j, k, count * load(self.above + k * LANES), out + i, stride)
                         store(crossed + k * LANES, load(crossed + k * LANES) + load(self.with_all + k * LANES))
                 for k in range(m):
                     tally_cross(self, k, row + j, total(load(crossed + k * LANES)))
+                if self.subgroup:
+                    self.bank(self.subgroup + row + j, 0)
             cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes, out + m * stride, stride,
                   row > unit.first_row or self.effects)
             row += n

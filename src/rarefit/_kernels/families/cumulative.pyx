@@ -5,12 +5,13 @@ continuation family it is an open interval above each threshold that it passes, 
 """
 
 cimport cython
-from libc.math cimport M_PI, expm1, fabs, log
+from libc.math cimport M_PI, fabs, log
+from libc.string cimport memset
 
-from rarefit._kernels.core.algebra cimport add_products, cross
+from rarefit._kernels.core.algebra cimport add_products, add_scaled, cross, dot
 from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax, where_less
-from rarefit._kernels.core.likelihood cimport Cliff, Unit
+from rarefit._kernels.core.likelihood cimport Cliff, Unit, subgroup_of
 from rarefit._kernels.families.cuts cimport Cut, cut_terms
 from rarefit._kernels.families.links cimport (
     CLOGLOG, LOGIT, OPEN, PROBIT, Bounds, Link, Terms, interval_terms, logit_slopes, odds_of,
@@ -22,7 +23,10 @@ cdef enum:
     MEANS = 2 * MAX_NODES  # Room for the scores of some rows at every node.
     PANEL = 64
 
+cdef double OVERLAP = 1e-9  # Of thresholds that are meant to meet; it is rounding error.
+
 cdef struct Kind:
+    Py_ssize_t subgroup
     Py_ssize_t lower, upper  # Thresholds; -1 and n_thresholds are the open ends.
     double* lower_tally
     double* upper_tally
@@ -66,8 +70,10 @@ cdef inline void work_out(Link link, Panel* panel, Py_ssize_t n) noexcept nogil:
 cdef class Intervals(Ordinal):
     cdef Link link
     cdef bint sequential, factored
-    cdef Py_ssize_t n_kinds
-    cdef Kind* kinds
+    cdef Py_ssize_t n_kinds, n_used
+    cdef Kind* kinds  # For each subgroup.
+    cdef int* used  # Those that the outcome needs.
+    cdef double* work
     cdef Item* items
     cdef Py_ssize_t* first_item
     cdef Cut* cut_row
@@ -83,18 +89,21 @@ cdef class Intervals(Ordinal):
     def __init__(self, design, Py_ssize_t n_levels, Link link, bint sequential):
         cdef Py_ssize_t i, row, k, m = n_levels - 1, most = 0
         cdef double size
+        cdef Kind* kind
         self.bind_levels(design, n_levels)
         self.link, self.sequential, self.n_kinds = link, sequential, 2 * m if sequential else n_levels
         self.sharpness = 1 if link == LOGIT else 2.5
         self.far_below = 9 if link == PROBIT else 40
         self.far_above = 3.8 if link == CLOGLOG else self.far_below
-        self.kinds = <Kind*>self.take(self.n_kinds, sizeof(Kind))
+        self.kinds = <Kind*>self.take(self.n_subgroups * self.n_kinds, sizeof(Kind))
+        self.used, self.work = <int*>self.take(self.n_subgroups * self.n_kinds, sizeof(int)), self.zeros(self.size)
         self.cut_row = <Cut*>self.take(m + 2, sizeof(Cut))
-        for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
-            self.kinds[k].lower = k - 1 if not sequential else k // 2 if k & 1 else -1
-            self.kinds[k].upper = k if not sequential else m if k & 1 else k // 2
-            self.kinds[k].lower_tally = tally_of(self, self.kinds[k].lower)
-            self.kinds[k].upper_tally = tally_of(self, self.kinds[k].upper)
+        for i in range(self.n_subgroups):
+            for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
+                kind = self.kinds + i * self.n_kinds + k
+                kind.subgroup, kind.lower = i, k - 1 if not sequential else k // 2 if k & 1 else -1
+                kind.upper = k if not sequential else m if k & 1 else k // 2
+                kind.lower_tally, kind.upper_tally = tally_of(self, i, kind.lower), tally_of(self, i, kind.upper)
         for i in range(self.n_units):
             size = 0
             for row in range(self.units[i].first_row, self.units[i].end_row):
@@ -113,68 +122,119 @@ cdef class Intervals(Ordinal):
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef bint varies = Ordinal.adopt(self, outcome)
-        cdef Py_ssize_t i, row, level, n = 0
+        cdef Py_ssize_t i, row, level, first, n = 0
         cdef double left
         for i in range(self.n_units):
             for row in range(self.units[i].first_row, self.units[i].end_row):
-                left = self.trials[row]
+                left, first = self.trials[row], subgroup_of(self, row) * self.n_kinds
                 for level in range(self.n_levels - self.sequential):
                     left -= outcome[level]
-                    self.items[n] = Item(<int>row, <int>(level << self.sequential), outcome[level])
+                    self.items[n] = Item(<int>row, <int>(first + (level << self.sequential)), outcome[level])
                     n += outcome[level] > 0
                     if self.sequential:
-                        self.items[n] = Item(<int>row, <int>(2 * level + 1), left)
+                        self.items[n] = Item(<int>row, <int>(first + 2 * level + 1), left)
                         n += left > 0
                 outcome += self.n_levels
             self.first_item[i + 1] = n
+        memset(self.used, not self.subgroup, self.n_subgroups * self.n_kinds * sizeof(int))
+        for i in range(n if self.subgroup else 0):
+            self.used[self.items[i].kind] = True
+        self.n_used = 0
+        for i in range(self.n_subgroups * self.n_kinds):
+            first, self.used[self.n_used] = self.used[i] != 0, <int>i
+            self.n_used += first
         return varies
 
-    cdef inline bint crossed(self, const double* theta, Py_ssize_t level) noexcept nogil:
-        return not self.sequential and self.level_totals[level] > 0 and not theta[level] - theta[level - 1] > 1e-12
+    cdef inline double gap(self, Py_ssize_t subgroup, Py_ssize_t level) noexcept nogil:
+        cdef const double* upper = self.thresholds + subgroup * self.n_thresholds + level
+        return upper[0] - upper[-1]
+
+    cdef inline bint is_crossed(self, Py_ssize_t subgroup, Py_ssize_t level) noexcept nogil:
+        """A level needs room in a subgroup that has it, and in any other its chance may be 0 but not less."""
+        return not self.sequential and self.level_totals[level] > 0 and not self.gap(subgroup, level) > (
+            1e-12 if self.subgroup_totals[subgroup * self.n_levels + level] else -OVERLAP)
 
     cdef bint admits(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t level
-        for level in range(1, self.n_thresholds):
-            if self.crossed(theta, level):
-                return False
+        cdef Py_ssize_t g, level
+        self.place_thresholds(theta)
+        for g in range(0 if self.sequential else self.n_subgroups):
+            for level in range(1, self.n_thresholds):
+                if self.is_crossed(g, level):
+                    return False
         return True
 
     cdef bint mend(self, double* theta) noexcept nogil:
-        cdef Py_ssize_t level
+        """Reflect each level's narrowest gap in turn."""
+        cdef Py_ssize_t g, level, worst, m = self.n_thresholds
         cdef double move
         if self.admits(theta):
             return False
-        for level in range(1, self.n_thresholds):
-            move = 0.9 * (theta[level - 1] - theta[level]) + 0.1
+        for level in range(1, m):
+            worst = 0
+            for g in range(self.n_subgroups):
+                worst = g if self.gap(g, level) < self.gap(worst, level) else worst
+            move = 0.1 - 0.9 * self.gap(worst, level)
             if self.level_totals[level] > 0 and move > 0:
-                theta[level - 1], theta[level] = theta[level - 1] - move, theta[level] + move
+                self.inequality(worst * m + level, self.work)
+                add_scaled(2 * move / dot(self.work, self.work, self.size), self.work, self.size, theta)
+                self.place_thresholds(theta)
         return True
 
+    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t g, level, worst = -1
+        cdef double lowest = -OVERLAP / 10
+        if self.sequential or not self.subgroup:
+            return -1
+        self.place_thresholds(theta)
+        for g in range(self.n_subgroups):
+            for level in range(1, self.n_thresholds):
+                if (self.gap(g, level) < lowest and self.level_totals[level]
+                        and not self.subgroup_totals[g * self.n_levels + level]):
+                    worst, lowest = g * self.n_thresholds + level, self.gap(g, level)
+        return worst
+
+    cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil:
+        """The gap between the thresholds around a level in a subgroup."""
+        fill(row, self.size, 0)
+        self.add_threshold(i // self.n_thresholds, i % self.n_thresholds, 1, row)
+        self.add_threshold(i // self.n_thresholds, i % self.n_thresholds - 1, -1, row)
+
     cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil:
-        """Cumulative thresholds around an empty level want to cross, so the maximum has them equal."""
-        cdef Py_ssize_t level
-        for level in range(1, 0 if self.sequential else self.n_thresholds):
+        """Cumulative thresholds around an empty level want to cross, so the maximum has them and their slopes equal."""
+        cdef Py_ssize_t level, j = i % (self.n_nominal + 1), m = self.n_thresholds
+        i //= self.n_nominal + 1
+        for level in range(1, 0 if self.sequential else m):
             i -= self.level_totals[level] == 0
             if i < 0:
                 fill(row, self.size, 0)
+                level += j * m + (self.n_columns if j else 0)
                 row[level - 1], row[level] = -1, 1
                 return True
         return False
 
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t k
+        cdef Py_ssize_t i, block, n, m = self.n_thresholds
+        cdef double low[LANES]
+        cdef double high[LANES]
+        cdef double odds[LANES]
         cdef Kind* kind
+        self.place_thresholds(theta)
         self.widest = 0
-        for k in range(self.n_thresholds):
-            self.widest = max(self.widest, fabs(theta[k]))
-        for k in range(self.n_kinds):
-            kind = self.kinds + k
-            kind.low = theta[kind.lower] if kind.lower >= 0 else -OPEN
-            kind.high = theta[kind.upper] if kind.upper < self.n_thresholds else OPEN
-            kind.odds = 1 / expm1(min(max(kind.high - kind.low, 1e-30), 700.0)) if kind.high - kind.low < 200 else 0
+        for i in range(self.n_subgroups * m if self.means else 0):
+            self.widest = max(self.widest, fabs(self.thresholds[i]))
+        for block in range((self.n_used + LANES - 1) // LANES):
+            n = min(<Py_ssize_t>LANES, self.n_used - block * LANES)
+            for i in range(LANES):
+                kind = self.kinds + self.used[block * LANES + min(i, n - 1)]
+                low[i] = kind.low = self.thresholds[kind.subgroup * m + kind.lower] if kind.lower >= 0 else -OPEN
+                high[i] = kind.high = self.thresholds[kind.subgroup * m + kind.upper] if kind.upper < m else OPEN
+            store(odds, odds_of(load(high) - load(low)))
             if self.means:
-                kind.rise = largest(vexp(splat(kind.low))) if kind.lower >= 0 else 0
-                kind.fall = largest(vexp(splat(-kind.high))) if kind.upper < self.n_thresholds else 0
+                store(low, vexp(load(low)))
+                store(high, vexp(-load(high)))
+            for i in range(n):
+                kind = self.kinds + self.used[block * LANES + i]
+                kind.odds, kind.rise, kind.fall = odds[i], low[i] * (kind.lower >= 0), high[i] * (kind.upper < m)
 
     cdef inline Terms terms(self, const Kind* kind, vec eta) noexcept nogil:
         return interval_terms(self.link, Bounds(kind.low - eta, kind.high - eta, splat(kind.odds)))
@@ -312,11 +372,13 @@ cdef class Intervals(Ordinal):
         cdef const Kind* kind = self.kinds + item.kind
         cdef double* upper = out + kind.upper * stride if kind.upper < self.n_thresholds else self.ignored
         cdef double* lower = out + kind.lower * stride if kind.lower >= 0 else self.ignored
+        cdef double* slopes = out + (self.n_thresholds + self.n_columns) * stride
+        cdef double z
         cdef double rise = kind.rise * self.row_rise[item.row], fall = kind.fall * self.row_fall[item.row]
         cdef double count = item.count
         cdef vec weight, up_up = splat(0), down_down = splat(0), up_down = splat(0), odds = splat(kind.odds)
         cdef Terms t
-        cdef Py_ssize_t i, k
+        cdef Py_ssize_t i, j, k, at, n_nominal = self.n_nominal
         for k in range(n_nodes // LANES):
             i = k * LANES
             if factored:
@@ -328,6 +390,12 @@ cdef class Intervals(Ordinal):
             store(upper + i, load(upper + i) + count * t.up)
             store(lower + i, load(lower + i) + count * t.down)
             store(mean + i, load(mean + i) - count * (t.up + t.down))
+            for j in range(n_nominal):
+                z, at = count * self.nominal[kind.subgroup * n_nominal + j], j * self.n_thresholds * stride + i
+                if kind.upper < self.n_thresholds:
+                    store(slopes + kind.upper * stride + at, load(slopes + kind.upper * stride + at) - z * t.up)
+                if kind.lower >= 0:
+                    store(slopes + kind.lower * stride + at, load(slopes + kind.lower * stride + at) - z * t.down)
             weight = load(weights + i)
             up_up, down_down = up_up + weight * t.up_up, down_down + weight * t.down_down
             up_down = up_down + weight * t.up_down
@@ -344,8 +412,7 @@ cdef class Intervals(Ordinal):
         for k in range(n_nodes // LANES if self.effects else 0):
             mass = mass + load(weights + k * LANES)
         self.mass = total(mass) if self.effects else 1
-        for k in range(0 if self.effects else self.n_thresholds):
-            fill(out + k * stride, n_nodes, 0)
+        self.clear_scores(n_nodes, out, stride)
         while row < unit.end_row:
             n = min(MEANS // n_nodes, unit.end_row - row)
             fill(self.means, n * n_nodes, 0)

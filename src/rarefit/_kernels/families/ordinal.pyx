@@ -5,7 +5,7 @@ The outcome is each cell's count at each level. Every cluster is its own unit.
 
 cimport numpy as cnp
 
-from rarefit._kernels.core.algebra cimport add_gram, combine
+from rarefit._kernels.core.algebra cimport add_gram, add_scaled, combine
 from rarefit._kernels.core.arrays cimport BLOCK, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.core.lanes cimport LANES, load, store, vexp
 from rarefit._kernels.core.likelihood cimport Unit
@@ -31,7 +31,7 @@ def count_levels(cell_of_row, y, weights, cnp.ndarray rank, Py_ssize_t n_cells):
 
 cdef class Ordinal(Family):
     cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1:
-        cdef Py_ssize_t pattern, row
+        cdef Py_ssize_t pattern, row, cell
         self.bind(design, n_levels - 1)
         self.n_levels, self.outcome_size = n_levels, self.n_cells * n_levels
         self.level_totals, self.chances = self.zeros(n_levels), self.zeros(n_levels * BLOCK)
@@ -39,7 +39,9 @@ cdef class Ordinal(Family):
         self.only_level = <int*>self.take(self.n_cells, sizeof(int))
         self.first_cell = <Py_ssize_t*>self.take(self.n_clusters + 1, sizeof(Py_ssize_t))
         self.variance, self.row_totals = self.zeros(self.stride), self.zeros(self.stride)
-        self.tallies = self.zeros((n_levels + 1) * (CROSS + self.n_columns))
+        self.tallies = self.zeros(self.n_subgroups * (n_levels + 1) * (CROSS + self.n_columns))
+        self.subgroup_totals = self.zeros(self.n_subgroups * n_levels)
+        self.cell_subgroup = <int*>self.take(self.n_cells + BLOCK, sizeof(int))
         for pattern in range(self.n_patterns):
             for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1]):
                 self.row_totals[row] = self.trials[row] * self.pattern_copies[pattern]
@@ -47,19 +49,25 @@ cdef class Ordinal(Family):
                 self.units[self.n_units] = Unit(self.pattern_start[pattern], self.pattern_start[pattern + 1], 0, 1)
                 self.first_cell[self.n_units + 1] = (self.first_cell[self.n_units] + self.pattern_start[pattern + 1]
                                                      - self.pattern_start[pattern])
+                for row in range(self.pattern_start[pattern], self.pattern_start[pattern + 1] if self.subgroup else 0):
+                    cell = self.first_cell[self.n_units] + row - self.pattern_start[pattern]
+                    self.cell_subgroup[cell] = <int>self.subgroup[row]
                 self.n_units += 1
         return 0
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef Py_ssize_t cell, level
         cdef int only
-        fill(self.level_totals, self.n_levels, 0)
+        fill(self.subgroup_totals, self.n_subgroups * self.n_levels, 0)
         for cell in range(self.n_cells):
             only = -2
             for level in range(self.n_levels):
-                self.level_totals[level] += outcome[level]
+                self.subgroup_totals[self.cell_subgroup[cell] * self.n_levels + level] += outcome[level]
                 only = only if outcome[level] == 0 else <int>level if only == -2 else -1
             self.only_level[cell], outcome = only, outcome + self.n_levels
+        fill(self.level_totals, self.n_levels, 0)
+        for cell in range(self.n_subgroups):
+            add_scaled(1, self.subgroup_totals + cell * self.n_levels, self.n_levels, self.level_totals)
         self.n_seen = 0
         for level in range(self.n_levels):
             self.n_seen += self.level_totals[level] > 0
@@ -80,12 +88,12 @@ cdef class Ordinal(Family):
     cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil:
         """The gradient in the thresholds of trace(covariance W), from the ``terms`` of ``row_information``."""
 
-    cdef void fill_chances(self, const double* theta, const double* eta) noexcept nogil:
-        """Each level's probability, for a block of linear predictors."""
-        cdef Py_ssize_t i, k
-        for k in range(self.n_thresholds):
-            for i in range(BLOCK):
-                self.cuts[k * BLOCK + i] = theta[k] - eta[i]
+    cdef void fill_chances(self, Py_ssize_t cell) noexcept nogil:
+        """Each level's probability, for a block of cells."""
+        cdef Py_ssize_t i, k, m = self.n_thresholds
+        for k in range(m):
+            for i in range(cell, cell + BLOCK):
+                self.cuts[k * BLOCK + i - cell] = self.thresholds[self.cell_subgroup[i] * m + k] - self.cell_eta[i]
         self.levels_at(self.cuts, self.cuts, BLOCK, self.cuts + self.n_thresholds * BLOCK, NULL)
         for k in range(self.n_levels * BLOCK // LANES):
             store(self.chances + k * LANES, vexp(load(self.cuts + self.n_thresholds * BLOCK + k * LANES)))
@@ -95,11 +103,12 @@ cdef class Ordinal(Family):
         cdef double left, rest
         cdef const double* chance
         self.draw_predictors(theta + last, tau, stream)
+        self.place_thresholds(theta)
         fill(outcome, self.outcome_size, 0)
         for i in range(self.n_units):
             for row in range(self.units[i].first_row, self.units[i].end_row):
                 if cell % BLOCK == 0:
-                    self.fill_chances(theta, self.cell_eta + cell)
+                    self.fill_chances(cell)
                 chance, left = self.chances + cell % BLOCK, self.trials[row]
                 if left == 1:
                     level, rest = 0, uniform(stream) - chance[0]
@@ -120,7 +129,7 @@ cdef class Ordinal(Family):
         self.set_thresholds(theta)
         combine(self.x, self.stride, self.n_columns, n, theta + self.n_thresholds, self.offset, self.eta)
         fill(self.variance, n, 0)
-        fill(self.tallies, (self.n_levels + 1) * (CROSS + self.n_columns), 0)
+        fill(self.tallies, self.n_subgroups * (self.n_levels + 1) * (CROSS + self.n_columns), 0)
 
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
         cdef Py_ssize_t k
@@ -141,18 +150,41 @@ cdef class Ordinal(Family):
             n += self.level_cliffs(<int>row, level[row], out + n)
         return n
 
+    cdef void clear_scores(self, Py_ssize_t n_nodes, double* out, Py_ssize_t stride) noexcept nogil:
+        """Those of the thresholds and nominal slopes, unless other units share them."""
+        cdef Py_ssize_t k, m = self.n_thresholds
+        for k in range(0 if self.effects else m * (1 + self.n_nominal)):
+            fill(out + (k if k < m else k + self.n_columns) * stride, n_nodes, 0)
+
+    cdef void add_pair(self, Py_ssize_t subgroup, Py_ssize_t k, Py_ssize_t j, double information) noexcept nogil:
+        """Add the information between two of a subgroup's thresholds, j <= k."""
+        cdef Py_ssize_t a, b, row, column, m = self.n_thresholds
+        cdef const double* z = self.nominal + subgroup * self.n_nominal
+        cdef double left
+        for a in range(self.n_nominal + 1):
+            row, left = k + a * m + (self.n_columns if a else 0), information * (-z[a - 1] if a else 1)
+            for b in range(a + 1 if j == k else self.n_nominal + 1):
+                column = j + b * m + (self.n_columns if b else 0)
+                self.information[max(row, column) * self.size + min(row, column)] += left * (-z[b - 1] if b else 1)
+
     cdef void assemble(self) noexcept nogil:
-        """Set the information and the thresholds' gradient from the tallies."""
-        cdef Py_ssize_t k, c, m = self.n_thresholds, size = self.size
+        """Set the information, and the gradient of the thresholds and nominal slopes, from the tallies."""
+        cdef Py_ssize_t g, j, k, c, m = self.n_thresholds, p = self.n_columns, size = self.size
         cdef const double* tally
         fill(self.gradient, size, 0)
         fill(self.information, size * size, 0)
-        for k in range(m):
-            tally = tally_of(self, k)
-            self.gradient[k], self.information[k * size + k] = tally[SLOPE], tally[DIAGONAL]
-            if k:
-                self.information[k * size + k - 1] = tally[BELOW]
-            for c in range(self.n_columns):
-                self.information[(m + c) * size + k] = tally[CROSS + c]
-        add_gram(self.x, self.stride, self.n_columns, padded(self.n_rows), self.variance,
-                 self.information + m * size + m, size)
+        for g in range(self.n_subgroups):
+            for k in range(m):
+                tally = tally_of(self, g, k)
+                if tally[DIAGONAL] == 0 and tally[SLOPE] == 0 and g:  # A small subgroup reaches few thresholds.
+                    continue
+                self.add_threshold(g, k, tally[SLOPE], self.gradient)
+                self.add_pair(g, k, k, tally[DIAGONAL])
+                if k and tally[BELOW]:
+                    self.add_pair(g, k, k - 1, tally[BELOW])
+                for c in range(p):
+                    self.information[(m + c) * size + k] += tally[CROSS + c]
+                for j in range(self.n_nominal):
+                    add_scaled(-self.nominal[g * self.n_nominal + j], tally + CROSS, p,
+                               self.information + (m + p + j * m + k) * size + m)
+        add_gram(self.x, self.stride, p, padded(self.n_rows), self.variance, self.information + m * size + m, size)

@@ -16,7 +16,7 @@ cdef class Plateaus(Wrapper):
     cdef double* places
     cdef double* means
     cdef bint gather(self) noexcept nogil
-    cdef double edge(self, const double* theta, Py_ssize_t unit, int side) noexcept nogil
+    cdef double edge(self, Py_ssize_t unit, int side) noexcept nogil
     cdef void add_kinks(self, Py_ssize_t unit, int side, double slope) noexcept nogil
     cdef void add_outer(self, double weight, const double* left, const double* right) noexcept nogil
 

@@ -11,6 +11,7 @@ from libc.math cimport INFINITY, NAN, exp, fabs, isnan, log, log1p, sqrt
 from rarefit._kernels.core.algebra cimport add_scaled, combine, dot
 from rarefit._kernels.core.arrays cimport copy, fill, padded
 from rarefit._kernels.core.lanes cimport largest, splat
+from rarefit._kernels.core.likelihood cimport subgroup_of, thresholds_of
 from rarefit._kernels.families.links cimport OPEN, Bounds, Terms, probit_terms
 from rarefit._kernels.solve.newton cimport Accuracy, Goal, goal_of
 
@@ -52,7 +53,7 @@ cdef class Plateaus(Wrapper):
     cdef double least_scale(self, const double* theta) noexcept nogil:
         return 1 / (1 + self.tau)
 
-    cdef double edge(self, const double* theta, Py_ssize_t unit, int side) noexcept nogil:
+    cdef double edge(self, Py_ssize_t unit, int side) noexcept nogil:
         """The soft maximum of one side's cliffs, times the side. Leaves their weights in ``places``."""
         cdef Py_ssize_t i, k
         cdef const Cliff* cliff
@@ -62,7 +63,7 @@ cdef class Plateaus(Wrapper):
             if cliff.side == side:
                 self.places[i] = -side * self.family.eta[cliff.row]
                 for k in range(cliff.first, cliff.end):
-                    self.places[i] += side * theta[k] / (cliff.end - cliff.first)
+                    self.places[i] += side * thresholds_of(self.family, cliff.row)[k] / (cliff.end - cliff.first)
                 top = max(top, self.places[i])
         for i in range(self.first_cliff[unit], self.first_cliff[unit + 1]):
             if self.cliffs[i].side == side:
@@ -84,8 +85,12 @@ cdef class Plateaus(Wrapper):
             cliff, weight = self.cliffs + i, self.places[i]
             if cliff.side == side and weight > 0:  # Welford's update, in which nothing cancels.
                 for k in range(self.size):
-                    vector[k] = -mean[k] + ((cliff.first <= k < cliff.end) / <double>(cliff.end - cliff.first) if k < m
-                                            else -self.family.x[(k - m) * self.family.stride + cliff.row])
+                    vector[k] = -mean[k]
+                for k in range(self.family.n_columns):
+                    vector[m + k] -= self.family.x[k * self.family.stride + cliff.row]
+                for k in range(cliff.first, cliff.end):
+                    self.family.add_threshold(subgroup_of(self.family, cliff.row), k, 1.0 / (cliff.end - cliff.first),
+                                              vector)
                 if mass > 0:
                     self.add_outer(slope * weight * mass / (mass + weight), vector, vector)
                 mass += weight
@@ -104,11 +109,12 @@ cdef class Plateaus(Wrapper):
         cdef Terms t
         combine(self.family.x, self.family.stride, self.family.n_columns, padded(self.family.n_rows),
                 theta + self.n_thresholds, self.family.offset, self.family.eta)
+        self.family.place_thresholds(theta)
         fill(self.gradient, n, 0)
         fill(self.information, n * n, 0)
         self.narrowest = INFINITY
         for i in range(self.family.n_units):
-            low, high, copies = self.edge(theta, i, 1), -self.edge(theta, i, -1), self.family.units[i].copies
+            low, high, copies = self.edge(i, 1), -self.edge(i, -1), self.family.units[i].copies
             self.narrowest = min(self.narrowest, high - low)
             if tau == 0:
                 small = exp(-fabs(high - low))

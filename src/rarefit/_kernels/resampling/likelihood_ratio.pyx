@@ -116,7 +116,7 @@ cdef class Refit(LikelihoodRatio):
         if isnan(out[0]) or <int>out[1] & (DIVERGED | EMPTY_LEVEL | (SEPARATED | EVENT_FREE) * (not penalized)):
             return
         cdef Climb climb = self.full.solver.climb(self.theta, goal_of(Accuracy(1e-9, 1e-11, 1e-7)))
-        if isnan(climb.value) or (climb.linear and not penalized):
+        if isnan(climb.value) or (climb.linear and not penalized) or self.full.solver.blocked:
             return
         out[3], out[4] = climb.value, self.unpenalized.evaluate(self.theta, 1e-9, False) if penalized else climb.value
         copy(self.theta, n, out + 5)

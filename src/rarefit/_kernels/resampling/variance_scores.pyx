@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, NAN, isnan
 
 from rarefit._kernels.core.arrays cimport BLOCK, copy, doubles, fill, indices
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp
-from rarefit._kernels.core.likelihood cimport Family, Posterior, Unit
+from rarefit._kernels.core.likelihood cimport Family, Posterior, Unit, thresholds_of
 from rarefit._kernels.resampling.replicates cimport Statistic
 from rarefit._kernels.solve.search cimport Lead, Search
 
@@ -110,7 +110,7 @@ cdef class VarianceScores(Statistic):
             fill(self.pairs, 2 * n * BLOCK, 0)
             for row in range(unit.first_row, unit.end_row):
                 for j in range(self.n_cuts):
-                    threshold = theta[j] if self.family.n_thresholds else 0
+                    threshold = thresholds_of(self.family, row)[j]
                     for i in range(BLOCK):
                         self.cuts[j * BLOCK + i] = threshold - self.family.eta[row] - nodes[i]
                 self.add_row(row, outcome + (row - unit.first_row) * self.n_counts)

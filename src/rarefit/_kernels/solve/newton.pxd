@@ -27,6 +27,12 @@ cdef struct Climb:
     bint linear  # Whether it converged only linearly, as it does towards a limit.
 
 
+cdef struct Stop:
+    # What a step has run into: the bound on a parameter, or the likelihood's inequality `index` less the size.
+    Py_ssize_t index
+    double move  # How far along its row the step then goes.
+
+
 cdef class Newton
 
 
@@ -58,6 +64,10 @@ cdef class Newton(Workspace):
     cdef double* step
     cdef double decrement
     cdef double* work
+    cdef Stop* stops
+    cdef double* forced  # The part of the step that takes it to them.
+    cdef double* normal
+    cdef bint blocked  # Whether any is an inequality.
     cdef void set_bounds(self, Py_ssize_t j, double lower, double upper) noexcept nogil
     cdef int confine(self, Region region) except -1
     cdef double along(self, Py_ssize_t j, const double* vector) noexcept nogil
@@ -71,6 +81,11 @@ cdef class Newton(Workspace):
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil
     cdef bint factorize(self, double scale) noexcept nogil
     cdef void solve_free(self, double* vector) noexcept nogil
+    cdef void write_normal(self, Py_ssize_t index, double* row) noexcept nogil
+    cdef Stop next_stop(self, double* least, double* most) noexcept nogil
+    cdef bint stop_at(self, Stop stop) noexcept nogil
+    cdef void solve_step(self) noexcept nogil
+    cdef bint release_stop(self) noexcept nogil
     cdef bint find_step(self) noexcept nogil
     cdef bint refactor(self) noexcept nogil
     cdef double reach(self, const double* vector) noexcept nogil

@@ -17,6 +17,7 @@ cdef enum:
     MOST_STEPS = 400  # Ten times what a separated fit takes.
     MOST_HALVINGS = 60
     SUSPECT_HALVINGS = 5  # After these, it may be the error of a coarse value that no step can beat.
+    MOST_CHANGES = 4  # Of the stops in one step, for each parameter; only rounding can make them cycle.
     MOST_MENDS = 1000  # Alternating projections converge only linearly.
     LONGEST_PROBE = 80  # Evaluations; a longer climb from near a known maximum is lost in rounding error.
     PLAIN_STEPS = 20  # A climb that needs more is among the kinks of a huge tau.
@@ -41,6 +42,7 @@ cdef double ROUNDING = 1e-13  # Relative error of a sum of many log probabilitie
 cdef double FLAT = 1e-14  # Relative curvature that is rounding error; a separated direction has no more.
 cdef double CONVEX = -1e-7  # A relative pivot below this is not rounding error.
 cdef double DEPENDENT = 1e-8  # What is left of a unit row that other restrictions imply.
+cdef double NO_PULL = 1e-9  # A negative multiplier that is rounding error.
 cdef double HIDDEN = 1e-5  # A decrement whose gain rounding may hide from the line search.
 cdef double LAST_STEP = 2  # A longer last step, along a flat direction, would gain nothing and could lose much.
 cdef double LONGEST_LEAD = 3  # Beyond this many log odds the quadratic model predicts nothing.
@@ -80,6 +82,8 @@ cdef class Newton(Workspace):
         self.step = self.factor + n * n
         self.point, self.lower, self.upper = self.step + n, self.step + 2 * n, self.step + 3 * n
         self.work = self.step + 4 * n
+        self.forced, self.normal = self.work + 3 * n, self.zeros(2 * n)
+        self.stops = <Stop*>self.take(n + 1, sizeof(Stop))
         fill(self.lower, n, -INFINITY)
         fill(self.upper, n, INFINITY)
 
@@ -204,16 +208,94 @@ cdef class Newton(Workspace):
         solve(self.factor, self.size, self.size, vector)
         self.remove_restricted(vector)
 
+    cdef void write_normal(self, Py_ssize_t index, double* row) noexcept nogil:
+        """The linear function that a stop limits."""
+        cdef Py_ssize_t i, n = self.size
+        if index >= n:
+            self.likelihood.inequality(index - n, row)
+            return
+        for i in range(n):
+            row[i] = i == index if self.region is None else self.region.frame[index * n + i]
+
+    cdef Stop next_stop(self, double* least, double* most) noexcept nogil:
+        """Of the bounds that the step crosses, the one that the gradient presses on hardest; or else an inequality.
+
+        The index is -1 if there is neither.
+        """
+        cdef Py_ssize_t i, n = self.size
+        cdef double part, pressure, highest = -INFINITY
+        cdef Stop stop = Stop(-1, 0)
+        for i in range(self.first_bounded, n):
+            part = self.along(i, self.step)
+            if part < least[i] or part > most[i]:
+                pressure = self.along(i, self.likelihood.gradient) * (1 if part > most[i] else -1)
+                pressure = INFINITY if least[i] == most[i] else pressure
+                if pressure > highest:
+                    stop, highest = Stop(i, min(max(part, least[i]), most[i])), pressure
+        if stop.index >= 0:
+            least[stop.index], most[stop.index] = -INFINITY, INFINITY
+            return stop
+        for i in range(n):
+            self.normal[i] = self.point[i] + self.step[i]
+        i = self.likelihood.most_crossed(self.normal)
+        if i >= 0:
+            self.likelihood.inequality(i, self.normal)
+            stop = Stop(n + i, -dot(self.normal, self.point, n))
+        return stop
+
+    cdef bint stop_at(self, Stop stop) noexcept nogil:
+        """Add its row and its part of the step, unless the others already fix it."""
+        cdef Py_ssize_t n = self.size
+        cdef double* row = self.rows + self.n_rows * n
+        if self.n_rows == self.n_standing:
+            fill(self.forced, n, 0)
+        self.write_normal(stop.index, self.normal)
+        copy(self.normal, n, row)
+        self.stops[self.n_rows - self.n_standing] = stop
+        if not self.add_row(0):
+            return False
+        add_scaled((stop.move - dot(self.normal, self.forced, n)) / dot(self.normal, row, n), row, n, self.forced)
+        return True
+
+    cdef void solve_step(self) noexcept nogil:
+        cdef Py_ssize_t i, n = self.size
+        cdef bint stopped = self.n_rows > self.n_standing
+        for i in range(n):
+            self.step[i] = self.likelihood.gradient[i] - (dot(self.curvature + i * n, self.forced, n) if stopped else 0)
+        self.solve_free(self.step)
+        add_scaled(1, self.forced, n * stopped, self.step)
+
+    cdef bint release_stop(self) noexcept nogil:
+        """Drop an inequality that later stops have made needless, as its multiplier shows; say whether one was."""
+        cdef Py_ssize_t i, n = self.size, count = self.n_rows - self.n_standing, worst = -1
+        cdef double* residual = self.normal + n
+        cdef const double* row
+        cdef double multiplier, lowest = -NO_PULL
+        for i in range(n):
+            residual[i] = dot(self.curvature + i * n, self.step, n) - self.likelihood.gradient[i]
+        for i in range(count - 1, -1, -1):
+            self.write_normal(self.stops[i].index, self.normal)
+            row = self.rows + (self.n_standing + i) * n
+            multiplier = dot(row, residual, n) / dot(row, self.normal, n)
+            add_scaled(-multiplier, self.normal, n, residual)
+            if self.stops[i].index >= n and multiplier < lowest:
+                worst, lowest = i, multiplier
+        if worst < 0:
+            return False
+        self.n_rows = self.n_standing
+        for i in range(count):
+            if i != worst:
+                self.stop_at(self.stops[i])
+        return True
+
     cdef bint find_step(self) noexcept nogil:
         """Set the step and the decrement from the last evaluation; say whether the likelihood is concave there."""
-        cdef Py_ssize_t i, j, n = self.size
-        cdef const double* gradient = self.likelihood.gradient
+        cdef Py_ssize_t i, n = self.size
         cdef double* least = self.work + n
         cdef double* most = least + n
-        cdef double* forced = most + n  # The part of the step that takes parameters to their bounds.
-        cdef double* row
-        cdef double part, pressure, highest, move = 0, scale = self.likelihood.least_scale(self.point)
+        cdef double scale = self.likelihood.least_scale(self.point)
         cdef bint concave, moved = False, convexified = False
+        cdef Stop stop
         mirror(self.likelihood.information, n)
         for i in range(self.likelihood.n_coefficients):
             scale = max(scale, self.likelihood.information[i * n + i])
@@ -226,34 +308,20 @@ cdef class Newton(Workspace):
             copy(self.likelihood.information, n * n, self.curvature)
             convexified = not self.region.survey(self, least, most)
         concave = self.factorize(scale)
-        copy(gradient, n, self.step)
-        self.solve_free(self.step)
-        while True:
-            # Of the bounds that the step crosses, stop first at the one that the gradient presses on hardest.
-            j, highest = -1, -INFINITY
-            for i in range(self.first_bounded, n):
-                part = self.along(i, self.step)
-                pressure = INFINITY if least[i] == most[i] else self.along(i, gradient) * (1 if part > most[i] else -1)
-                if (part < least[i] or part > most[i]) and pressure > highest:
-                    j, highest, move = i, pressure, min(max(part, least[i]), most[i])
-            if j < 0:
-                break
-            if self.n_rows == self.n_standing:
-                fill(forced, n, 0)
-            row = self.rows + self.n_rows * n
-            for i in range(n):
-                row[i] = i == j if self.region is None else self.region.frame[j * n + i]
-            least[j], most[j] = -INFINITY, INFINITY
-            if not self.add_row(0):
+        self.solve_step()
+        self.blocked = False
+        for _ in range(MOST_CHANGES * n):
+            stop = self.next_stop(least, most)
+            self.blocked |= stop.index >= n
+            if stop.index >= 0 and self.stop_at(stop):
+                moved |= stop.move != 0 and stop.index < n
+            elif 0 <= stop.index < n:
                 continue
-            add_scaled((move - self.along(j, forced)) / self.along(j, row), row, n, forced)
-            moved |= move != 0
+            elif not (self.blocked and self.release_stop()):
+                break
             concave |= self.factorize(scale) and not moved
-            for i in range(n):
-                self.step[i] = gradient[i] - dot(self.curvature + i * n, forced, n)
-            self.solve_free(self.step)
-            add_scaled(1, forced, n, self.step)
-        self.decrement = dot(gradient, self.step, n)
+            self.solve_step()
+        self.decrement = dot(self.likelihood.gradient, self.step, n)
         return concave and not convexified
 
     cdef bint refactor(self) noexcept nogil:

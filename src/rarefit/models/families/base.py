@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -84,6 +84,16 @@ class Family(ABC):
     def constant(self) -> float:
         """The part of the log-likelihood that kernels leave out."""
         return 0.0
+
+    @property
+    def slopes(self) -> tuple[tuple[str, ...], Mapping[str, tuple[int, ...]]]:
+        """The names of the coefficients that follow ``leading``, and each term's positions among them."""
+        return self.data.names, self.data.terms
+
+    @property
+    def open_gaps(self) -> Floats:
+        """Linear functions of theta that no outcome keeps above 0, and that may not fall below it."""
+        return np.empty((0, self.basis.shape[1]))
 
     @abstractmethod
     def kernel(self, design: Design) -> likelihood.Family:

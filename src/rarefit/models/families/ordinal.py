@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from bisect import bisect
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
@@ -13,13 +14,14 @@ from numpy.typing import NDArray
 from rarefit._kernels.core import likelihood
 from rarefit._kernels.families.ordinal import count_levels
 from rarefit._kernels.penalties.ordinal_jeffreys import OrdinalJeffreys
+from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, show
 from rarefit._types import Floats, Indices
 from rarefit.data.columns import is_number, read_counts
 from rarefit.data.observations import Observations
 from rarefit.data.scales import read_scale
-from rarefit.models.design import build_design
 from rarefit.models.families.base import Family, Wording
+from rarefit.models.families.nominal import name_slopes, ordinal_design
 from rarefit.models.links import LINKS
 from rarefit.models.separation import SUSPECT_MARGIN, Cone
 
@@ -50,17 +52,15 @@ class Ordinal(Family):
         width, self.n_trials = len(self.kept_levels), sum(counts)
         rank = [bisect(self.kept_levels, k) - 1 for k in range(m + 1)]
 
-        # The thresholds take the intercept's place, and absorb the centring.
-        full = build_design(data, self.sizes, True)
-        self.design = full._replace(columns=full.columns[1:], extent=full.extent[1:])
-        self.basis = np.zeros((m + len(data.names), width - 1 + len(data.names)))
-        for k in range(m):
-            self.basis[k, rank[k]] = 1
-        self.basis[:m, width - 1 :] = -full.basis[0, 1:]
-        self.basis[m:, width - 1 :] = full.basis[1:, 1:]
-        self.outcome = count_levels(full.cell_of_row, data.y, data.weights, np.array(rank, np.intp), full.n_cells)
+        self.design, self.basis = ordinal_design(data, rank)
+        cells, n_cells = self.design.cell_of_row, self.design.n_cells
+        self.outcome = count_levels(cells, data.y, data.weights, np.array(rank, np.intp), n_cells)
         self.shares = [(counts[k] + 0.5) / (self.n_trials + width / 2) for k in self.kept_levels]
         self.unit_information = self.information_of_shares()
+
+    @property
+    def slopes(self) -> tuple[tuple[str, ...], Mapping[str, tuple[int, ...]]]:
+        return name_slopes(self.data, self.leading) if self.data.n_nominal else super().slopes
 
     def information_of_shares(self) -> float:
         return self.link.precision * (1 - sum(share**3 for share in self.shares))
@@ -86,7 +86,7 @@ class Ordinal(Family):
         if design.offset is not None:
             offset = design.offset[: design.n_rows]
             theta[:m] += offset.mean()
-            theta[m:] = -design.columns[:, : len(offset)] @ offset / len(offset)
+            theta[m : m + len(design.columns)] = -design.columns[:, : len(offset)] @ offset / len(offset)
         return theta
 
     def inequalities(self, theta: Floats) -> tuple[Floats, Floats]:
@@ -95,10 +95,32 @@ class Ordinal(Family):
         cells, levels = np.nonzero(self.outcome.reshape(-1, m + 1))
         seen[design.row_of_cell()[cells], levels] = True
         rows, patterns, tight = self.comparisons(seen)
-        signs, (above, below) = patterns.sum(axis=1), self.link.far_tails
-        margins = patterns @ theta[:m] - signs * design.predictors(theta[m:])[rows]
+        signs, (above, below), functions = patterns.sum(axis=1), self.link.far_tails, self._sums_of_cuts(rows, patterns)
+        margins = functions @ theta - (0 if design.offset is None else signs * design.offset[rows])
         margins = np.where(tight, -np.inf, margins * SUSPECT_MARGIN / np.where(signs > 0, above, below))
-        return np.hstack([patterns, -signs[:, None] * design.columns.T[rows]]), margins
+        # A gap that no outcome fills may widen or not, and how wide it is says nothing of which.
+        gaps = self.open_gaps
+        return np.vstack([functions, gaps]), np.append(margins, np.full(len(gaps), np.inf))
+
+    def _sums_of_cuts(self, rows: Indices, patterns: Floats) -> Floats:
+        """As functions of theta, given a stored row and the weights of its cuts for each."""
+        design = self.design
+        parts = [patterns, -patterns.sum(axis=1, keepdims=True) * design.columns.T[rows]]
+        if design.subgroups is not None and design.subgroup_of_row is not None:
+            parts += [-patterns * z[:, None] for z in design.subgroups[design.subgroup_of_row[rows]].T]
+        return np.hstack(parts)
+
+    @cached_property
+    def open_gaps(self) -> Floats:
+        design, m = self.design, len(self.kept_levels) - 1
+        if not self.closes_gaps or design.subgroups is None or design.subgroup_of_row is None:
+            return super().open_gaps
+        seen, member = np.zeros((len(design.subgroups), m + 1), bool), np.empty(len(design.subgroups), np.intp)
+        cells, levels = np.nonzero(self.outcome.reshape(-1, m + 1))
+        seen[design.subgroup_of_row[design.row_of_cell()[cells]], levels] = True
+        member[design.subgroup_of_row[: design.n_rows]] = np.arange(design.n_rows)
+        subgroups, below = np.nonzero(~seen[:, 1:-1])
+        return self._sums_of_cuts(member[subgroups], np.diff(np.eye(m), axis=0)[below])
 
     def comparisons(self, seen: NDArray[np.bool]) -> tuple[Indices, Floats, NDArray[np.bool]]:
         """Given the levels seen in each row: each inequality's row, its sum of cuts, and whether it must be tight."""

@@ -16,7 +16,7 @@ class Firth(Penalty):
     adjective = "penalized "
 
     def applies(self, family: Family, random: RandomStructure) -> bool:
-        return not random
+        return not (random or family.data.n_nominal)
 
     def wrap(
         self, family: Family, random: RandomStructure, kernel: likelihood.Family, inner: likelihood.Likelihood

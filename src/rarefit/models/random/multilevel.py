@@ -193,7 +193,10 @@ def _by_leaves(design: Design, leaves: Indices) -> Design:
     columns[:, :n] = design.columns[:, rows]
     offset = None if design.offset is None else reduction.gathered(design.offset, rows, n)
     trials = reduction.gathered(design.trials, rows, n)
-    return design._replace(columns=columns, offset=offset, trials=trials, start=start, copies=copies)
+    subgroups = design.subgroups_at(rows)
+    return design._replace(
+        columns=columns, offset=offset, trials=trials, start=start, copies=copies, subgroup_of_row=subgroups
+    )
 
 
 def _whiten(Z: Floats, shares: Floats) -> tuple[Floats, Floats]:
