@@ -30,6 +30,7 @@ cdef double FIRST_CEILING = 8
 cdef double STRIDE = 2.5
 cdef double LAST_QUICK = 19
 cdef double LAST_THOROUGH = 49
+cdef double LARGEST_PENALIZED = 5000  # A penalty makes the maximum finite, so it is followed this far.
 cdef double CERTAIN = 1e-5  # A log-likelihood this near 0 predicts every outcome perfectly.
 # In 2,000 searches of small sparse sets, the probes that found a higher maximum had drops below 7, and most below 2.5.
 cdef Effort THOROUGH_EFFORT = Effort(depth=10, alone=30)
@@ -69,10 +70,13 @@ cdef class CovarianceSearch(Search):
         Search.__init__(self, solver)
         cdef Py_ssize_t k, n = self.size
         self.model, self.covariance, self.cone, self.first = model, model.covariance, Cone(model), model.family.size
+        penalized = solver.likelihood.barrier and largest_sd > LAST_THOROUGH
+        largest_sd = LARGEST_PENALIZED if penalized else largest_sd
         self.largest = self.cone.ceiling = largest_sd * largest_sd
         unit = min(model.family.strip / M_PI, 1)
         self.lowest, self.far = (unit * FIRST_CEILING) ** 2, (unit * LAST_QUICK) ** 2
         self.last = min((unit * LAST_THOROUGH) ** 2 if solver.thorough else self.far, self.largest)
+        self.last = self.largest if penalized else self.last
         self.candidate, self.path, self.outward = self.zeros(n), self.zeros(n), self.zeros(n)
         self.origin = self.zeros(n)
         solver.accuracy, self.extrapolates = THOROUGH if solver.thorough else QUICK, True
@@ -176,8 +180,9 @@ cdef class CovarianceSearch(Search):
                 break
             if self.cone.ceiling >= self.last:
                 left = left_to_gain(gain, self.cone.ceiling, before, ceiling)
-                self.stride(theta, self.largest)
-                climb.value += left * (not self.solver.likelihood.barrier)
+                if not self.solver.likelihood.barrier:
+                    self.stride(theta, self.largest)
+                    climb.value += left
                 break
             before, ceiling = gain, self.cone.ceiling
             self.stride(theta, min(self.cone.ceiling * STRIDE * STRIDE, self.largest))

@@ -5,18 +5,23 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.random.multilevel import LARGEST_SD, ZERO_VARIANCE
 from rarefit._types import Floats
 from rarefit.data.observations import RandomTerm
 from rarefit.models.parameters import Curved, Parameter, RandomParameter, Restriction, Transform
 
-INFINITE_VARIANCE = LARGEST_SD**2 * (1 - 1e-6)
 TAKES_PART = 0.03  # At the ceiling, an effect with a smaller share of the infinite axis may well be finite.
 _ROUNDING = 1e-7  # Of a correlation on the boundary.
 _SHORT_OF_ONE = 1e-4  # At 1 itself, a tangent plane leaves the standard deviations no way to change their ratio.
 _LEAST_ROOM = 1e-9  # Nearer to 1, rounding error would set the plane.
 _NEARLY_INFINITE = 0.7 * LARGEST_SD  # Leaves room under the ceiling for a correlated effect.
+
+
+def at_ceiling(variances: Floats) -> NDArray[np.bool]:
+    """Which stand for infinity. A larger one is finite: only a penalized search goes beyond."""
+    return np.abs(variances / LARGEST_SD**2 - 1) < 1e-6
 
 
 class Root(Transform):
@@ -49,7 +54,7 @@ class Deviation(Curved):
     def at(self, theta: Floats) -> float:
         variances, axes = np.linalg.eigh(self.entries @ theta)
         shares = np.square(self.unit @ axes)
-        if shares @ (variances > INFINITE_VARIANCE) > TAKES_PART**2:
+        if shares @ at_ceiling(variances) > TAKES_PART**2:
             return math.inf
         return super().at(theta) if shares @ variances > ZERO_VARIANCE * (1 + variances[-1]) else 0.0
 

@@ -22,7 +22,7 @@ from rarefit.models.design import Design
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import RandomParameter
 from rarefit.models.random.base import Axis, Effects, Intervals, RandomStructure
-from rarefit.models.random.covariance import INFINITE_VARIANCE, TAKES_PART, entries_of, name_parameters
+from rarefit.models.random.covariance import TAKES_PART, at_ceiling, entries_of, name_parameters
 from rarefit.models.random.joint import JointPosterior
 from rarefit.models.random.normal import Population
 
@@ -158,7 +158,7 @@ class Multilevel(RandomStructure):
         return self._largest(theta) < ZERO_VARIANCE
 
     def diverges(self, theta: Floats) -> bool:
-        return self._largest(theta) > INFINITE_VARIANCE
+        return bool(at_ceiling(np.array(self._largest(theta))))
 
     def direction(self, theta: Floats) -> Floats:
         return theta / LARGEST_SD
@@ -169,7 +169,7 @@ class Multilevel(RandomStructure):
 
     def spares(self, theta: Floats, units: Floats) -> NDArray[np.bool]:
         variances, axes = np.linalg.eigh(self.covariance(theta))
-        reach = np.linalg.norm(axes[:, variances > INFINITE_VARIANCE].T @ self.z, axis=0)
+        reach = np.linalg.norm(axes[:, at_ceiling(variances)].T @ self.z, axis=0)
         cells = np.flatnonzero((reach < TAKES_PART).repeat(np.diff(self._design.start)))
         if self._design.trials[cells].sum() < _FEW_SPARED * self.family.n_trials:
             return np.zeros(len(units), bool)
