@@ -45,7 +45,7 @@ cdef class Likelihood(Workspace):
     cdef bint admits(self, const double* theta) noexcept nogil
     cdef bint mend(self, double* theta) noexcept nogil
     cdef bint equality(self, Py_ssize_t i, double* row) noexcept nogil
-    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil
+    cdef Py_ssize_t first_crossed(self, const double* start, const double* end, double* share) noexcept nogil
     cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil
     cdef bint reliable(self, const double* theta) noexcept nogil
     cdef double least_scale(self, const double* theta) noexcept nogil

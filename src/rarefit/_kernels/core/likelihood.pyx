@@ -82,8 +82,11 @@ cdef class Likelihood(Workspace):
         """Write the i-th linear function of theta that is 0 at this outcome's maximum, if there is one."""
         return False
 
-    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil:
-        """Of the linear functions of theta that may reach 0 but not pass it, the lowest if it is negative; else -1."""
+    cdef Py_ssize_t first_crossed(self, const double* start, const double* end, double* share) noexcept nogil:
+        """Of the linear functions of theta that may reach 0 but not pass it, the first to do so on a line; or -1.
+
+        Also sets the share of the way at which it does.
+        """
         return -1
 
     cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil:
@@ -168,8 +171,8 @@ cdef class Wrapper(Likelihood):
         fill(row + self.inner.size, self.size - self.inner.size, 0)
         return self.inner.equality(i, row)
 
-    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil:
-        return self.inner.most_crossed(theta)
+    cdef Py_ssize_t first_crossed(self, const double* start, const double* end, double* share) noexcept nogil:
+        return self.inner.first_crossed(start, end, share)
 
     cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil:
         fill(row + self.inner.size, self.size - self.inner.size, 0)

@@ -5,7 +5,7 @@ continuation family it is an open interval above each threshold that it passes, 
 """
 
 cimport cython
-from libc.math cimport M_PI, fabs, log
+from libc.math cimport INFINITY, M_PI, fabs, log
 from libc.string cimport memset
 
 from rarefit._kernels.core.algebra cimport add_products, add_scaled, cross, dot
@@ -180,18 +180,22 @@ cdef class Intervals(Ordinal):
                 self.place_thresholds(theta)
         return True
 
-    cdef Py_ssize_t most_crossed(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t g, level, worst = -1
-        cdef double lowest = -OVERLAP / 10
+    cdef Py_ssize_t first_crossed(self, const double* start, const double* end, double* share) noexcept nogil:
+        cdef Py_ssize_t g, level, first = -1, m = self.n_thresholds
+        cdef double room, fall, least = INFINITY
         if self.sequential or not self.subgroup:
             return -1
-        self.place_thresholds(theta)
+        self.place_thresholds(end)
         for g in range(self.n_subgroups):
-            for level in range(1, self.n_thresholds):
-                if (self.gap(g, level) < lowest and self.level_totals[level]
+            for level in range(1, m):
+                if (self.gap(g, level) < -OVERLAP / 10 and self.level_totals[level]
                         and not self.subgroup_totals[g * self.n_levels + level]):
-                    worst, lowest = g * self.n_thresholds + level, self.gap(g, level)
-        return worst
+                    self.inequality(g * m + level, self.work)
+                    room = max(dot(self.work, start, self.size), 0.0)
+                    fall = room - self.gap(g, level)
+                    if (room + OVERLAP) / fall < least:  # Of those that have no room, the one that falls fastest.
+                        first, least, share[0] = g * m + level, (room + OVERLAP) / fall, room / fall
+        return first
 
     cdef void inequality(self, Py_ssize_t i, double* row) noexcept nogil:
         """The gap between the thresholds around a level in a subgroup."""

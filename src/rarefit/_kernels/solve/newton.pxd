@@ -66,6 +66,7 @@ cdef class Newton(Workspace):
     cdef double* work
     cdef Stop* stops
     cdef double* forced  # The part of the step that takes it to them.
+    cdef double* reached  # A point on the way that crosses no inequality.
     cdef double* normal
     cdef bint blocked  # Whether any is an inequality.
     cdef void set_bounds(self, Py_ssize_t j, double lower, double upper) noexcept nogil

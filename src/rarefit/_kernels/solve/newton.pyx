@@ -82,7 +82,8 @@ cdef class Newton(Workspace):
         self.step = self.factor + n * n
         self.point, self.lower, self.upper = self.step + n, self.step + 2 * n, self.step + 3 * n
         self.work = self.step + 4 * n
-        self.forced, self.normal = self.work + 3 * n, self.zeros(2 * n)
+        self.forced, self.normal = self.work + 3 * n, self.zeros(3 * n)
+        self.reached = self.normal + 2 * n
         self.stops = <Stop*>self.take(n + 1, sizeof(Stop))
         fill(self.lower, n, -INFINITY)
         fill(self.upper, n, INFINITY)
@@ -222,7 +223,7 @@ cdef class Newton(Workspace):
 
         The index is -1 if there is neither.
         """
-        cdef Py_ssize_t i, n = self.size
+        cdef Py_ssize_t i, k, n = self.size
         cdef double part, pressure, highest = -INFINITY
         cdef Stop stop = Stop(-1, 0)
         for i in range(self.first_bounded, n):
@@ -237,7 +238,9 @@ cdef class Newton(Workspace):
             return stop
         for i in range(n):
             self.normal[i] = self.point[i] + self.step[i]
-        i = self.likelihood.most_crossed(self.normal)
+        i = self.likelihood.first_crossed(self.reached, self.normal, &part)
+        for k in range(n):  # As in any active-set method, only a point that crosses none is a safe place to go on from.
+            self.reached[k] += (self.normal[k] - self.reached[k]) * (part if i >= 0 else 1)
         if i >= 0:
             self.likelihood.inequality(i, self.normal)
             stop = Stop(n + i, -dot(self.normal, self.point, n))
@@ -310,6 +313,7 @@ cdef class Newton(Workspace):
         concave = self.factorize(scale)
         self.solve_step()
         self.blocked = False
+        copy(self.point, n, self.reached)
         for _ in range(MOST_CHANGES * n):
             stop = self.next_stop(least, most)
             self.blocked |= stop.index >= n
@@ -321,6 +325,9 @@ cdef class Newton(Workspace):
                 break
             concave |= self.factorize(scale) and not moved
             self.solve_step()
+        else:
+            for i in range(n):
+                self.step[i] = self.reached[i] - self.point[i]
         self.decrement = dot(self.likelihood.gradient, self.step, n)
         return concave and not convexified
 
