@@ -31,6 +31,7 @@ cdef struct Stop:
     # What a step has run into: the bound on a parameter, or the likelihood's inequality `index` less the size.
     Py_ssize_t index
     double move  # How far along its row the step then goes.
+    double least, most  # How far it may.
 
 
 cdef class Newton
@@ -86,7 +87,7 @@ cdef class Newton(Workspace):
     cdef Stop next_stop(self, double* least, double* most) noexcept nogil
     cdef bint stop_at(self, Stop stop) noexcept nogil
     cdef void solve_step(self) noexcept nogil
-    cdef bint release_stop(self) noexcept nogil
+    cdef bint release_stop(self, double* least, double* most) noexcept nogil
     cdef bint find_step(self) noexcept nogil
     cdef bint refactor(self) noexcept nogil
     cdef double reach(self, const double* vector) noexcept nogil

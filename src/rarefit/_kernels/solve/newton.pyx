@@ -225,14 +225,14 @@ cdef class Newton(Workspace):
         """
         cdef Py_ssize_t i, k, n = self.size
         cdef double part, pressure, highest = -INFINITY
-        cdef Stop stop = Stop(-1, 0)
+        cdef Stop stop = Stop(-1, 0, 0, 0)
         for i in range(self.first_bounded, n):
             part = self.along(i, self.step)
             if part < least[i] or part > most[i]:
                 pressure = self.along(i, self.likelihood.gradient) * (1 if part > most[i] else -1)
                 pressure = INFINITY if least[i] == most[i] else pressure
                 if pressure > highest:
-                    stop, highest = Stop(i, min(max(part, least[i]), most[i])), pressure
+                    stop, highest = Stop(i, min(max(part, least[i]), most[i]), least[i], most[i]), pressure
         if stop.index >= 0:
             least[stop.index], most[stop.index] = -INFINITY, INFINITY
             return stop
@@ -243,7 +243,8 @@ cdef class Newton(Workspace):
             self.reached[k] += (self.normal[k] - self.reached[k]) * (part if i >= 0 else 1)
         if i >= 0:
             self.likelihood.inequality(i, self.normal)
-            stop = Stop(n + i, -dot(self.normal, self.point, n))
+            part = -dot(self.normal, self.point, n)
+            stop = Stop(n + i, part, part, INFINITY)
         return stop
 
     cdef bint stop_at(self, Stop stop) noexcept nogil:
@@ -268,8 +269,8 @@ cdef class Newton(Workspace):
         self.solve_free(self.step)
         add_scaled(1, self.forced, n * stopped, self.step)
 
-    cdef bint release_stop(self) noexcept nogil:
-        """Drop an inequality that later stops have made needless, as its multiplier shows; say whether one was."""
+    cdef bint release_stop(self, double* least, double* most) noexcept nogil:
+        """Drop a stop that later ones have made needless, as its multiplier shows; say whether one was."""
         cdef Py_ssize_t i, n = self.size, count = self.n_rows - self.n_standing, worst = -1
         cdef double* residual = self.normal + n
         cdef const double* row
@@ -281,10 +282,14 @@ cdef class Newton(Workspace):
             row = self.rows + (self.n_standing + i) * n
             multiplier = dot(row, residual, n) / dot(row, self.normal, n)
             add_scaled(-multiplier, self.normal, n, residual)
-            if self.stops[i].index >= n and multiplier < lowest:
+            multiplier *= (self.stops[i].move == self.stops[i].least) - (self.stops[i].move == self.stops[i].most)
+            if multiplier < lowest:
                 worst, lowest = i, multiplier
         if worst < 0:
             return False
+        if self.stops[worst].index < n:
+            i = self.stops[worst].index
+            least[i], most[i] = self.stops[worst].least, self.stops[worst].most
         self.n_rows = self.n_standing
         for i in range(count):
             if i != worst:
@@ -321,7 +326,7 @@ cdef class Newton(Workspace):
                 moved |= stop.move != 0 and stop.index < n
             elif 0 <= stop.index < n:
                 continue
-            elif not (self.blocked and self.release_stop()):
+            elif not (self.blocked and self.release_stop(least, most)):
                 break
             concave |= self.factorize(scale) and not moved
             self.solve_step()
