@@ -101,6 +101,7 @@ def ordinal(
     levels: Iterable[Hashable] | None = None,
     family: str = "cumulative",
     link: str = "logit",
+    nominal: str | Iterable[str] | None = None,
     groups: Any = None,
     slopes: str | Iterable[str] | None = None,
     correlated: bool = True,
@@ -124,10 +125,13 @@ def ordinal(
         ``theta_k - eta`` is the link of P(Y <= k), log(P(Y = k) / P(Y = k + 1)), or the link of P(Y = k | Y >= k).
     link : {"logit", "probit", "cloglog"}
         The adjacent family has only the logit.
+    nominal : str or sequence of str, optional
+        The names of the columns of ``X`` that have a slope at each threshold: partial proportional odds. Those
+        slopes are named as in ``"x1:none|mild"``, and follow the common ones.
     groups, slopes, correlated, weights, offset, names : optional
         See `rarefit.logistic`. The offset is a part of ``eta``.
     penalty : {None, "firth"}
-        None is maximum likelihood. Firth's penalty is for models without groups.
+        None is maximum likelihood. Firth's penalty is for models without groups or nominal columns.
     not_offered : mapping, optional
         For a level, a boolean mask of the rows in which it was not on offer. It informs the reports, and does not
         change the fit.
@@ -140,6 +144,7 @@ def ordinal(
         y,
         X,
         levels=levels,
+        nominal=nominal,
         groups=groups,
         slopes=slopes,
         correlated=correlated,
@@ -155,8 +160,9 @@ def fit_family(family: Family, penalty: object) -> Fit:
     model = Model(family, penalty if isinstance(penalty, str) and penalty in PENALTIES else None)
     if model.penalty.name != penalty or not model.penalty.applies(family, model.random):
         other = model.applicable_penalty
+        having = "with nominal terms" if family.data.n_nominal else "with groups" if model.random else "without groups"
         raise ValueError(
-            f"penalty={penalty!r} does not apply to the {family.title} {'with' if model.random else 'without'} groups. "
+            f"penalty={penalty!r} does not apply to the {family.title} {having}. "
             f"Use {f'penalty={other!r}, or None' if other else 'penalty=None'} for maximum likelihood."
         )
     return Fit(estimate(model))
@@ -179,7 +185,7 @@ def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | No
             "family's slopes depend on whether the missing codes are levels. List the whole scale in levels=."
         )
     chosen = ORDINAL_FAMILIES[family](data, link)
-    if len(set(names := chosen.leading + data.names)) < len(names):
+    if len(set(names := chosen.leading + chosen.slopes[0])) < len(names):
         repeated = {name for name in names if names.count(name) > 1}
         raise ValueError(f"The name {show_some(repeated)} would mean two parameters. Rename the predictor or levels.")
     return fit_family(chosen, penalty)
@@ -201,6 +207,7 @@ def diagnose(
     event: Hashable | None = None,
     levels: Iterable[Hashable] | None = None,
     family: str | None = None,
+    nominal: str | Iterable[str] | None = None,
     not_offered: Mapping[Any, ArrayLike] | None = None,
     min_count: int = 5,
 ) -> "Diagnosis":
@@ -210,7 +217,7 @@ def diagnose(
     ----------
     y, X, groups, slopes, correlated, strata, trials, weights, offset, names, intercept, event
         See `rarefit.logistic`.
-    levels, family, not_offered : optional
+    levels, family, nominal, not_offered : optional
         See `rarefit.ordinal`. The outcome is ordinal if one of these is given, or if it has more than two values.
         Separation is judged in the cumulative family unless ``family`` names another.
     min_count : int
@@ -225,9 +232,9 @@ def diagnose(
     binary: dict[str, Any] = {"trials": trials, "event": event, "strata": strata}
     return read_and_diagnose(
         partial(read_binary, y, X, intercept=intercept, estimable=False, **binary, **shared),
-        partial(read_ordinal, y, X, levels=levels, not_offered=not_offered, estimable=False, **shared),
+        partial(read_ordinal, y, X, levels=levels, nominal=nominal, not_offered=not_offered, estimable=False, **shared),
         binary | {"intercept": None if intercept else False},
-        {"levels": levels, "family": family, "not_offered": not_offered},
+        {"levels": levels, "family": family, "nominal": nominal, "not_offered": not_offered},
         min_count,
     )
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._messages import show
+from rarefit._messages import show, show_some, suggestion
 from rarefit._types import Floats, frozen
 from rarefit.data import outcomes
 from rarefit.data.columns import (
@@ -109,7 +109,14 @@ def read_binary(
 
 
 def read_ordinal(
-    y: Any, X: Any = None, *, levels: Any = None, not_offered: Any = None, declared: Any = None, **common: Any
+    y: Any,
+    X: Any = None,
+    *,
+    levels: Any = None,
+    not_offered: Any = None,
+    nominal: Any = None,
+    declared: Any = None,
+    **common: Any,
 ) -> Observations:
     """Validate and copy the arguments of `rarefit.ordinal`. ``common`` has the fields of `_Common`.
 
@@ -129,7 +136,21 @@ def read_ordinal(
         masks = [_read_absence(rows, name, len(codes)) for name, rows in absent.items()]
         scale = replace(scale, not_offered=dict(sorted(zip(positions, masks, strict=True))))
     weights = _read_weights(given.weights, len(codes))
-    return _observe(frozen(codes.astype(np.float64)), given, index, weights, scale=scale)
+    data = _observe(frozen(codes.astype(np.float64)), given, index, weights, scale=scale)
+    return data if nominal is None else data.with_nominal(_read_nominal(nominal, data.names))
+
+
+def _read_nominal(nominal: Any, names: tuple[str, ...]) -> list[str]:
+    chosen = list(nominal) if isinstance(nominal, Iterable) and not isinstance(nominal, str) else [nominal]
+    for name in chosen:
+        if not isinstance(name, str):
+            raise TypeError(f"nominal takes names of columns of X, not {show(name)}. They are {show_some(names)}.")
+        if name not in names:
+            raise ValueError(
+                f"nominal names {show(name)}, which is not a column of X.{suggestion(name, names)} Its columns are "
+                f"{show_some(names) or 'none'}."
+            )
+    return chosen
 
 
 def name_not_offered(not_offered: Any) -> dict[Hashable, str]:

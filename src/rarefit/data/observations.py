@@ -1,6 +1,6 @@
 """Validated data, one entry per row as the user gave it."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -108,6 +108,8 @@ class Observations:
         One per column of ``X``.
     n_nominal : int
         How many of the last columns of ``X`` have a slope of their own at each threshold.
+    given_names : tuple of str
+        ``names`` in the user's order, if nominal columns were moved to the end.
     terms : mapping
         Each term's columns of ``X``.
     trials, weights, offset : ndarray of shape (n,) or None
@@ -139,6 +141,7 @@ class Observations:
     names: tuple[str, ...]
     terms: Mapping[str, tuple[int, ...]]
     n_nominal: int = 0
+    given_names: tuple[str, ...] = ()
     intercept: bool = True
     trials: Floats | None = None
     weights: Floats | None = None
@@ -161,6 +164,14 @@ class Observations:
     def sizes(self) -> Floats | None:
         """Each row's trials times its weight; None is one each."""
         return row_sizes(self.trials, self.weights)
+
+    @property
+    def nominal_names(self) -> tuple[str, ...]:
+        return self.names[len(self.names) - self.n_nominal :]
+
+    @property
+    def nominal_terms(self) -> list[str]:
+        return [term for term, columns in self.terms.items() if columns[0] >= len(self.names) - self.n_nominal]
 
     @property
     def all_random_terms(self) -> tuple[RandomTerm, ...]:
@@ -236,14 +247,24 @@ class Observations:
         """Without these columns of ``X``, and any term that is left with none. Their random slopes stay."""
         if not (dropped := set(names)):
             return self
-        kept = [j for j, name in enumerate(self.names) if name not in dropped]
+        return self._take_columns([j for j, name in enumerate(self.names) if name not in dropped], self.nominal_names)
+
+    def with_nominal(self, names: Collection[str]) -> "Observations":
+        """With these columns nominal, and so last, and no others."""
+        order = sorted(range(len(self.names)), key=lambda j: self.names[j] in names)
+        return replace(self, given_names=self.given_names or self.names)._take_columns(order, names)
+
+    def _take_columns(self, kept: list[int], nominal: Collection[str]) -> "Observations":
+        names = tuple(self.names[j] for j in kept)
         place = {j: i for i, j in enumerate(kept)}
         terms = {term: tuple(place[j] for j in columns if j in place) for term, columns in self.terms.items()}
         return replace(
             self,
             X=frozen(self.X.take(kept, axis=1)),
-            names=tuple(self.names[j] for j in kept),
-            terms={term: columns for term, columns in terms.items() if columns},
+            names=names,
+            n_nominal=sum(name in nominal for name in names),
+            given_names=tuple(name for name in self.given_names if name in names),
+            terms={term: terms[term] for term in sorted(filter(terms.get, terms), key=terms.__getitem__)},
         )
 
 

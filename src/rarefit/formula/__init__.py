@@ -87,7 +87,8 @@ def ordinal(
     Parameters
     ----------
     formula, data, missing, weights, offset
-        See `rarefit.formula.logistic`. The thresholds take the intercept's place, so it cannot be removed.
+        See `rarefit.formula.logistic`. The thresholds take the intercept's place, so it cannot be removed. Terms
+        inside ``nominal()``, as in ``"y ~ x + nominal(z)"``, have a slope at each threshold in place of a common one.
     levels, family, link, penalty : optional
         See `rarefit.ordinal`.
     not_offered : mapping, optional

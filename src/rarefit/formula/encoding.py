@@ -138,6 +138,7 @@ class FormulaEncoder:
     across_rows: frozenset[str]  # The variables that new data cannot repeat.
     omitted: Sequence[int] = ()
     relations: Floats | None = None
+    order: Sequence[int] | None = None  # Of the columns that are left, to put nominal ones last.
 
     def encode(self, data: Any) -> Floats:
         if not self.predictors:
@@ -160,7 +161,8 @@ class FormulaEncoder:
                 f"The fitted data do not have the combination at position {row} of the new data ({where}), so the "
                 "model says nothing about it. Leave such rows out."
             )
-        return np.ascontiguousarray(np.delete(X, self.omitted, axis=1))
+        X = np.delete(X, self.omitted, axis=1)
+        return np.ascontiguousarray(X if self.order is None else X[:, self.order])
 
     def group_labels(self, data: Any) -> NDArray[Any] | None:
         if not self.grouping:

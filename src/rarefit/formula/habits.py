@@ -18,6 +18,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("ns", "rcs", "s"), _SPLINE),
     **dict.fromkeys(("cluster", "frailty", "Error"), _RANDOM),
     "strata": "Matched sets are a term of their own: write + strata(set), or + strata(a, b).",
+    "nominal": "For a slope at each threshold, add nominal(z) on its own, with any function inside it.",
     "c": "Write a list in brackets, as in [1, 2].",
     "cut": "Write pd.cut(x, [0, 10, 20]), after importing pandas as pd.",
     "ifelse": "Write np.where(condition, a, b).",

@@ -29,6 +29,8 @@ _MAX_PRODUCTS = 50_000  # Parsing forms every product of terms before it merges 
 _ONE_OUTCOME = "it needs one outcome before '~'; for counts, put the events there and pass trials="
 _RANDOM_TERM = "a random term is added on its own, in parentheses, as in + (1 | group) or + (1 + x | group)"
 _DOUBLE_BAR = "\N{DOUBLE VERTICAL LINE}"  # Stands for ||, which formulaic would split.
+_NOMINAL = "nominal()"  # A factor that marks the terms inside nominal().
+_NOMINAL_TERM = "nominal() is added on its own, with any interaction inside it, as in + nominal(z) or + nominal(x * z)"
 
 
 class Effects(NamedTuple):
@@ -51,12 +53,13 @@ class Bar(NamedTuple):
 
 
 class ParsedFormula(NamedTuple):
-    """The parts of a formula. ``(1 | a/b)`` is two bars."""
+    """The parts of a formula. ``(1 | a/b)`` is two bars. ``nominal`` names some of the ``fixed`` terms."""
 
     outcome: Expression
     fixed: Effects
     bars: tuple[Bar, ...]
     strata: tuple[Expression, ...]
+    nominal: tuple[str, ...]
 
     @property
     def predictors(self) -> tuple[Expression, ...]:
@@ -73,8 +76,8 @@ class ParsedFormula(NamedTuple):
 def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> ParsedFormula:
     """Parse ``formula``, in which "." stands for the columns that are not the outcome, grouping or ``reserved``."""
     try:
-        quoted, names = formula, []
-        for token in tokenize(formula):
+        quoted, names = _mark_nominal(formula), []
+        for token in tokenize(quoted):
             if token.kind is Token.Kind.NAME or token.token == ".":
                 names.append(token.token)
             elif token.kind is Token.Kind.PYTHON:
@@ -107,7 +110,7 @@ def parse_formula(formula: str, table: Table, reserved: Collection[str]) -> Pars
     # A misspelt name after a minus sign would remove nothing, and nothing else would notice.
     kept = {each.text for each in (parsed.outcome, *parsed.predictors, *parsed.grouping)}
     for name in names:
-        if name not in (".", *kept) and name not in table:
+        if name not in (".", _NOMINAL, *kept) and name not in table:
             raise table.unknown(name)
     return parsed
 
@@ -134,7 +137,16 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
     fixed = [term for term in sides.rhs if term not in random and term not in matched]
     if strata:  # The sets' own intercepts stand for the reference levels.
         fixed = list(dict.fromkeys([Term([Factor("1", eval_method="literal")]), *fixed]))
-    parsed = ParsedFormula(_expressions(outcome)[0], _effects(fixed), bars, strata)
+    if any(_is_marked(term) for term in (*random, *matched)):
+        raise ValueError("nominal() takes predictors; write random terms and strata outside it")
+    # Slopes at each threshold include a common one, so a term that is written both ways is nominal.
+    plain = {term: Term(each for each in term.factors if each.expr != _NOMINAL) for term in fixed}
+    marked = {own for term, own in plain.items() if _is_marked(term)}
+    if any(all(map(_is_literal, term.factors)) for term in marked):
+        raise ValueError("nominal() takes predictors alone; the thresholds already differ")
+    fixed = list(dict.fromkeys(plain.values()))
+    nominal = tuple(":".join(spell(each.expr) for each in term.factors) for term in fixed if term in marked)
+    parsed = ParsedFormula(_expressions(outcome)[0], _effects(fixed), bars, strata, nominal)
     if parsed.outcome in strata:
         raise ValueError(f"the outcome {outcome[0].expr!r} cannot label the sets; remove it from strata()")
     if parsed.outcome in parsed.predictors:
@@ -144,6 +156,26 @@ def _parse(formula: str, columns: tuple[str, ...]) -> ParsedFormula:
             values = f"np.log(data[{offset[1]!r}])" if offset[1] else repr(offset[2]) if offset[2] else "its values"
             raise ValueError(f"an offset is not a term; remove {text} and pass offset={values}")
     return parsed
+
+
+def _mark_nominal(formula: str) -> str:
+    """``formula`` with each ``nominal(terms)`` as a product, since what it holds is not Python."""
+    tokens, depth, marked = list(tokenize(formula)), 0, formula
+    texts = ["", *(token.token for token in tokens), "+"]
+    for before, token, after in reversed(list(zip(texts, tokens, texts[2:], strict=False))):
+        depth += (token.token in ")]") - (token.token in "([") if token.kind is Token.Kind.CONTEXT else 0
+        if token.kind is Token.Kind.PYTHON and token.token.startswith("nominal("):
+            if not (inside := token.token.removeprefix("nominal"))[1:-1].strip() or "," in map(str, tokenize(inside)):
+                raise ValueError("nominal() takes a sum of terms, as in nominal(z) or nominal(a + b)")
+            if depth or before not in ("~", "+", "~+") or after not in ("+", "-"):
+                raise ValueError(_NOMINAL_TERM)
+            start = token.source_start
+            marked = f"{marked[:start]}{inside}:`{_NOMINAL}`{marked[start + len(token.token) :]}"
+    return marked
+
+
+def _is_marked(term: Term) -> bool:
+    return any(each.expr == _NOMINAL for each in term.factors)
 
 
 def _strata(term: Term) -> list[Expression]:

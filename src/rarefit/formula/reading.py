@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -190,7 +191,27 @@ def read_formula(
             refuse_constant_column(observations.X, observations.names, observations.scale is not None)
     if absorbed := terms.keys() - least_widths(parsed.fixed.terms, factors):
         observations = _without_absorbed(observations, {names[j] for term in absorbed for j in terms[term]})
-    return observations
+    return _with_nominal(observations, parsed.nominal) if parsed.nominal else observations
+
+
+def _with_nominal(data: Observations, nominal: Collection[str]) -> Observations:
+    encoder = data.encoder
+    assert isinstance(encoder, FormulaEncoder)
+    if data.scale is None:
+        raise ValueError(
+            "nominal() gives a term a slope at each threshold of an ordinal outcome, and a binary outcome has only "
+            "one. Write the term without nominal(), or use rarefit.formula.ordinal."
+        )
+    parts = {":".join(own): set(own) for own in ([each.expr for each in term.factors] for term in encoder.terms)}
+    for term, other in product(nominal, parts):
+        lacking = parts[term] - parts[other]
+        if other not in nominal and parts[other] < parts[term] and lacking <= data.factors.keys():
+            raise ValueError(
+                f"{term!r} is nominal but {other!r} is not, so the model would depend on which level of "
+                f"{show_some(sorted(lacking))} is the reference. Add nominal({other}), or make {term!r} common."
+            )
+    moved = data.with_nominal([data.names[j] for term in nominal for j in data.terms.get(term, ())])
+    return replace(moved, encoder=replace(encoder, order=[data.names.index(name) for name in moved.names]))
 
 
 def _without_absorbed(data: Observations, names: Collection[str]) -> Observations:
