@@ -84,6 +84,13 @@ def other_model(seed, grouped, family, link):
     return cost(*times, "our cumulative logit fit", None)
 
 
+def nominal_slopes(seed, grouped, column):
+    data = workloads.ratings(seed)
+    ours = partial(fit_with_errors, data, grouped, nominal=[column])
+    assert ours()[0].loglik >= fit_with_errors(data, grouped)[0].loglik, "freeing slopes lowered the likelihood"
+    return cost(*best_times(ours, partial(fit_with_errors, data, grouped)), "our fit with common slopes", 3)
+
+
 def cases(seed):
     yield "cumulative mixed fit, ratings", partial(mixed_fit, seed)
     yield "cumulative fit without groups, ratings", partial(plain_fit, seed)
@@ -91,3 +98,5 @@ def cases(seed):
         yield f"ordinal bootstrap replicate {kind}, ratings", partial(replicate, seed, grouped)
         for family, link in OTHER_MODELS:
             yield f"{family} {link} fit {kind}, ratings", partial(other_model, seed, grouped, family, link)
+        for column, what in ("x0", "treatment"), ("x1", "a continuous covariate"):
+            yield f"nominal slopes for {what} {kind}, ratings", partial(nominal_slopes, seed, grouped, column)
