@@ -25,7 +25,7 @@ def calls(fit, seed):
         "to_frame": partial(fit.to_frame, method="profile"),
         "notebook HTML": fit._repr_html_,
         "methods": partial(fit.methods, interval="profile"),
-        "predict with intervals": lambda: fit.predict().low,
+        "predict with intervals": lambda: fit.predict(kind="typical").low,
         "predict by cluster with intervals": lambda: fit.predict(kind="cluster").low,
         "predict for the population with intervals": lambda: fit.predict(kind="population").low,
         "random_effects": fit.random_effects,

@@ -383,7 +383,7 @@ class Fit(Versioned):
         *,
         groups: Any = None,
         offset: ArrayLike | None = None,
-        kind: str = "typical",
+        kind: str = "population",
         confidence_level: float = 0.95,
         correction: str | None = None,
         prevalence: float | None = None,
@@ -400,8 +400,8 @@ class Fit(Versioned):
         groups, offset : array_like, optional
             Each row's cluster, for ``kind="cluster"``, and its offset. A formula finds its own columns in ``new``.
             Nested clusters take a column for each level, and an inner label may be new.
-        kind : {"typical", "cluster", "population"}
-            At random effects of 0, averaged over the cluster's posterior, or averaged over all clusters.
+        kind : {"population", "cluster", "typical"}
+            Averaged over all clusters, averaged over the cluster's posterior, or at random effects of 0.
         correction : {None, "flic", "flac"}
             For a binary fit with ``penalty="firth"``: makes the mean prediction equal the observed event rate.
         prevalence : float, optional

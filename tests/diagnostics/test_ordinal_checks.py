@@ -155,7 +155,7 @@ def test_an_empty_level_with_groups_leaves_the_other_levels_alone(family, link):
         assert (found[:2, :, level] == 0).all()
         assert ((found[2, :, level] > 0) & (found[2, :, level] < 1)).all()
     # Seeing none in n rows allows an expected count of about DROP.
-    assert sparse.predict(kind="population").high[:, level].sum() > DROP
+    assert sparse.predict().high[:, level].sum() > DROP
 
 
 def test_rows_share_an_empty_levels_profile_in_large_data():

@@ -219,14 +219,14 @@ def test_tau_of_zero():
     assert fit.tau == 0
     assert not fit.random_effects().to_frame().to_numpy().any()
     for kind in ("cluster", "population"):
-        assert_array_equal(fit.predict(kind=kind).to_frame(), fit.predict().to_frame())
+        assert_array_equal(fit.predict(kind=kind).to_frame(), fit.predict(kind="typical").to_frame())
 
 
 def test_infinite_tau():
     y = np.repeat([1, 1, 0, 0, 0, 0, 0, 0], 4)
     fit = rf.logistic(y, groups=np.repeat(range(8), 4))
     assert fit.tau == np.inf
-    assert_array_equal(fit.predict(), 0)
+    assert_array_equal(fit.predict(kind="typical"), 0)
     assert_array_equal(fit.predict(kind="cluster"), y)
     population = fit.predict(kind="population")
     assert_allclose(population, 0.25, 1e-4)

@@ -76,7 +76,7 @@ def test_a_distant_baseline_is_not_mistaken_for_separation():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda fit: fit.predict(kind="population"),
+        lambda fit: fit.predict(groups=1),
         lambda fit: fit.predict(kind="cluster"),
         lambda fit: fit.predict(prevalence=0.1),
         lambda fit: fit.predict(correction="flic"),

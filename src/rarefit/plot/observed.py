@@ -27,7 +27,7 @@ def _model_of(fit: Fit, ax: canvas.Axes | None) -> Model:
 
 def _predictions(fit: Fit) -> Floats:
     """Averaged over clusters, as observed proportions are."""
-    return fit.predict(kind="population").probability.reshape(len(fit._estimate.model.data.y), -1)
+    return fit.predict().probability.reshape(len(fit._estimate.model.data.y), -1)
 
 
 def _expected(model: Model, factor: Factor, predictions: Floats) -> Floats:

@@ -35,7 +35,9 @@ def predict(
     critical_value(confidence_level)
     if not (isinstance(kind, str) and kind in _KINDS):
         raise ValueError(f"kind must be 'typical', 'cluster' or 'population', not {show(kind)}.")
-    if not model.family.has_risks and (kind, groups is None, correction, prevalence) != ("typical", True, None, None):
+    if not model.family.has_risks and (
+        kind == "cluster" or any(v is not None for v in (groups, correction, prevalence))
+    ):
         raise ValueError(f"{NO_RISKS} Leave out kind, groups, correction and prevalence.")
     if kind == "cluster" and not model.random:
         raise ValueError('kind="cluster" needs a model with groups, and this one has none. Leave kind out.')
