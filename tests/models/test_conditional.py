@@ -36,7 +36,7 @@ def outcomes_of_set(trials, cases, odds):
     return {y: weight / whole for y, weight in ways.items()}
 
 
-def enumerated(y, X, sets, trials, odds):
+def enumerated(y, X, sets, trials, odds, dtype=float):
     """The log-likelihood, score and information, in fractions until the end."""
     chance, score, information = Fraction(1), 0, 0
     for rows in (np.flatnonzero(sets == each) for each in np.unique(sets)):
@@ -45,7 +45,7 @@ def enumerated(y, X, sets, trials, odds):
         mean = sum(law[each] * sums[each] for each in law)
         chance, score = chance * law[tuple(y[rows])], score + sums[tuple(y[rows])] - mean
         information = information + sum(law[each] * np.outer(sums[each] - mean, sums[each] - mean) for each in law)
-    return math.log(chance.numerator) - math.log(chance.denominator), score.astype(float), information.astype(float)
+    return math.log(chance.numerator) - math.log(chance.denominator), score.astype(dtype), information.astype(dtype)
 
 
 def derivatives_at(fit, beta):
@@ -71,6 +71,24 @@ def test_the_likelihood_is_the_sum_over_outcomes(seed):
         assert_allclose(ours, theirs, rtol=1e-10, atol=1e-12)
     penalized = derivatives_at(rf.logistic(y, X, penalty="firth", **options), beta)[0]
     assert_allclose(penalized, expected[0] + np.linalg.slogdet(expected[2])[1] / 2, rtol=1e-10)
+
+
+@pytest.mark.parametrize("powers", [(60, 0), (-70, 70), (1, 150), (200, 201), (-900, 3)])
+@pytest.mark.parametrize("seed", range(4))
+def test_firths_penalty_stays_exact_far_out(seed, powers):
+    y, X, sets, trials = small_sets(seed, 7)
+
+    def exact(*ratios):
+        odds = [ratios[0] ** a * ratios[1] ** b for a, b in X.tolist()]
+        loglik, _, ((a, b), (_, c)) = enumerated(y, X, sets, trials, odds, object)
+        return loglik + (math.log((a * c - b * b).numerator) - math.log((a * c - b * b).denominator)) / 2
+
+    fit, step = rf.logistic(y, X, strata=sets, trials=trials, penalty="firth"), Fraction(1001, 1000)
+    value, gradient, _ = derivatives_at(fit, np.log(2) * np.array(powers))
+    first, second = (Fraction(2) ** power for power in powers)
+    slope = (exact(first * step, second) - exact(first / step, second)) / (2 * math.log(step))
+    assert_allclose(value, exact(first, second), rtol=1e-10)
+    assert_allclose(gradient[0], slope, atol=1e-5)
 
 
 @pytest.mark.parametrize("penalty", [None, "firth"])

@@ -176,6 +176,11 @@ def test_every_call_on_sparse_fits(seed):
     use_everything(sparse_fit(seed))
 
 
+@pytest.mark.parametrize("seed", [24, 36, 48, 51, 111, 126, 159])
+def test_penalized_limits_stay_finite_far_out(seed):
+    assert np.isfinite([*sparse_fit(seed).confidence_interval(n_resamples=40)]).all()
+
+
 def test_forest(fit):
     assert "Odds ratio" in rf.plot.forest(fit, method="profile").get_xlabel()
     plt.close("all")

@@ -50,7 +50,7 @@ cdef class Conditional(Family):
     cdef vec place_nodes(self, const Batch* batch, vec variance, vec cases) noexcept nogil
     cdef vec mix(self, const Batch* batch) noexcept nogil
     cdef void add_between(self, const Batch* batch) noexcept nogil
-    cdef void add_skewness(self, const double* inverse, const double* forms, double* out) noexcept nogil
-    cdef void add_mixed_skewness(self, const Batch* batch, const double* inverse, const vec* forms,
-                                 double* out) noexcept nogil
+    cdef double accumulate(self) noexcept nogil
+    cdef void find_skewness(self, const double* inverse, const vec* forms, vec* out) noexcept nogil
+    cdef void mix_skewness(self, const Batch* batch, const double* inverse, const vec* forms, vec* out) noexcept nogil
     cdef void draw_set(self, Py_ssize_t pattern, Stream* stream, double* outcome) noexcept nogil

@@ -381,12 +381,17 @@ cdef class Conditional(Family):
                     self.between[a * p + c] += batch.copies * real_product(weighted, self.means[k * p + c])
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        if self.foreign:
+            return NAN
+        combine(<double*>self.columns, self.n_slots, self.size, self.n_slots, theta, <double*>self.offsets,
+                <double*>self.log_odds)
+        return self.accumulate()
+
+    cdef double accumulate(self) noexcept nogil:
+        """Evaluate at ``log_odds``."""
         cdef Py_ssize_t b, i, p = self.size, n = self.n_slots
         cdef const Batch* batch
         cdef vec value = splat(0)
-        if self.foreign:
-            return NAN
-        combine(<double*>self.columns, n, p, n, theta, <double*>self.offsets, <double*>self.log_odds)
         fill(<double*>self.between, p * p * LANES, 0)
         for b in range(self.n_batches):
             batch = self.batches + b
@@ -407,29 +412,28 @@ cdef class Conditional(Family):
         add_gram(<double*>self.centred, n, p, n, <double*>self.variance, self.information, p)
         return total(value)
 
-    cdef void add_skewness(self, const double* inverse, const double* forms, double* out) noexcept nogil:
-        """Add the third cumulants of X'y at the last evaluation, with two indices summed against a symmetric matrix.
+    cdef void find_skewness(self, const double* inverse, const vec* forms, vec* out) noexcept nogil:
+        """The third cumulants of X'y at the last evaluation, with two indices summed against a symmetric matrix.
 
-        ``forms`` has its quadratic form in each centred row.
+        They are the centred rows times ``out``. ``forms`` has the matrix's quadratic form in each centred row.
         """
         cdef Py_ssize_t b, i
         for b in range(self.n_batches):
             if self.batches[b].single:
                 for i in range(self.batches[b].first, self.batches[b].end):
-                    self.residual[i] = self.variance[i] * (<const vec*>forms)[i]
+                    out[i] = self.variance[i] * forms[i]
             else:
-                self.add_mixed_skewness(self.batches + b, inverse, <const vec*>forms, out)
-        add_products(<double*>self.centred, self.n_slots, self.size, self.n_slots, <double*>self.residual, out)
+                self.mix_skewness(self.batches + b, inverse, forms, out)
 
-    cdef void add_mixed_skewness(self, const Batch* batch, const double* inverse, const vec* forms,
-                                 double* out) noexcept nogil:
-        """Add the part along the nodes' means, and leave in ``residual`` the part along each row."""
+    cdef void mix_skewness(self, const Batch* batch, const double* inverse, const vec* forms, vec* out) noexcept nogil:
+        """The part within nodes, and then the part that comes from their differences."""
         cdef Py_ssize_t i, k, a, c, p = self.size, stride = self.n_slots // LANES
         cdef Complex zero = pair(splat(0), splat(0)), weight, trace, chance, variance, along
+        cdef Complex traces[MOST_NODES]
         cdef const Complex* means
-        cdef vec sign
+        cdef vec sign, mean = splat(0)
         self.mix(batch)
-        fill(<double*>(self.residual + batch.first), (batch.end - batch.first) * LANES, 0)
+        fill(<double*>(out + batch.first), (batch.end - batch.first) * LANES, 0)
         for k in range(self.n_nodes):
             means, trace = self.means + k * p, zero
             weight = plus(zero, batch.copies, self.weights[k])
@@ -446,9 +450,14 @@ cdef class Conditional(Family):
                 along = plus(zero, sign * forms[i], pair(0.5 - chance.re, -chance.im))
                 for c in range(p):
                     along = plus(along, self.centred[c * stride + i], self.work[c])
-                self.residual[i] += 2.0 * real_product(times(weight, variance), along)
-            for a in range(p):
-                out[a] += total(real_product(times(weight, trace), means[a]))
+                out[i] += 2.0 * real_product(times(weight, variance), along)
+            traces[k] = trace
+            mean += real_product(self.weights[k], trace)
+        for k in range(self.n_nodes):
+            weight = plus(zero, batch.copies, times(self.weights[k], pair(traces[k].re - mean, traces[k].im)))
+            for i in range(batch.first, batch.end):
+                sign = side(self.log_odds[i])
+                out[i] += sign * self.counts[i] * real_product(weight, turned(self.chance[i], sign, self.turns[k]))
 
     cdef void draw_set(self, Py_ssize_t pattern, Stream* stream, double* outcome) noexcept nogil:
         """Draw rows independently until the most variable one can make up the total; accept by its chance of that."""

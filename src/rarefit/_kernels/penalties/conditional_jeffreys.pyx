@@ -1,16 +1,21 @@
 """Firth's penalty for matched sets: half the log determinant of the conditional information."""
 
 cimport cython
-from libc.math cimport INFINITY, log
+from libc.math cimport INFINITY, fabs, log
 
-from rarefit._kernels.core.algebra cimport add_gram, add_row_forms, add_scaled, cholesky, solve
+from rarefit._kernels.core.algebra cimport add_gram, add_products, add_row_forms, add_scaled, cholesky, solve
 from rarefit._kernels.core.arrays cimport copy, fill
-from rarefit._kernels.core.lanes cimport LANES, largest, splat, vec, vmax, where_less
+from rarefit._kernels.core.lanes cimport LANES, largest, splat, vec, vexp, vmax, vmin, where_less
 from rarefit._kernels.core.likelihood cimport Leverage, Wrapper
-from rarefit._kernels.families.conditional cimport Conditional
+from rarefit._kernels.families.conditional cimport Batch, Conditional
+from rarefit._kernels.penalties.jeffreys cimport grade
 
-cdef double WEAKEST_PIVOT = 1e-13  # As a share of the largest entry; a weaker one is rounding error,
-cdef double SMALLEST_PIVOT = 1e-24  # and so is a smaller one.
+cdef double WEAKEST_PIVOT = 1e-7  # As a share of the largest entry; a weaker one has lost too many digits,
+cdef double SMALLEST_PIVOT = 1e-9  # and so has a smaller one.
+# Information falls exponentially, to 11 digits, once every row's rarer outcome has a log chance below -DECIDED; the
+# Fourier sum keeps as many there. So does a single row's, beyond -REMOTE.
+cdef double DECIDED = 12, REMOTE = 60
+cdef double LARGEST_GAIN = 250  # Keeps a variance finite; it only guides the search.
 cdef double NUDGE = 3e-7  # In log odds; rounding and truncation then leave about 1e-8 each.
 cdef int PATIENCE = 5  # Steps with the rough curvature mostly suffice, and an exact one costs an evaluation a column.
 
@@ -31,6 +36,10 @@ cdef class ConditionalJeffreys(Wrapper):
     cdef double* forms
     cdef double* extra
     cdef double* contrasts
+    cdef double* skewness
+    cdef double* log_weight
+    cdef double* gain
+    cdef double* graded
 
     def __init__(self, Conditional family):
         cdef Py_ssize_t p = family.size
@@ -41,27 +50,99 @@ cdef class ConditionalJeffreys(Wrapper):
         self.slope, self.point = self.factor + 3 * p * p, self.factor + 3 * p * p + p
         self.forms = self.zeros((p + 5) * family.n_slots)
         self.extra, self.contrasts = self.forms + family.n_slots, self.forms + 2 * family.n_slots
+        self.skewness = self.zeros((p + 3) * family.n_slots)
+        self.log_weight, self.gain = self.skewness + family.n_slots, self.skewness + 2 * family.n_slots
+        self.graded = self.skewness + 3 * family.n_slots
 
-    cdef double penalize(self, const double* theta) noexcept nogil:
-        """Return the penalized value, and set ``slope`` to twice the penalty's gradient."""
+    cdef double factorize(self) noexcept nogil:
+        """Return half the log determinant of the family's information, and set ``forms`` and ``skewness``."""
         cdef Py_ssize_t i, p = self.size, n = self.family.n_slots
-        cdef double highest = 0, value = self.family.evaluate(theta, 0, True)
+        cdef double highest = 0, result = 0
         copy(self.family.information, p * p, self.factor)
         for i in range(p):
             highest = max(highest, self.factor[i * p + i])
         cdef double least = max(WEAKEST_PIVOT * highest, SMALLEST_PIVOT)
-        if not (value > -INFINITY and cholesky(self.factor, p, least, 0) > least):
+        if not cholesky(self.factor, p, least, 0) > least:
             return -INFINITY
         fill(self.inverse, p * p, 0)
         for i in range(p):
-            value += log(self.factor[i * p + i])
+            result += log(self.factor[i * p + i])
             self.inverse[i * p + i] = 1
             solve(self.factor, p, p, self.inverse + i * p)
         fill(self.forms, n, 0)
         add_row_forms(<double*>self.family.centred, n, p, n, self.inverse, p, self.forms)
+        self.family.find_skewness(self.inverse, <vec*>self.forms, <vec*>self.skewness)
+        return result
+
+    cdef void draw_in(self, const Batch* batch, Py_ssize_t lane) noexcept nogil:
+        """Move a set's extreme log odds inwards, which multiplies each row's information by exp(``gain``).
+
+        Set its ``graded`` rows to their differences from the most variable one, and ``log_weight`` to about the log
+        of their true variances.
+        """
+        cdef Py_ssize_t i, c, slot, n = self.family.n_slots, anchor = batch.first * LANES + lane
+        cdef double* eta = <double*>self.family.log_odds
+        cdef const double* counts = <double*>self.family.counts
+        cdef const double* x = <double*>self.family.columns
+        cdef double* weight = self.log_weight
+        cdef double copies = (<double*>&batch.copies)[lane], inward
+        cdef double excess[2]
+        cdef bint upper
+        excess[0] = excess[1] = INFINITY
+        for i in range(batch.first, batch.end):
+            slot = i * LANES + lane
+            weight[slot] = log(max(counts[slot], 0.5)) + (eta[slot] if batch.single else -fabs(eta[slot]))
+            excess[eta[slot] > 0] = min(excess[eta[slot] > 0], -weight[slot] - DECIDED)
+            anchor = slot if weight[slot] > weight[anchor] else anchor
+        if batch.single or min(excess[0], excess[1]) < 0:
+            excess[0] = excess[1] = 0
+        cdef double top = weight[anchor] if batch.single else 0
+        # In a decided set, a row changes its outcome only together with one on the other side.
+        cdef double partner = DECIDED if excess[0] else 0
+        for i in range(batch.first, batch.end):
+            slot = i * LANES + lane
+            upper = eta[slot] > 0 and not batch.single
+            inward = max(top - weight[slot] - REMOTE, excess[upper])
+            eta[slot] += -inward if upper else inward
+            self.gain[slot] = inward + excess[not upper]
+            weight[slot] += log(max(copies, 1.0)) - top - excess[not upper] - partner
+            for c in range(self.size):
+                self.graded[c * n + slot] = x[c * n + slot] - x[c * n + anchor] if copies * counts[slot] else 0
+
+    cdef double factorize_far_out(self) noexcept nogil:
+        """The same, from a tame model with longer rows and the same information, in coordinates that even it out."""
+        cdef Py_ssize_t b, i, c, p = self.size, n = self.family.n_slots
+        cdef vec* columns = self.family.columns
+        cdef vec scale
+        for b in range(self.family.n_batches):
+            for i in range(LANES):
+                self.draw_in(self.family.batches + b, i)
+        cdef double result = grade(self.graded, n, p, n, self.log_weight, self.forms, self.skewness, self.factor)
+        for i in range(n // LANES):
+            scale = vexp(-0.5 * ((<vec*>self.log_weight)[i] + (<vec*>self.gain)[i]))
+            for c in range(p):
+                (<vec*>(self.graded + c * n))[i] *= scale
+        self.family.columns = <vec*>self.graded
+        self.family.accumulate()
+        result += self.factorize()
+        self.family.columns = columns
+        for i in range(n // LANES):
+            (<vec*>self.forms)[i] *= vexp(vmin((<vec*>self.gain)[i], splat(LARGEST_GAIN)))
+        return result
+
+    cdef double penalize(self, const double* theta) noexcept nogil:
+        """Return the penalized value, and set ``slope`` to twice the penalty's gradient."""
+        cdef Py_ssize_t p = self.size, n = self.family.n_slots
+        cdef double value = self.family.evaluate(theta, 0, True)
+        if not value > -INFINITY:
+            return -INFINITY
+        cdef double penalty = self.factorize()
+        if penalty == -INFINITY:
+            penalty = self.factorize_far_out()
+            self.family.evaluate(theta, 0, True)
         fill(self.slope, p, 0)
-        self.family.add_skewness(self.inverse, self.forms, self.slope)
-        return value
+        add_products(<double*>self.family.centred, n, p, n, self.skewness, self.slope)
+        return value + penalty if penalty > -INFINITY else -INFINITY
 
     cdef void weigh_hats(self) noexcept nogil:
         """Set ``extra`` to the information of as many trials as each row's hat value."""

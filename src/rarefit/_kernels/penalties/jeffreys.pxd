@@ -1,6 +1,9 @@
 from rarefit._kernels.families.binary cimport Binary
 from rarefit._kernels.core.likelihood cimport Wrapper
 
+cdef double grade(double* rows, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* log_weight,
+                  double* rounding, double* scratch, double* reflector) noexcept nogil
+
 
 cdef class Jeffreys(Wrapper):
     cdef Binary family

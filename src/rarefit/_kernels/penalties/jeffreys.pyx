@@ -22,6 +22,43 @@ cdef double SMALLEST_WEIGHT = 1e-100  # vexp stops at 1e-130.
 cdef double DEPENDENT = 1e-20  # The squared share of a row that rounding can leave outside a span that holds it.
 
 
+cdef double grade(double* rows, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* log_weight,
+                  double* rounding, double* scratch, double* reflector) noexcept nogil:
+    """Write the rows times their root weights in coordinates where none exceeds 1; return what that divides out.
+
+    This is Householder's QR with pivoting, its weights kept as logarithms, so they can differ by any factor.
+    The last three arguments are working space.
+    """
+    cdef Py_ssize_t i, j, k, c
+    cdef double size, best, result = 0
+    cdef vec left, zero = splat(0)
+    for j in range(p):
+        for k in range(n // LANES):
+            i, left = k * LANES, zero
+            for c in range(j, p):
+                left = left + load(rows + c * stride + i) * load(rows + c * stride + i)
+            if j == 0:
+                store(rounding + i, DEPENDENT * left)
+            for c in range(j, p):
+                store(rows + c * stride + i,
+                      where_less(load(rounding + i), left, load(rows + c * stride + i), zero))
+            store(scratch + i,
+                  where_less(load(rounding + i), left, load(log_weight + i) + vlog(left), splat(-INFINITY)))
+        i = argmax(scratch, n)
+        for c in range(p - j):
+            reflector[c] = rows[(j + c) * stride + i]
+        best, size = scratch[i], sqrt(dot(reflector, reflector, p - j))
+        reflector[0] += copysign(size, reflector[0])
+        combine(rows + j * stride, stride, p - j, n, reflector, NULL, scratch)
+        for c in range(p - j):
+            add_scaled(-reflector[c] / (size * fabs(reflector[0])), scratch, n, rows + (j + c) * stride)
+        for k in range(n // LANES):
+            i = j * stride + k * LANES
+            store(rows + i, load(rows + i) * vexp(0.5 * (load(log_weight + k * LANES) - best)))
+        result += best / 2
+    return result
+
+
 cdef class Jeffreys(Wrapper):
     """``inner`` plus ``scale`` log det(X'WX) / 2, with W from ``family``, whose parameters come first.
 
@@ -72,45 +109,13 @@ cdef class Jeffreys(Wrapper):
         return result
 
     cdef double grade_rows(self) noexcept nogil:
-        """Write the rows times their root weights in coordinates where none exceeds 1; return what that divides out.
-
-        This is Householder's QR with pivoting, its weights kept as logarithms, so they can differ by any factor.
-        """
-        cdef Py_ssize_t i, j, k, c, p = self.family.size, stride = self.family.stride, n = padded(self.family.n_rows)
-        cdef double* rows = self.weighted
-        cdef double* log_weight = self.skew
-        cdef double* rounding = self.eta_variance
-        cdef double* reflector = self.square
-        cdef double size, best, result = 0
-        cdef vec eta, left, zero = splat(0)
-        copy(self.family.x, p * stride, rows)
-        for j in range(p):
-            for k in range(n // LANES):
-                i, left = k * LANES, zero
-                for c in range(j, p):
-                    left = left + load(rows + c * stride + i) * load(rows + c * stride + i)
-                if j == 0:
-                    eta = vmax(load(self.family.eta + i), -load(self.family.eta + i))
-                    store(log_weight + i, vlog(load(self.family.totals + i)) - eta - 2.0 * vlog1p(vexp(-eta)))
-                    store(rounding + i, DEPENDENT * left)
-                for c in range(j, p):
-                    store(rows + c * stride + i,
-                          where_less(load(rounding + i), left, load(rows + c * stride + i), zero))
-                store(self.scratch + i,
-                      where_less(load(rounding + i), left, load(log_weight + i) + vlog(left), splat(-INFINITY)))
-            i = argmax(self.scratch, n)
-            for c in range(p - j):
-                reflector[c] = rows[(j + c) * stride + i]
-            best, size = self.scratch[i], sqrt(dot(reflector, reflector, p - j))
-            reflector[0] += copysign(size, reflector[0])
-            combine(rows + j * stride, stride, p - j, n, reflector, NULL, self.scratch)
-            for c in range(p - j):
-                add_scaled(-reflector[c] / (size * fabs(reflector[0])), self.scratch, n, rows + (j + c) * stride)
-            for k in range(n // LANES):
-                i = j * stride + k * LANES
-                store(rows + i, load(rows + i) * vexp(0.5 * (load(log_weight + k * LANES) - best)))
-            result += best / 2
-        return result
+        cdef Py_ssize_t k, p = self.family.size, stride = self.family.stride, n = padded(self.family.n_rows)
+        cdef vec eta
+        for k in range(n // LANES):
+            eta = vmax(load(self.family.eta + k * LANES), -load(self.family.eta + k * LANES))
+            store(self.skew + k * LANES, vlog(load(self.family.totals + k * LANES)) - eta - 2.0 * vlog1p(vexp(-eta)))
+        copy(self.family.x, p * stride, self.weighted)
+        return grade(self.weighted, stride, p, n, self.skew, self.eta_variance, self.scratch, self.square)
 
     cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, bint exact) noexcept nogil:
         """Add one panel's share of the gradient, and leave its weights for the information in ``scratch``."""
