@@ -121,3 +121,21 @@ def test_penalized_refits_report_both_likelihoods(formula, options):
     assert_allclose(refits.loglik, [each.loglik for each in fits], atol=1e-4)
     assert_allclose(refits.penalized_loglik, [each.penalized_loglik for each in fits], atol=1e-6)
     assert_allclose(refits.to_frame().lr_pvalue, [each.lr_test("x").pvalue for each in fits], atol=1e-3)
+
+
+def test_matched_fits_compare_offsets_within_sets():
+    data = DATA.assign(y=DATA.y * (DATA.g > 0))
+    full, shared = fit("y ~ x + year + strata(g)", data), data.g**2 + (data.g == 0) * data.year
+    found = rf.lr_test(full, fit("y ~ year + strata(g)", data, offset=0.5 * data.x + shared))
+    assert_allclose(found.statistic, full.lr_test("x = 0.5").statistic, rtol=1e-6)
+    with pytest.raises(ValueError, match="an offset"):
+        rf.lr_test(full, fit("y ~ year + strata(g)", data, offset=data.x**2))
+
+
+def test_a_random_slopes_origin_does_not_hide_the_nesting():
+    def statistic(origin):
+        data = DATA.assign(x=DATA.x + origin)
+        full, reduced = fit("y ~ x + arm + (1 + x | g)", data), fit("y ~ x + (1 + x | g)", data)
+        return rf.lr_test(full, reduced).statistic, rf.lr_test(reduced, fit("y ~ x + (1 | g)", data)).statistic
+
+    assert_allclose(statistic(1e8), statistic(0), atol=1e-4)

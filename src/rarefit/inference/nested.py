@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rarefit._types import Floats, Indices
 from rarefit.common.chi_square import ChiSquareTest
 from rarefit.data.columns import check_aligned
+from rarefit.data.strata import has_both_outcomes, within_sets
 from rarefit.inference.asymptotic import lr_test, placed
 from rarefit.inference.hypothesis import Hypothesis, random_at_zero
 from rarefit.inference.restrictions import describe
@@ -109,13 +110,16 @@ def _same_clusters(one: Indices, other: Indices) -> bool:
 
 
 def _spans(Z: Floats, column: Floats) -> bool:
+    if not np.ptp(Z[:, 0]):  # Beside an intercept, a distant origin would only hide the differences.
+        Z, column = np.c_[Z[:, :1], Z[:, 1:] - Z[0, 1:]], column - column[0]
     basis = np.linalg.qr(Z)[0]
     return bool(np.abs(column - basis @ (column @ basis)).max() <= _NEGLIGIBLE * np.abs(column).max())
 
 
 def _columns(model: Model, rows: NDArray[np.bool]) -> Floats:
     """The orthonormal columns in these rows. Thresholds span the constant."""
-    columns = model.design.columns.T[model.design.row_of_data()[rows]]
+    columns = model.design.columns.T[model.design.row_of_data()]
+    columns = (columns if model.data.strata is None else within_sets(columns, model.data.strata, rows))[rows]
     return np.hstack([np.ones((len(columns), model.design.n_absorbed)), columns])
 
 
@@ -123,7 +127,11 @@ def _embed(full: Model, reduced: Model) -> tuple[Floats, Floats]:
     """The reduced model's columns, and the difference of the offsets, as combinations of the full model's columns."""
     rows = full.family.row_sizes > 0
     own, other = (np.zeros(len(rows)) if each.data.offset is None else each.data.offset for each in (full, reduced))
-    columns, targets = _columns(full, rows), np.c_[_columns(reduced, rows), (other - own)[rows]]
+    gap = (other - own)[:, None]
+    if (sets := full.data.strata) is not None:  # As in the columns, only what varies within informative sets counts.
+        rows = has_both_outcomes(full.data, sets)
+        gap = within_sets(gap, sets, rows)
+    columns, targets = _columns(full, rows), np.c_[_columns(reduced, rows), gap[rows]]
     weights = np.asarray(np.linalg.lstsq(columns, targets)[0], np.float64)
     outside = np.abs(targets - columns @ weights).max(axis=0) > _tolerance(full) * np.abs(targets).max(axis=0).clip(1)
     if outside.any():
