@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from matplotlib.figure import Figure
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 
 import rarefit as rf
@@ -96,7 +96,8 @@ def test_the_plot_is_sorted_and_labels_stay_text(call):
     order = np.argsort(-result.statistic)
     assert [label.get_text().replace("\\$", "$") for label in ax.get_yticklabels()] == [TERMS[i] for i in order]
     estimates = result.statistic[order]
-    assert_array_equal(ax.lines[1].get_xdata(), np.where(np.isinf(estimates), np.nan, estimates))
+    placed = np.isfinite(estimates) & ((estimates > 0) | (ax.get_xscale() == "linear"))
+    assert_allclose(ax.lines[1].get_xydata(), np.c_[estimates[placed], np.flatnonzero(placed)])
     few = rf.plot.tables(result, max_rows=1, ax=Figure().subplots())
     assert few.get_yticklabels()[0].get_text().startswith("cost")
     assert "1 of 4" in few.get_title("left")

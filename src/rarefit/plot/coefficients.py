@@ -43,7 +43,7 @@ def forest(
 
     tails = {term: f", {place}" for term, place in places(model.data).items()}
     labels = [each.name + tails.get(each.term, "") * (each.kind == "slope") for each in parameters]
-    ax, ratios = _draw(ax, labels, values, model.family.has_odds_ratios and set(chosen) <= set(slopes))
+    ax, ratios = draw_intervals(ax, labels, values, model.family.has_odds_ratios and set(chosen) <= set(slopes))
     made = " or ".join(dict.fromkeys(limits.methods)).replace("wald", "Wald")
     interval = f"{100 * confidence_level:g}% {made} interval"
     what = ("Odds ratio" if ratios else "Estimate") + model.family.mention_event(" for")
@@ -74,7 +74,7 @@ def cluster_effects(
     overall = [[new.estimate, new.estimate], [low[0], new.low], [high[0], new.high]]
     values = np.hstack([np.array([own.mean, own.low, own.high])[:, shown], overall])
     labels = [*(own.labels[i] for i in shown), "Mean", "New cluster"]
-    ax, ratios = _draw(ax, labels, values, family.has_odds_ratios)
+    ax, ratios = draw_intervals(ax, labels, values, family.has_odds_ratios)
     ax.axhspan(len(shown) - 0.5, len(labels) - 0.5, color="0.94", zorder=0)
     if math.isfinite(new.estimate):
         ax.axvline(math.exp(new.estimate) if ratios else new.estimate, linestyle=":", **canvas.GUIDE)
@@ -85,9 +85,11 @@ def cluster_effects(
     return ax
 
 
-def _draw(ax: canvas.Axes | None, labels: Sequence[object], values: Floats, odds: bool) -> tuple[canvas.Axes, bool]:
+def draw_intervals(
+    ax: canvas.Axes | None, labels: Sequence[object], values: Floats, odds: bool, null: float = 0.0
+) -> tuple[canvas.Axes, bool]:
     """A row for each column of estimates and limits. Also returns whether they are shown as ratios."""
-    finite = np.append(values[np.isfinite(values)], 0.0)
+    finite = np.append(values[np.isfinite(values)], null)
     ratios = odds and np.abs(finite).max() < _LARGEST_LOG_RATIO
     span = np.ptp(finite) or 4.0
     room = np.where([(values == -np.inf).any(), (values == np.inf).any()], max(0.3 * span, 1), 0.06 * span)
@@ -98,7 +100,7 @@ def _draw(ax: canvas.Axes | None, labels: Sequence[object], values: Floats, odds
     if ratios:
         _ratio_scale(ax, edges)
     ax.set_xlim(*to_axis(edges))
-    ax.axvline(float(ratios), **canvas.GUIDE)
+    ax.axvline(float(to_axis(null)), **canvas.GUIDE)
     rows, shown, bounded = np.arange(len(labels)), to_axis(values), np.isfinite(values[1]) & np.isfinite(values[2])
     ax.hlines(rows[bounded], *shown[1:, bounded], color="C0")
     exists = np.isfinite(values[0])
