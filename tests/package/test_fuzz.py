@@ -85,6 +85,7 @@ def calls_on(fit):
         "score_test": {"h": h},
         "bootstrap_test": {"h": h, **quick, "double": True, "stop_after": None, "workers": 1, "progress": None},
         "test": {"h": h, **quick},
+        "exact_test": {"h": h, "alternative": "two-sided", "midp": False, **quick},
         "confidence_interval": {"confidence_level": 0.95, "method": "profile", "names": None},
         "calibration": {"h": h, "n_simulations": 2, "alpha": 0.05, "effect": None, **quick},
         "profile": {"name": h},
@@ -158,6 +159,14 @@ def test_logistic(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_matched_sets(seed):
+    data = extreme_data(seed + 3 * 10**6, 2)
+    data["strata"] = data.pop("groups", np.arange(len(data["y"])) // (2 + seed % 4))
+    if (fit := attempt(rf.logistic, **data | {"penalty": data.get("penalty") and "firth"})) is not None:
+        exercise(fit, data, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_ordinal(seed):
     pick = random.Random(-seed)
     n_levels = pick.choice([3, 3, 4, 9])
@@ -194,6 +203,13 @@ def test_tables(seed):
             low, high = result.confidence_interval(pick.choice([0.5, 0.95, 1 - 1e-16]))
             assert 0 <= low <= high
             assert (high == np.inf) == (table[0, 1] == 0 or table[1, 0] == 0)
+    totals = np.minimum(table.sum(axis=1), 2**32 - 1)
+    for compare in rf.risk_difference, rf.risk_ratio:
+        risks = compare(table[0, 0], totals[0], table[1, 0], totals[1], labels=["rash"])
+        low, high = risks.confidence_interval(pick.choice([0.5, 0.95, 1 - 1e-16]))
+        assert low <= (high if np.isnan(risks.statistic) else risks.statistic) <= high
+        assert 0 <= risks.pvalue <= risks.adjusted_pvalues() <= 1
+        assert "rash" in repr(risks)
     wide = np.c_[table, pick.choices([0, 1, 2], k=2)]
     assert 0 < rf.fisher_exact(wide, n_resamples=20, rng=seed).pvalue <= 1
     assert 0 <= rf.fisher_exact(np.minimum(wide, [[9], [2**32]])).pvalue <= 1
@@ -279,6 +295,13 @@ def valid_calls(frame):
     yield rf.odds_ratio, {"table": table, "kind": "sample"}
     yield rf.odds_ratio(table).confidence_interval, {"confidence_level": 0.9}
     yield rf.stratified_exact, {"tables": [table], "alternative": "less"}
+    arms = {"events": [1, 0], "totals": 9, "reference_events": [0, 2], "reference_totals": 8, "labels": ["a", "b"]}
+    yield rf.risk_difference, arms | {"alternative": "less", "null": 0.1, "workers": 1}
+    yield rf.risk_ratio, arms | {"null": 2}
+    yield rf.risk_ratio(**arms).summary, {"confidence_level": 0.9, "adjust": "bh", "sort": None, "max_rows": 1}
+    yield rf.odds_ratio, {"table": [table], "labels": ["a"]}
+    yield rf.logistic, {"y": y, "X": X, "strata": frame.g}
+    yield rf.logistic(y, frame.b).exact_test, {"h": "b", "alternative": "less", "midp": True, "n_resamples": None}
     yield rf.merge_levels, {"y": frame.grade, "levels": [0, 1, 2], "merge": [0, 1]}
     yield rf.wald_test, {"params": [1, 2], "cov": np.eye(2), "R": None, "r": None}
     yield rf.lr_test, {"loglik_full": -1, "loglik_reduced": -2, "df": 1}

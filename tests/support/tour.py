@@ -60,10 +60,22 @@ def ordinal(workers):
     yield from (fit.level_counts(), fit.compare_families(), fit.common_slope_test(n_resamples=49, rng=0))
 
 
+def matched_sets(workers):
+    rng = np.random.default_rng(0)
+    y, X, sets = rng.random(48) < 0.4, rng.integers(0, 2, (48, 2)), np.arange(48) // 4
+    for penalty in None, "firth":
+        yield from any_fit(rf.logistic(y, X, strata=sets, penalty=penalty), workers)
+    for fit in rf.logistic(y, X), rf.logistic(y, X, strata=sets):
+        yield from (fit.exact_test("x0"), fit.exact_test("x0", "less", midp=True, n_resamples=2000, rng=0))
+
+
 def tables(workers):
     batch = [[[1, 19], [0, 20]], [[9000, 10], [10, 9000]], [[3, 7], [5, 2]]]
     yield from (rf.fisher_exact(batch, two_sided=rule) for rule in ("minlike", "central", "blaker"))
     yield from (rf.odds_ratio(batch, kind=kind) for kind in ("conditional", "sample", "firth"))
+    for compare in rf.risk_difference, rf.risk_ratio:
+        risks = compare([0, 3, 0], 20, [0, 1, 7], 25, labels=["rash", "cough", "fever"], workers=workers)
+        yield from (risks, risks.adjusted_pvalues("bh"), risks.methods(), compare(0, 20, 4, 25))
     yield from (
         rf.stratified_exact(batch),
         rf.stratified_exact([[[900, 5], [7, 800]]] * 3),
@@ -78,7 +90,7 @@ def scans(workers):
     yield rf.scan(y, genotypes, rng.normal(size=2000), confidence_level=0.95, workers=workers)
 
 
-STOPS = (independent_rows, clusters, ordinal, tables, scans)
+STOPS = (independent_rows, clusters, ordinal, matched_sets, tables, scans)
 
 
 def visit(stop, workers=1):
