@@ -181,6 +181,14 @@ def test_penalized_limits_stay_finite_far_out(seed):
     assert np.isfinite([*sparse_fit(seed).confidence_interval(n_resamples=40)]).all()
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_six_pairs_one_way_give_the_sign_test(seed):
+    fit = fit_pairs((1, 0, 6))
+    assert "+/-" not in str(fit.summary(rng=seed))
+    for test in fit.contrast("x", rng=seed), fit.test("x", rng=seed):
+        assert test.pvalue == pytest.approx(2 / 2**6, abs=0.015)
+
+
 def test_forest(fit):
     assert "Odds ratio" in rf.plot.forest(fit, method="profile").get_xlabel()
     plt.close("all")

@@ -10,7 +10,8 @@ def read(result):
     """Everything that a result can show without arguments, as text."""
     if isinstance(result, np.ndarray | str):
         return [str(result)]
-    values = [getattr(result, name) for name in dir(result) if not name.startswith("_")]
+    names = [name for name in dir(result) if not name.startswith("_")]
+    values = [getattr(result, name) for name in names if name != "probability" or "relative_odds" not in names]
     calls = [getattr(result, name)() for name in ("confidence_interval", "_repr_html_") if hasattr(result, name)]
     return [
         str(result),

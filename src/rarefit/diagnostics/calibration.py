@@ -179,7 +179,8 @@ def calibrate(
     alternative, label = (None, None) if effect is None else _read_effect(estimate, hypothesis, effect)
     theta = _truth(*estimate.refit(null))
     comparison = Comparison(estimate.model, null, theta, estimate.cone is not None)
-    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n * (1 + n_resamples), bool(double))
+    double = bool(double) and comparison.has_nuisance
+    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n * (1 + n_resamples), double)
     tests = list(enumerate(_TESTS))[: 3 if n_resamples else 2]
 
     def simulate(truth: Floats) -> tuple[dict[str, float], dict[str, int]]:

@@ -197,7 +197,8 @@ class Calibrator:
             return test
 
         comparison, most = Comparison(model, restriction, theta, estimate.cone is not None), self.most_resamples
-        job = ReplicateJob(comparison.likelihood_ratio, theta, self.seed, rough or most, sparsity.needs_double)
+        double = sparsity.needs_double and comparison.has_nuisance
+        job = ReplicateJob(comparison.likelihood_ratio, theta, self.seed, rough or most, double)
         if not (sparsity.lumpy or side):
             basis, information = shifts(model), model.kernels().integrated.derivatives(theta)[2]
             directions = efficient_directions(basis.T @ information @ basis, restriction.rows @ basis) @ basis.T

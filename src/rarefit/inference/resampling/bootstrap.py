@@ -297,10 +297,10 @@ def bootstrap_test(
     if math.isnan(statistic):
         raise ArithmeticError("The bootstrap needs the full and the null fit, and one of them did not converge.")
     comparison = Comparison(estimate.model, restriction, theta, estimate.cone is not None)
-    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n, bool(double))
+    job = ReplicateJob(comparison.likelihood_ratio, theta, seed, n, bool(double) and comparison.has_nuisance)
     if side:
         statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
-    df, second, flags = len(restriction.rows), np.empty(0) if double else None, np.empty(0, np.uint8)
+    df, second, flags = len(restriction.rows), np.empty(0) if job.double else None, np.empty(0, np.uint8)
     sd = estimate.model.layout.any_sd
     unrun = BootstrapTest(label, statistic, df, np.empty(0), second, stop_after, boundary, alternative, flags, job, sd)
     return unrun.extend(n, workers=workers, progress=progress)

@@ -62,6 +62,11 @@ class Comparison:
     start: Floats
     separated: bool = False
 
+    @property
+    def has_nuisance(self) -> bool:
+        """Without any, a single bootstrap is exact, and a second level's noise could skip a whole step of p."""
+        return len(self.restriction.rows) < self.model.layout.size
+
     def _arguments(self, kernels: Kernels, signal: Signal) -> tuple[Search, Search, Search, Floats, Floats, bool]:
         model = self.model
         null, full = (model.search(h, kernels=kernels, thorough=False, signal=signal) for h in (self.restriction, None))
