@@ -14,6 +14,7 @@ AREAS = (
     "mixed",
     "multilevel",
     "summaries",
+    "power",
     "awkward",
     "firth",
     "conditional",

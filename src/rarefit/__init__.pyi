@@ -15,6 +15,8 @@ from rarefit.diagnostics.diagnosis import Diagnosis as Diagnosis
 from rarefit.diagnostics.families import FamilyComparison as FamilyComparison
 from rarefit.diagnostics.influence import ClusterInfluence as ClusterInfluence
 from rarefit.diagnostics.levels import LevelCounts as LevelCounts
+from rarefit.diagnostics.power import Power as Power
+from rarefit.diagnostics.power import PowerCurve as PowerCurve
 from rarefit.diagnostics.remedies.results import Remedies as Remedies
 from rarefit.diagnostics.remedies.results import Remedy as Remedy
 from rarefit.exceptions import ConvergenceWarning as ConvergenceWarning

@@ -156,7 +156,7 @@ def ordinal(
     return fit_ordinal(data, family=family, link=link, penalty=penalty)
 
 
-def fit_family(family: Family, penalty: object) -> Fit:
+def checked_model(family: Family, penalty: object) -> Model:
     model = Model(family, penalty if isinstance(penalty, str) and penalty in PENALTIES else None)
     if model.penalty.name != penalty or not model.penalty.applies(family, model.random):
         other = model.applicable_penalty
@@ -165,18 +165,26 @@ def fit_family(family: Family, penalty: object) -> Fit:
             f"penalty={penalty!r} does not apply to the {family.title} {having}. "
             f"Use {f'penalty={other!r}, or None' if other else 'penalty=None'} for maximum likelihood."
         )
-    return Fit(estimate(model))
+    return model
 
 
-def _binary_family(data: Observations) -> Family:
+def fit_family(family: Family, penalty: object) -> Fit:
+    return Fit(estimate(checked_model(family, penalty)))
+
+
+def binary_family(data: Observations) -> Family:
     return Binomial(data) if data.strata is None else Conditional(data)
 
 
 def fit_logistic(data: Observations, *, penalty: str | None) -> Fit:
-    return fit_family(_binary_family(data), penalty)
+    return fit_family(binary_family(data), penalty)
 
 
 def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | None) -> Fit:
+    return fit_family(ordinal_family(data, family, link), penalty)
+
+
+def ordinal_family(data: Observations, family: str, link: str) -> Family:
     check_choice(family, "family", ORDINAL_FAMILIES)
     assert data.scale is not None
     if data.scale.skips_codes and family == "adjacent":
@@ -188,7 +196,7 @@ def fit_ordinal(data: Observations, *, family: str, link: str, penalty: str | No
     if len(set(names := chosen.leading + chosen.slopes[0])) < len(names):
         repeated = {name for name in names if names.count(name) > 1}
         raise ValueError(f"The name {show_some(repeated)} would mean two parameters. Rename the predictor or levels.")
-    return fit_family(chosen, penalty)
+    return chosen
 
 
 def diagnose(
@@ -261,4 +269,4 @@ def read_and_diagnose(
         data = as_ordinal()
     family = "cumulative" if ordinal_options["family"] is None else ordinal_options["family"]
     check_choice(family, "family", ORDINAL_FAMILIES)
-    return diagnose_data(data, _binary_family if data.scale is None else ORDINAL_FAMILIES[family], min_count)
+    return diagnose_data(data, binary_family if data.scale is None else ORDINAL_FAMILIES[family], min_count)

@@ -16,20 +16,19 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import read_fraction
 from rarefit.common.findings import Finding
 from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.diagnostics.trials import MAX_SIMULATIONS, STREAMS_APART, Trials, rate_error
 from rarefit.inference.curved import CurvedProfile
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.resampling.bootstrap import MAX_RESAMPLES, check_resolution, count_extreme, double_pvalue
 from rarefit.inference.resampling.refits import batch_size, refit
-from rarefit.inference.resampling.replicates import Comparison, ReplicateJob, draw_counts
+from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 from rarefit.inference.restrictions import describe, read_finite
 from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Curved
 from rarefit.runtime.parallel import Progress, Workers, run_blocks
 from rarefit.runtime.seeds import Rng, read_count, read_seed
 
-MAX_SIMULATIONS = 10_000_000
 _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "bootstrap": "Bootstrap"}
-_STREAMS_APART = 2**32  # Each simulation's bootstrap has its own range of streams.
 # A bootstrap is given up once its extreme replicates exceed twice alpha by this count and share, far beyond chance.
 _SPARE_COUNT, _SPARE_SHARE = 9, 0.1
 
@@ -66,7 +65,7 @@ class Calibration(Reportable):
     n_undefined: Mapping[str, int]
 
     def _errors(self, rates: Mapping[str, float]) -> dict[str, float]:
-        return {test: math.sqrt(rate * (1 - rate) / self.n_simulations) for test, rate in rates.items()}
+        return {test: rate_error(rate, self.n_simulations) for test, rate in rates.items()}
 
     @property
     def size_error(self) -> Mapping[str, float]:
@@ -81,7 +80,7 @@ class Calibration(Reportable):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The tests whose size is clearly above or below ``alpha``."""
-        found, margin = [], 3 * math.sqrt(self.alpha * (1 - self.alpha) / self.n_simulations)
+        found, margin = [], 3 * rate_error(self.alpha, self.n_simulations)
         for test, size in self.size.items():
             name = _TESTS[test] if test == "wald" else _TESTS[test].lower()
             evidence = f"The {name} test rejects {size:.1%} of true nulls at a nominal {self.alpha:.3g}."
@@ -114,14 +113,9 @@ class Calibration(Reportable):
 
 
 @dataclass(frozen=True, eq=False)
-class _Simulations:
-    """Task i gives the three p-values of data set i, drawn at ``truth``."""
+class _Simulations(Trials):
+    """Task i gives the three p-values of data set i."""
 
-    comparison: Comparison
-    replicates: ReplicateJob
-    hypothesis: Hypothesis
-    truth: Floats
-    alpha: float
     n_resamples: int
 
     def start(self, signal: Signal) -> Callable[[int, int], Floats]:
@@ -132,7 +126,7 @@ class _Simulations:
         def run(first: int, count: int) -> Floats:
             rows: list[list[float]] = []
             while len(rows) < count and not signal.stop:
-                counts = draw_counts(model, self.truth, job.seed, first + len(rows), min(batch, count - len(rows)))
+                counts = self.counts(first + len(rows), min(batch, count - len(rows)))
                 fits = refit(self.comparison, statistic, hypothesis, counts, signal)
                 pairs = np.column_stack([fits.wald, fits.lr]).tolist()
                 rows += [[math.exp(hypothesis.logpvalue(each)) for each in pair] for pair in pairs]
@@ -143,10 +137,10 @@ class _Simulations:
     def _bootstrap(self, replicator: Replicator, index: int) -> float:
         """The p-value, or 1 as soon as it is clearly far above alpha."""
         n, double = self.n_resamples, self.replicates.double
-        observed = float(replicator.run(Simulated(self.truth), index, 1)[0, 0, 0]) if n else math.nan
+        observed = float(self.statistics(replicator, index, 1)[0]) if n else math.nan
         if math.isnan(observed):
             return math.nan
-        null_fit, stream = Simulated(replicator.null_fit()), (index + 1) * _STREAMS_APART
+        null_fit, stream = Simulated(replicator.null_fit()), (index + 1) * STREAMS_APART
         first, second, done = np.empty(n), np.empty(n), 0
         while done < n:
             part = slice(done, min(n, max(20, done * 3 // 2)))
@@ -188,7 +182,7 @@ def calibrate(
         simulations = _Simulations(comparison, job, hypothesis, truth, alpha, n_resamples)
         with closing(run_blocks(simulations, 0, n, workers, progress)) as blocks:
             for _, _, pvalues in blocks:
-                rejected += (pvalues <= alpha * (1 + 1e-12)).sum(axis=0)
+                rejected += simulations.rejects(pvalues).sum(axis=0)
                 undefined += np.isnan(pvalues).sum(axis=0)
         return {test: int(rejected[j]) / n for j, test in tests}, {test: int(undefined[j]) for j, test in tests}
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,9 +11,12 @@ from rarefit._optional import require
 
 if TYPE_CHECKING:
     from rarefit.diagnostics.diagnosis import Diagnosis
+    from rarefit.diagnostics.power import Power, PowerCurve
     from rarefit.fit import Fit
+    from rarefit.runtime.parallel import Progress, Workers
+    from rarefit.runtime.seeds import Rng
 
-__all__ = ["diagnose", "logistic", "ordinal"]
+__all__ = ["diagnose", "logistic", "ordinal", "power", "power_curve"]
 
 
 def _enter() -> Mapping[str, Any]:
@@ -148,3 +151,100 @@ def diagnose(
         {"levels": levels, "family": family, "not_offered": not_offered},
         min_count,
     )
+
+
+def power(
+    formula: str,
+    design: Any,
+    h: object,
+    *,
+    params: Mapping[str, float] | None = None,
+    sd: Mapping[str, float] | None = None,
+    corr: Mapping[str, float] | None = None,
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+    n_simulations: int = 2000,
+    rng: "Rng" = None,
+    workers: "Workers" = 1,
+    progress: "Progress" = None,
+    **model: Any,
+) -> "Power":
+    """The power and true size of the default, calibrated test, from a design and assumed values.
+
+    Parameters
+    ----------
+    formula, design
+        As for a fit, but ``design`` needs no outcome. Its predictors are the same in every simulated trial.
+    h
+        The null hypothesis, as for a `Fit`. For non-inferiority, give a margin such as ``"arm = 0.4"`` and one side.
+    params, sd, corr : mapping
+        The true value of every coefficient, standard deviation and correlation, under the names that a fit gives
+        them. ``"clinic"`` serves for ``"sd(clinic)"``. An error lists any that are missing.
+    alpha : float
+    alternative : {"two-sided", "less", "greater"}
+    n_simulations : int
+        Trials simulated for the power, and as many for the size.
+    rng, workers, progress
+        See `Fit.bootstrap_test`. Progress counts the trials that are tested, whose total is not known.
+    **model
+        ``trials``, ``weights``, ``offset`` and ``penalty``, as in `rarefit.formula.logistic`. For an ordinal outcome,
+        ``levels``, and perhaps ``family`` and ``link``. With ``strata()``, ``cases`` is each set's number of cases:
+        one number, or a column.
+
+    Returns
+    -------
+    Power
+    """
+    scope = _enter()
+    from rarefit.diagnostics.power import Plan, find_power
+    from rarefit.formula.planned import planned_model
+    from rarefit.runtime.seeds import read_seed
+
+    plan = Plan(h, params, sd, corr, alpha, alternative, n_simulations, read_seed(rng), workers)
+    return find_power(planned_model(formula, design, scope, **model), plan, progress)
+
+
+def power_curve(
+    formula: str,
+    design: Callable[[Any], Any],
+    h: object,
+    *,
+    sizes: Iterable[float],
+    target: float = 0.8,
+    params: Mapping[str, float] | None = None,
+    sd: Mapping[str, float] | None = None,
+    corr: Mapping[str, float] | None = None,
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+    n_simulations: int = 2000,
+    rng: "Rng" = None,
+    workers: "Workers" = 1,
+    progress: "Progress" = None,
+    **model: Any,
+) -> "PowerCurve":
+    """Power by the size of the design, and the smallest size that reaches a target.
+
+    Parameters
+    ----------
+    design : callable
+        From a size, such as a number of clusters, to a design.
+    sizes : iterable of numbers
+        Those to choose from, such as ``range(10, 101, 2)``. Only a few are simulated.
+    target : float
+        The power wanted.
+    formula, h, params, sd, corr, alpha, alternative, n_simulations, rng, workers, progress, **model
+        See `rarefit.formula.power`.
+
+    Returns
+    -------
+    PowerCurve
+    """
+    scope = _enter()
+    from rarefit.diagnostics.power import Plan, trace_power
+    from rarefit.formula.planned import planned_model
+    from rarefit.runtime.seeds import read_seed
+
+    if not callable(design):
+        raise TypeError("design must be a function from a size to a design. For one design, call formula.power.")
+    plan = Plan(h, params, sd, corr, alpha, alternative, n_simulations, read_seed(rng), workers)
+    return trace_power(lambda size: planned_model(formula, design(size), scope, **model), sizes, target, plan, progress)

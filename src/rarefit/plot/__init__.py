@@ -7,6 +7,7 @@ from rarefit.plot.batches import tables
 from rarefit.plot.coefficients import cluster_effects, forest
 from rarefit.plot.likelihood import bootstrap, profile
 from rarefit.plot.observed import events, proportions
+from rarefit.plot.planning import power
 from rarefit.plot.predicted import probabilities
 from rarefit.plot.quantiles import qq
 
@@ -15,6 +16,7 @@ __all__ = [
     "cluster_effects",
     "events",
     "forest",
+    "power",
     "probabilities",
     "profile",
     "proportions",

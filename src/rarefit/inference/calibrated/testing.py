@@ -42,6 +42,8 @@ _SCALE_ERROR = 0.07  # That allowed in a scale whatever the p-value, which is 3.
 _FIRST_SCALED, _FIRST_SCALED_DOUBLE, _FIRST_COUNTED = 40, 200, 400
 # The bound on one test's work, in cells times categories times parameters of each replicate: some seconds' worth.
 _MOST_WORK, _LEAST_BOUND, _GREATEST_BOUND = 5e8, 200, 20_000
+# For a verdict alone: the errors between a p-value and alpha, or else the error as a share of alpha, that suffice.
+_CLEAR, _ENOUGH = 2, 0.25
 _WIDE = 15  # With more parameters, a replicate's cost grows as their square.
 _PER_EFFECT = 20  # Each further random effect multiplies the nodes of the integral, and adds starts to the search.
 _BLOCK_WORK, _LONGEST_BLOCK = 2e5, 50  # Between chances to show progress or be interrupted.
@@ -124,6 +126,12 @@ def _allowed_error(p: float) -> float:
     return max(min(_ERROR, _ERROR * math.sqrt(p / 0.04)), (p - 0.05) / 6)
 
 
+def _for_verdict(answer: _Answer, alpha: float) -> _Answer:
+    root = math.exp(answer.logpvalue / 2)  # On this scale, the error hardly depends on the p-value.
+    allowed = max(2 * root * abs(root - math.sqrt(alpha)) / _CLEAR, _ENOUGH * alpha)
+    return answer._replace(shortfall=min(answer.shortfall, answer.mc_error / allowed))
+
+
 def _count(observed: float, side: int, table: Floats) -> _Answer:
     first, *second = extremity(statistics_of(table, side), side).T
     p, error = count_pvalue(extremity(observed, side), first, second[0] if second else None)
@@ -156,14 +164,17 @@ def _scale(observed: float, df: int, table: Floats) -> _Answer | None:
     return _Answer(logpvalue, mc_error, max(mc_error / allowed, error / _SCALE_ERROR), scale)
 
 
-def _work(model: Model) -> float:
+def replicate_work(model: Model) -> float:
     size, n_effects = model.layout.size, sum(each.parameter.kind == "sd" for each in model.random.parameters)
     return float(model.family.outcome.size * size * _PER_EFFECT ** max(n_effects - 1, 0)) * max(1, size / _WIDE)
 
 
 @dataclass(frozen=True, eq=False)
 class Calibrator:
-    """Tests on one estimate. ``n_resamples`` is None to stop by the simulation error."""
+    """Tests on one estimate. ``n_resamples`` is None to stop by the simulation error.
+
+    With ``alpha``, a test also stops once it is clear on which side of that its p-value lies.
+    """
 
     estimate: Estimate
     n_resamples: int | None
@@ -171,10 +182,11 @@ class Calibrator:
     workers: Workers
     advance: Callable[[int], None]
     failures: list[int] = field(default_factory=list)
+    alpha: float | None = None
 
     @property
     def most_resamples(self) -> int:
-        bound = 2 * int(_MOST_WORK / _work(self.estimate.model) / 2)
+        bound = 2 * int(_MOST_WORK / replicate_work(self.estimate.model) / 2)
         return self.n_resamples or min(max(bound, _LEAST_BOUND), _GREATEST_BOUND)
 
     def test(
@@ -227,8 +239,8 @@ class Calibrator:
         """Add batches whose sizes depend only on the replicates so far."""
         own = job.start(Signal()) if self.workers == 1 else None
         blocks: dict[int, Floats] = {}
-        done, end = 0, self.n_resamples or min(first, most)
-        step = min(math.ceil(_BLOCK_WORK / _work(self.estimate.model)), _LONGEST_BLOCK)
+        done, end = 0, self.n_resamples or min(_FIRST_SCALED if self.alpha else first, most)
+        step = min(math.ceil(_BLOCK_WORK / replicate_work(self.estimate.model)), _LONGEST_BLOCK)
         while True:
             if own is None:
                 with closing(run_blocks(job, done, end, self.workers, False)) as finished:
@@ -242,6 +254,8 @@ class Calibrator:
             table = np.concatenate([blocks[start] for start in sorted(blocks)])
             if (answer := judge(table)) is None:
                 return None
+            if self.alpha:
+                answer = _for_verdict(answer, self.alpha)
             if answer.shortfall <= 1 or end >= most:
                 break
             # Aim a little past what the error calls for, but it is itself unsure, so at most triple.

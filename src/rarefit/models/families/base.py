@@ -137,6 +137,10 @@ class Family(ABC):
     def with_counts(self, counts: Floats) -> "Family":
         """The same for another outcome: each row's count in each of the kernel's categories."""
 
+    def check_coefficients(self, beta: Floats) -> None:
+        """Refuse values, on the user's scale, that give some row a level with no chance."""
+        return
+
     def for_any_outcome(self) -> "Family":
         """The same, with nothing left out that only its own outcome lacks."""
         return self

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from rarefit._kernels.families.cumulative import Intervals
+from rarefit._types import Floats
 from rarefit.models.design import Design
 from rarefit.models.families.base import Family
 from rarefit.models.families.ordinal import Ordinal
@@ -24,6 +27,16 @@ class Cumulative(Ordinal):
 
     def compared(self, k: int) -> tuple[slice, slice]:
         return slice(k + 1), slice(k + 1, None)
+
+    def check_coefficients(self, beta: Floats) -> None:
+        X, m, q = self.data.X, self.n_thresholds, self.data.n_nominal
+        cuts = beta[:m] - X[:, X.shape[1] - q :] @ beta[len(beta) - q * m :].reshape(q, m)
+        if len(crossed := np.flatnonzero((np.diff(cuts) <= 0).any(axis=0))):
+            low, high = self.leading[crossed[0] : crossed[0] + 2]
+            raise ValueError(
+                f"Threshold {high!r} must be above {low!r}{', less their nominal slopes, in every row' * bool(q)}. "
+                "Each is the link of the chance of being at or below its lower level."
+            )
 
     def widest_gap(self, empty_level: int, drop: float, maximum: Callable[[Family], float]) -> float:
         """Parting two thresholds is the same as lowering the offset of every observation above them."""

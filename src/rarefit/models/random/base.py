@@ -105,6 +105,11 @@ class RandomStructure:
         """Its parameters for independent effects, each with this standard deviation on the linear predictor."""
         return np.empty(0)
 
+    def from_user(self, values: Sequence[float]) -> Floats:
+        """Its part of theta, at which ``parameters`` have these values."""
+        pairs = zip(self.parameters, values, strict=True)
+        return np.array([own.parameter.transform.from_user(value) for own, value in pairs])
+
     def admits(self, theta: Floats) -> bool:
         """Whether its parameters are surely within their bounds."""
         return True

@@ -1,7 +1,7 @@
 """Normal random slopes and nested random effects."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from rarefit.models.design import Design
 from rarefit.models.families.base import Family
 from rarefit.models.parameters import RandomParameter
 from rarefit.models.random.base import Axis, Effects, Intervals, RandomStructure
-from rarefit.models.random.covariance import TAKES_PART, at_ceiling, entries_of, name_parameters
+from rarefit.models.random.covariance import TAKES_PART, Correlation, at_ceiling, entries_of, name_parameters
 from rarefit.models.random.joint import JointPosterior
 from rarefit.models.random.normal import Population
 
@@ -116,6 +116,18 @@ class Multilevel(RandomStructure):
 
     def of_size(self, sd: float) -> Floats:
         return np.asarray(sd**2 * np.trace(self.entries))
+
+    def from_user(self, values: Sequence[float]) -> Floats:
+        rows, targets, theta = [], [], np.zeros(len(values))
+        for (_, each), value in zip(self.parameters, values, strict=True):  # The standard deviations come first.
+            scale = np.sqrt((each.variances @ theta).clip(0)).prod() if isinstance(each, Correlation) else value
+            rows.append(each.row / (length := np.linalg.norm(each.row)))
+            targets.append(value * scale / length)
+            theta = np.linalg.lstsq(rows, targets)[0]
+        variances = np.linalg.eigvalsh(self.covariance(theta))
+        if variances[0] < -ZERO_VARIANCE * (1 + variances[-1]):
+            raise ValueError("The correlations contradict one another: their matrix has a negative eigenvalue.")
+        return theta
 
     def admits(self, theta: Floats) -> bool:
         return bool(np.linalg.eigvalsh(self.covariance(theta))[0] > ZERO_VARIANCE)
