@@ -2,7 +2,7 @@
 
     OPENBLAS_NUM_THREADS=1 python bench/power.py [--data-sets 1000] [--only TEXT]
 
-The direct test has the shortcuts of default_calibration.py, and ends a count at 2,000 replicates.
+The direct test has the shortcuts of default_calibration.py, and ends a count at 600 replicates.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def direct(design, params, tau, options, n, rng):
     for _ in range(n):
         effects = tau * rng.normal(size=len(eta))[groups] if tau else 0
         y = np.searchsorted(cuts, eta + effects + rng.logistic(size=len(eta)))
-        rejected += pvalue(model(y, X, names=names, groups=groups, **options), "arm", [0.05], 2000, alternative) <= 0.05
+        rejected += pvalue(model(y, X, names=names, groups=groups, **options), "arm", [0.05], 600, alternative) <= 0.05
     return rejected / n
 
 

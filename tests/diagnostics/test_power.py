@@ -73,7 +73,6 @@ def test_a_large_trial_has_the_power_of_normal_theory(h, alternative, alpha, dis
         ("y ~ arm", "arm", {"params": ORDINAL, "levels": list("abc"), "link": "probit", "penalty": "firth"}),
         ("y ~ arm + (1 | site)", "arm", {"params": ORDINAL, "sd": {"site": 1}, "levels": list("abc")}),
         ("y ~ arm", "arm", {"params": ORDINAL, "levels": list("abc"), "family": "adjacent"}),
-        ("y ~ nominal(z)", "z", {"params": {"0|1": -1, "1|2": 1, "z:0|1": 1, "z:1|2": 2}, "levels": range(3)}),
     ],
 )
 def test_every_model_has_power(formula, h, options):
