@@ -505,7 +505,7 @@ class Fit(Versioned):
         """Test that an ordinal model's slopes are the same at every threshold, overall and by term.
 
         The score statistic is calibrated by simulating from the maximum-likelihood fit, whatever the penalty.
-        The options are those of `bootstrap_test`.
+        The options are those of `bootstrap_test`. For a nominal term ``z``, use ``test("equal(z)")`` instead.
         """
         from rarefit.inference.resampling.common_slopes import common_slope_test
 

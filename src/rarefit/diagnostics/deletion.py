@@ -133,8 +133,10 @@ class DeletionJob:
         return run
 
     def _cut(self, cluster: Cluster) -> Model | None:
-        """The model's likelihood without the cluster; None if a column, a level or tau might go with it."""
+        """The model's likelihood without the cluster; None if a column, a level, a subgroup or tau might go with it."""
         model, design, rows = self.fit.model, self.fit.model.design, self.fit.model.design.rows_of(cluster.pattern)
+        if design.subgroups is not None:
+            return None
         lost = model.family.outcome[cluster.outcome].reshape(-1, len(self.totals)).sum(axis=0)
         if (lost == self.totals).any() or design.n_clusters == 2 or design.trials[rows].sum() > self.n_spare_trials:
             return None
@@ -173,8 +175,9 @@ class DeletionJob:
         except RedundantColumnError:
             # Leaving out what is redundant changes nothing for the parameters that take no part in it.
             redundancy = find_redundant(data, sizes > 0)
-            undefined[:], undefined[slopes] = redundancy.involved[0], redundancy.involved[1:]
-            kept = np.delete(kept, kept[slopes][redundancy.columns])
+            columns = own.family.slope_places[0]
+            undefined[:], undefined[slopes] = redundancy.involved[0], redundancy.involved[1:][columns]
+            kept = np.delete(kept, kept[slopes][np.isin(columns, redundancy.columns)])
             if not len(kept):
                 return Refit(params, unknown, math.nan, "redundant")
             model = own.with_data(data.without_columns(data.names[j] for j in redundancy.columns))

@@ -1,6 +1,7 @@
 """The three ordinal families fitted to the same rows, side by side."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -140,7 +141,7 @@ def _hypotheses(model: Model, h: object) -> list[Hypothesis]:
 
 
 def _infer(
-    fit: Estimate, hypotheses: list[Hypothesis], confidence_level: float, method: Method
+    fit: Estimate, hypotheses: list[Hypothesis], shown: list[bool], confidence_level: float, method: Method
 ) -> tuple[tuple[Test, ...], Floats]:
     """The tests, and five rows for what they set to 0: the estimates, their limits, and their profile limits."""
     singles = [
@@ -148,6 +149,7 @@ def _infer(
         for each in hypotheses
         for k in range(len(each.random or each.R))
     ]
+    singles = list(compress(singles, shown))
     chosen = [each.tested(fit.model)[0] for each in singles]
     with method.on(fit) as inference:
         tests = tuple(map(inference.test, hypotheses))
@@ -166,9 +168,12 @@ def compare_families(own: Estimate, h: object, confidence_level: float, method: 
     links = {name: link if link in family.links else family.links[0] for name, family in ORDINAL_FAMILIES.items()}
     families = (family(model.data, links[name]) for name, family in ORDINAL_FAMILIES.items())
     fits = [own if type(each) is type(model.family) else estimate(model.with_family(each)) for each in families]
-    tests, numbers = zip(*(_infer(fit, hypotheses, level, method) for fit in fits), strict=True)
+    # Two nominal slopes that an empty level ties have no difference to show.
+    rows = [[each.row.any() for hypothesis in hypotheses for each in hypothesis.tested(fit.model)] for fit in fits]
+    shown = list(map(all, zip(*rows, strict=True)))
+    tests, numbers = zip(*(_infer(fit, hypotheses, shown, level, method) for fit in fits), strict=True)
     owned = [(i, each.name) for i, hypothesis in enumerate(hypotheses) for each in hypothesis.tested(model)]
-    owners, names = zip(*owned, strict=True)
+    owners, names = zip(*compress(owned, shown), strict=True)
     table = frozen(np.stack(numbers, axis=1))
     return FamilyComparison(
         outcome_name=model.data.outcome_name,

@@ -27,7 +27,8 @@ def hypothesis_of(model: Model, h: object) -> Hypothesis:
 
 def placed(model: Model, R: Floats, r: Floats, label: str) -> Hypothesis:
     """A hypothesis whose label says at which levels of any interaction it tests."""
-    return Hypothesis(R, r, label + place_of_test(model.data, R[:, model.layout.slopes]))
+    by_column = np.abs(R[:, model.layout.slopes]) @ np.eye(len(model.data.names))[model.family.slope_places[0]]
+    return Hypothesis(R, r, label + place_of_test(model.data, by_column))
 
 
 def _result(
@@ -42,9 +43,9 @@ def _result(
     elif len(hypothesis.R) == 1:
         row = estimate.model.layout.rows(hypothesis.R)[0]
         sign = float(np.sign(row @ (estimate.theta if theta is None else theta) - hypothesis.r[0]))
-    return ChiSquareTest(
-        method, hypothesis.label, statistic, hypothesis.df, sign, hypothesis.boundary, _null=hypothesis
-    )
+    tied = estimate.model.layout.has_ties and len(hypothesis.R) > 1
+    df = len(hypothesis.restriction(estimate.model).rows) if tied else hypothesis.df
+    return ChiSquareTest(method, hypothesis.label, statistic, df, sign, hypothesis.boundary, _null=hypothesis)
 
 
 def wald_obstacle(estimate: Estimate, hypothesis: Hypothesis) -> str | None:

@@ -1,11 +1,12 @@
 """Every way of stating a null hypothesis, reduced to R beta = r or random parameters at 0."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rarefit._messages import show
+from rarefit._messages import show, show_some
 from rarefit._types import Floats
 from rarefit.common.chi_square import log_pvalue
 from rarefit.inference.constraints import ConstraintReader
@@ -94,7 +95,7 @@ def random_at_zero(parameters: Sequence[Parameter], n_params: int) -> Hypothesis
 
 
 def parse_hypothesis(h: object, layout: Layout) -> Hypothesis:
-    """Read a name, a constraint, a list of those, or ``(R, r)``."""
+    """Read a name, a constraint, ``equal(term)``, a list of those, or ``(R, r)``."""
     names, terms = layout.names, layout.terms
     if isinstance(h, str):
         if h in terms or h in names:
@@ -120,6 +121,35 @@ def all_zero(name: str, indices: Sequence[int], n_params: int) -> Hypothesis:
     for row, index in enumerate(indices):
         R[row, index] = 1
     return Hypothesis(R, np.zeros(len(indices)), f"{name} = 0")
+
+
+def all_equal(name: str, indices: Sequence[int], layout: Layout) -> Hypothesis:
+    """That each nominal column among these has one slope at every threshold."""
+    n = len(layout.names)
+    R = np.diff(np.eye(n)[np.reshape(indices, (-1, layout.slopes.start))], axis=1).reshape(-1, n)
+    return Hypothesis(R, np.zeros(len(R)), f"equal slopes for {name}")
+
+
+def _read_equality(call: str, text: str, layout: Layout) -> Hypothesis:
+    """``equal(z)``, for nominal terms or columns."""
+    if call == "nominal":
+        raise ValueError(
+            f"'nominal({text})' could mean two hypotheses. For the same slope at every threshold, test "
+            f"{f'equal({text})'!r}; for no effect at any, test {text!r}."
+        )
+    columns, n = {**{name: (j,) for j, name in enumerate(layout.names)}, **layout.nominal_columns}, len(layout.names)
+    columns |= layout.terms
+    R = all_zero(text, columns[text], n).R if text in columns else ConstraintReader(text, columns, n).read()[0]
+    named = np.flatnonzero(R.any(axis=0)).tolist()
+    if not named or named != [j for own in layout.nominal_columns.values() if set(own) <= set(named) for j in own]:
+        known = show_some(layout.nominal_columns) or "none"
+        raise ValueError(
+            f"equal() takes terms or columns with a slope at each threshold, not {show(text)}; this model has {known}. "
+            "In an ordinal model, make the term nominal and fit again. To compare two coefficients, write 'a = b'."
+        )
+    if layout.slopes.start < 2:
+        raise ValueError(f"The outcome has 2 levels and so one threshold, so {show(text)} has no slopes to compare.")
+    return all_equal(text, named, layout)
 
 
 def _check(R: Floats, r: Floats, names: tuple[str, ...]) -> None:
@@ -151,6 +181,9 @@ def _parse_texts(texts: list[str], layout: Layout) -> Hypothesis:
     for text in texts[: len(names) + 1]:  # That many are already sure to be refused as dependent.
         if text in columns:
             parts.append(all_zero(text, columns[text], len(names)))
+        elif (call := re.fullmatch(r"\s*(equal|nominal)\(\s*(.*?)\s*\)\s*", text)) and text.strip() not in columns:
+            found = _read_equality(call[1], call[2], layout)
+            parts.append(replace(found, R=np.pad(found.R, [(0, 0), (0, len(random))])))
         else:
             R, r = ConstraintReader(text, columns, len(names)).read()
             parts.append(Hypothesis(R, r, describe(R, r, names)))

@@ -12,7 +12,7 @@ from rarefit.common.chi_square import ChiSquareTest
 from rarefit.data.columns import check_aligned
 from rarefit.data.strata import has_both_outcomes, within_sets
 from rarefit.inference.asymptotic import lr_test, placed
-from rarefit.inference.hypothesis import Hypothesis, random_at_zero
+from rarefit.inference.hypothesis import Hypothesis, all_equal, all_zero, random_at_zero
 from rarefit.inference.restrictions import describe
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
@@ -27,7 +27,8 @@ def compare_fits(one: Estimate, other: Estimate) -> ChiSquareTest:
     model = full.model
     _check_same_data(model, reduced)
     _check_same_likelihood(model, reduced)
-    within, shift = _embed(model, reduced)
+    by_cut = bool(model.data.n_nominal or reduced.data.n_nominal)
+    within, shift = _embed(model, reduced, by_cut)
     same_slopes = within.shape[0] == within.shape[1]
     if not same_slopes and len(model.layout.random) != len(reduced.layout.random):
         raise ValueError(
@@ -38,10 +39,14 @@ def compare_fits(one: Estimate, other: Estimate) -> ChiSquareTest:
         return lr_test(full, random_at_zero(left_out, len(model.layout.names)))
     if same_slopes:
         raise ValueError("The two fits are the same model, perhaps coded differently, so there is nothing to test.")
-    if named := _fixed_coefficients(model, within, shift):
-        return lr_test(full, named)
     rows = np.linalg.qr(within, mode="complete")[0][:, within.shape[1] :].T
-    R = _over_parameters(model, np.linalg.solve(model.design.basis.T, rows.T).T)
+    if named := _whole_terms(model, within, shift) if by_cut else _fixed_coefficients(model, within, shift):
+        return lr_test(full, named)
+    if by_cut:
+        R = rows @ np.linalg.pinv(model.layout.basis)
+        R[:, : model.layout.slopes.start] = 0  # Both models leave the thresholds free.
+    else:
+        R = _over_parameters(model, np.linalg.solve(model.design.basis.T, rows.T).T)
     return replace(lr_test(full, Hypothesis(R, rows @ shift, "the reduced model")), sign=math.nan)
 
 
@@ -116,14 +121,17 @@ def _spans(Z: Floats, column: Floats) -> bool:
     return bool(np.abs(column - basis @ (column @ basis)).max() <= _NEGLIGIBLE * np.abs(column).max())
 
 
-def _columns(model: Model, rows: NDArray[np.bool]) -> Floats:
-    """The orthonormal columns in these rows. Thresholds span the constant."""
+def _columns(model: Model, rows: NDArray[np.bool], by_cut: bool) -> Floats:
+    """The orthonormal columns in these rows. Thresholds span the constant or, ``by_cut``, each has the rows again."""
+    if by_cut:
+        cuts = model.family.cuts(model.design, np.eye(model.layout.coefficients.stop))
+        return -np.vstack(list(cuts[:, model.design.row_of_data()[rows]]))
     columns = model.design.columns.T[model.design.row_of_data()]
     columns = (columns if model.data.strata is None else within_sets(columns, model.data.strata, rows))[rows]
     return np.hstack([np.ones((len(columns), model.design.n_absorbed)), columns])
 
 
-def _embed(full: Model, reduced: Model) -> tuple[Floats, Floats]:
+def _embed(full: Model, reduced: Model, by_cut: bool) -> tuple[Floats, Floats]:
     """The reduced model's columns, and the difference of the offsets, as combinations of the full model's columns."""
     rows = full.family.row_sizes > 0
     own, other = (np.zeros(len(rows)) if each.data.offset is None else each.data.offset for each in (full, reduced))
@@ -131,7 +139,8 @@ def _embed(full: Model, reduced: Model) -> tuple[Floats, Floats]:
     if (sets := full.data.strata) is not None:  # As in the columns, only what varies within informative sets counts.
         rows = has_both_outcomes(full.data, sets)
         gap = within_sets(gap, sets, rows)
-    columns, targets = _columns(full, rows), np.c_[_columns(reduced, rows), gap[rows]]
+    columns = _columns(full, rows, by_cut)
+    targets = np.c_[_columns(reduced, rows, by_cut), np.resize(gap[rows], len(columns))]
     weights = np.asarray(np.linalg.lstsq(columns, targets)[0], np.float64)
     outside = np.abs(targets - columns @ weights).max(axis=0) > _tolerance(full) * np.abs(targets).max(axis=0).clip(1)
     if outside.any():
@@ -150,6 +159,24 @@ def _tolerance(model: Model) -> float:
 def _over_parameters(model: Model, R: Floats) -> Floats:
     """From the design's coefficients to the parameters, among which any thresholds replace the intercept."""
     return np.hstack([np.zeros((len(R), model.family.n_thresholds)), R[:, model.design.n_absorbed :]])
+
+
+def _whole_terms(model: Model, within: Floats, shift: Floats) -> Hypothesis | None:
+    """The hypothesis as a user would state it, if the reduced model only drops terms or makes their slopes common."""
+    layout, parts = model.layout, list[Hypothesis]()
+    for term, positions in layout.terms.items():
+        options = [all_zero(term, positions, len(layout.names))]
+        if term in model.data.nominal_terms and layout.kept_thresholds.stop > 1:
+            options.append(all_equal(term, positions, layout))
+        for each in options:
+            rows = each.restriction(model).rows[:, layout.coefficients]
+            if np.abs(rows @ np.c_[within, shift]).max() < _tolerance(model):
+                parts.append(each)
+                break
+    if sum(len(each.restriction(model).rows) for each in parts) != within.shape[0] - within.shape[1]:
+        return None
+    R = np.vstack([each.R for each in parts])
+    return placed(model, R, np.zeros(len(R)), ", ".join(each.label for each in parts))
 
 
 def _fixed_coefficients(model: Model, within: Floats, shift: Floats) -> Hypothesis | None:

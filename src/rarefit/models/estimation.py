@@ -22,7 +22,7 @@ from rarefit.models.separation import SUSPECT_MARGIN, Cone, find_cone
 
 _ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their size is the solver's error.
 _ALREADY_MET = 1e-12  # As on a boundary, where a second search would find only a different rounding error.
-_CLOSED = 1e-7  # A gap between thresholds that the solver has closed.
+CLOSED = 1e-7  # A gap between thresholds that the solver has closed.
 _FAR = 30  # In log odds; from further, a start has every probability at 0 or 1.
 _RIVAL_DROP = 3.32  # The edge of a 99% confidence region.
 
@@ -173,7 +173,7 @@ class Estimate(Versioned):
     def closed_gaps(self) -> Floats:
         """Those of the family's ``open_gaps`` that are 0, so that a level is impossible in some subgroup."""
         gaps = self.model.family.open_gaps
-        return gaps[gaps @ self.theta[: gaps.shape[1]] < _CLOSED] if len(gaps) else gaps
+        return gaps[gaps @ self.theta[: gaps.shape[1]] < CLOSED] if len(gaps) else gaps
 
     @cached_property
     def covariance(self) -> Floats:
@@ -186,7 +186,7 @@ class Estimate(Versioned):
         known = self.closed_gaps.T if self.cone is None else np.hstack([self.cone.span, self.closed_gaps.T])
         free, p = np.eye(size), len(known)
         free[:p, :p], sizes, _ = np.linalg.svd(np.linalg.qr(known.T, mode="r").T)
-        k = np.count_nonzero(sizes > _CLOSED)
+        k = np.count_nonzero(sizes > CLOSED)
         return free[:, k:] @ inverse_or_nan(free[:, k:].T @ self.information @ free[:, k:]) @ free[:, k:].T
 
     def covariance_of(self, rows: Floats) -> Floats:

@@ -78,8 +78,13 @@ class Model:
         return {f"tau ({each.term})" if name == "tau" else name: each for name, each in self.named_random.items()}
 
     def is_separated(self, cone: Cone | None) -> bool:
-        """Whether more lies behind a cone than the thresholds of empty levels."""
-        return cone is not None and (cone.complete or not cone.only_thresholds(self.layout.kept_thresholds.stop))
+        """Whether more lies behind a cone than the thresholds of empty levels, and any nominal slopes there."""
+        if cone is None or cone.complete:
+            return cone is not None
+        if lost := self.data.n_nominal and self.family.unbounded_slopes():
+            others = [j for j in self.effects if self.layout.names[j] not in lost]
+            return not cone.estimable(self.unit_rows[others]).all()
+        return not cone.only_thresholds(self.layout.kept_thresholds.stop)
 
     def with_family(self, family: Family) -> "Model":
         return Model(family, self.penalty.name)

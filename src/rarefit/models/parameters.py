@@ -152,7 +152,7 @@ class Layout:
         random: tuple[RandomParameter, ...],
     ) -> None:
         self.names, self.basis, self._terms, self._random = leading + slopes, basis, terms, random
-        p = basis.shape[1]
+        p, self._n_nominal = basis.shape[1], n_nominal
         self.size, self.slopes = p + len(random), slice(len(leading), len(self.names))
         m = (p - n_columns) // (1 + n_nominal)
         self.coefficients, self.kept_thresholds = slice(p), slice(m)
@@ -162,6 +162,18 @@ class Layout:
     def terms(self) -> Mapping[str, tuple[int, ...]]:
         """Each term's positions in ``names``."""
         return {term: tuple([j + self.slopes.start for j in columns]) for term, columns in self._terms.items()}
+
+    @cached_property
+    def nominal_columns(self) -> dict[str, tuple[int, ...]]:
+        """The positions in ``names`` of each nominal column's slopes."""
+        m, n = self.slopes.start, len(self.names)
+        firsts = [n - m * k for k in range(self._n_nominal, 0, -1)]
+        return {self.names[j].removesuffix(f":{self.names[0]}"): tuple(range(j, j + m)) for j in firsts}
+
+    @property
+    def has_ties(self) -> bool:
+        """Whether an empty level makes two thresholds one, and likewise any nominal slopes there."""
+        return len(self.basis) > self.basis.shape[1]
 
     @cached_property
     def fixed(self) -> list[Parameter]:
@@ -226,9 +238,14 @@ class Layout:
 
     def restriction(self, R: Floats, r: Floats) -> Restriction:
         rows = self.rows(R)
+        if self.has_ties and (rank := np.linalg.matrix_rank(rows)) < len(rows):
+            if not rank or r.any() or R[:, : self.slopes.start].any():
+                raise ValueError(
+                    "The hypothesis separates two thresholds that coincide around an empty level. Name one."
+                )
+            ranks = [np.linalg.matrix_rank(rows[: j + 1]) for j in range(len(rows))]
+            rows, r = rows[np.diff(ranks, prepend=0) > 0], r[:rank]  # Tied slopes count once.
         scale = np.abs(rows).max(axis=1, initial=0)
-        if len(self.basis) > self.basis.shape[1] and np.linalg.matrix_rank(rows) < len(rows):
-            raise ValueError("The hypothesis separates two thresholds that coincide around an empty level. Name one.")
         if (np.abs(r) / MAX_NULL_PREDICTOR > scale).any():
             raise ValueError(
                 f"The hypothesis sets a value of {np.abs(r).max():.3g}, which moves the log odds by more than "

@@ -64,6 +64,8 @@ def _model(model: Model) -> str:
     estimator = model.penalty.estimator + " with adaptive quadrature" * bool(model.random)
     article = "An" if family.title[0] in "aeiou" else "A"
     text = f"{article} {family.title} of {family.outcome_label}, with {_listed(parts)}, was fitted by {estimator}."
+    if data.n_nominal:
+        text += f" Each threshold had slopes of its own for {_listed(data.nominal_terms)}."
     if data.omitted:
         text += f" It left out {show_some(data.omitted, 20)}, which the data cannot estimate."
     return f"{text} {describe_places(places(data))}".rstrip()

@@ -75,7 +75,7 @@ def summarize(inference: Inference, confidence_level: float) -> Report:
         Coefficients(inference, estimate.model.layout.fixed, confidence_level),
     )
     tests, alpha = table.tests, 1 - confidence_level
-    if len(model.data.names) > 1:  # With one slope, it is that row.
+    if len(model.layout.names[model.layout.slopes]) > 1:  # With one slope, it is that row.
         tests = [*tests, overall := inference.test(every_slope(model))]
         statistic = f"{model.penalty.adjective}LR statistic {number(overall.statistic)} on {overall.df} df"
         facts.append(("Overall test", f"{statistic}, p-value {pvalue_text(overall, alpha)} ({overall.reference})"))

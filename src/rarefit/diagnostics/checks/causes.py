@@ -64,9 +64,9 @@ def explain_separation(estimate: Estimate) -> Separation:
 
 def _terms(model: Model, infinite: Mapping[str, int], certain: Indices) -> tuple[str, ...]:
     """A term with a forced sign is needed. Others are left out if the same rows stay separated without them."""
-    data = model.data
+    data, names = model.data, model.layout.names
     signs = {
-        term: [infinite[data.names[j]] for j in own if data.names[j] in infinite] for term, own in data.terms.items()
+        term: [infinite[names[j]] for j in own if names[j] in infinite] for term, own in model.layout.terms.items()
     }
     kept = [term for term in signs if signs[term]]
     optional = [term for term in kept if not any(signs[term])]

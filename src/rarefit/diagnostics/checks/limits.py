@@ -6,6 +6,7 @@ import numpy as np
 
 from rarefit._messages import show_some
 from rarefit.common.findings import Finding
+from rarefit.diagnostics.checks.nominal import nominal_findings
 from rarefit.diagnostics.checks.scale_findings import scale_findings
 from rarefit.models.estimation import Estimate
 
@@ -25,7 +26,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
     penalty = None if model.penalty else model.applicable_penalty
     way_out = _USE_THE_LIMIT + (f' For finite estimates, fit with penalty="{penalty}".' if penalty else "")
     if model.is_separated(estimate.separation):  # Empty levels have their own finding.
-        explained = model.family.unbounded_thresholds()
+        explained = model.family.unbounded_thresholds() + model.family.unbounded_slopes()
         separated = [name for name in infinite_parameters(estimate) if name not in explained]
     if not estimate.converged:
         findings.append(Finding("not_converged", "The fit did not converge.", "Simplify the model."))
@@ -45,7 +46,7 @@ def limit_findings(estimate: Estimate) -> list[Finding]:
     if estimate.regular and np.isnan(estimate.covariance).any():
         evidence = "There are no standard errors: the unpenalized likelihood is not concave at the estimate."
         findings.append(Finding("no_standard_errors", evidence, _USE_THE_LIMIT))
-    return findings + _boundary_findings(estimate)
+    return findings + nominal_findings(estimate) + _boundary_findings(estimate)
 
 
 def deviations_at(estimate: Estimate, value: float) -> list[str]:

@@ -10,11 +10,11 @@ import numpy as np
 from rarefit._messages import counted, show_some
 from rarefit._types import Floats
 from rarefit.common.findings import Finding
+from rarefit.common.writing import as_labels, labels_from_columns, unused_name, written
 from rarefit.data.observations import Factor, Observations
 from rarefit.data.outcomes import is_zero_one
 from rarefit.data.strata import set_totals
 from rarefit.diagnostics.checks.omitted_effects import indicated_factors
-from rarefit.diagnostics.checks.writing import as_labels, labels_from_columns, unused_name, written
 from rarefit.inference.interactions import holds, split_term
 from rarefit.models.design import find_redundant
 from rarefit.models.estimation import estimate

@@ -171,9 +171,10 @@ def _roots_at_wald_limits(estimate: Estimate, likelihood: Likelihood) -> dict[st
 
 def _reach(estimate: Estimate, paths: Floats) -> Floats:
     """The most that each path moves a row's linear predictor, which is what bends a profile."""
-    columns, slopes = estimate.model.design.columns, paths[:, estimate.model.layout.columns]
+    design, layout = estimate.model.design, estimate.model.layout
+    columns, slopes = design.columns, paths[:, layout.columns]
     blocks = (np.abs(slopes @ columns[:, i : i + 4096]).max(axis=1) for i in range(0, columns.shape[1], 4096))
-    return np.asarray(np.max(list(blocks), axis=0))
+    return np.asarray(np.max(list(blocks), axis=0) + np.abs(paths[:, layout.nominal]) @ design.extent[len(columns) :])
 
 
 def _profile_at(estimate: Estimate, likelihood: Likelihood, row: Floats, path: Floats, z: float) -> float:

@@ -8,9 +8,9 @@ import numpy as np
 
 from rarefit._kernels.core import reduction
 from rarefit._types import Floats, Indices
+from rarefit.common.writing import as_labels, labels_from_columns, unused_name, written
 from rarefit.data.identification import find_unidentified
 from rarefit.data.observations import Observations
-from rarefit.diagnostics.checks.writing import as_labels, labels_from_columns, unused_name, written
 from rarefit.models.design import Design, blank_design
 from rarefit.models.families.base import Family
 
@@ -154,7 +154,8 @@ def _arguments(data: Observations, effect: OmittedEffect) -> str:
         return f"Fit again with slopes={[data.names[j] for j in data.terms[effect.variables[0]]]}"
     inner, labels = "row", "np.arange(len(y))"
     if effect.variables:
-        inner, labels = "cell", labels_from_columns([data.terms[term][0] for term in effect.variables])
+        columns = sorted(map((data.given_names or data.names).index, effect.variables))
+        inner, labels = "cell", labels_from_columns(columns)
     return "Fit again with groups=" + (f"{{'cluster': groups, {inner!r}: {labels}}}" if data.groups else labels)
 
 

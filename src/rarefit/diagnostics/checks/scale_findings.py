@@ -65,6 +65,8 @@ def _empty_findings(model: Model, scale: Scale) -> list[Finding]:
     if unbounded := model.family.unbounded_thresholds():
         cause = "Only the penalty gives a finite estimate" if model.penalty else "So there is no finite estimate"
         sentences.append(f"{cause} for the threshold{'s' * (len(unbounded) > 1)} {show_some(unbounded)}.")
+    if lost := model.family.unbounded_slopes():
+        sentences.append(f"Nor can {show_some(lost)} be estimated.")
     (bottom, top), gap = model.family.ends, model.family.wording.gap
     if gap and (inner := [scale.levels[k] for k in empty if bottom < k < top]):
         sentences.append(gap.format(show_some(inner)))

@@ -64,8 +64,9 @@ def count_findings(family: Family, data: Observations, min_count: int) -> list[F
     if data.strata is not None:
         events, trials = set_totals(data, data.strata)
         name, count = "sets' rarer outcomes", int(np.minimum(events, trials - events).sum())
-    if 0 < count < max(_FEW_EVENTS, _EVENTS_PER_SLOPE * len(data.names)):
-        slopes = f", for {counted(len(data.names), 'slope')}" if data.names else ""
+    n_slopes = len(data.names) + data.n_nominal * (family.n_thresholds - 1)
+    if 0 < count < max(_FEW_EVENTS, _EVENTS_PER_SLOPE * n_slopes):
+        slopes = f", for {counted(n_slopes, 'slope')}" if n_slopes else ""
         evidence = f"The {name} in {data.outcome_name!r} number only {count:,} of {family.n_trials:,}{slopes}."
         findings.append(Finding("few_events", evidence, _CALIBRATE))
     if data.scale is not None and count:

@@ -40,9 +40,12 @@ def _refit(own: Estimate, data: Observations, note: str) -> Estimate:
 
 def _submodel(own: Estimate, recoded: Recoded, note: str, change: str, claim: str) -> _Option:
     """A model within the original one, and what it assumes."""
-    rows = np.linalg.qr(recoded.matrix[1:], mode="complete")[0][:, len(recoded.data.names) :].T
+    fit = _refit(own, recoded.data, note)
+    (old, old_split), (new, new_split) = own.model.family.slope_places, fit.model.family.slope_places
+    within = recoded.matrix[1:][np.ix_(old, new)] * ((new_split < 0) | (old_split[:, None] == new_split))
+    rows = np.linalg.qr(within, mode="complete")[0][:, len(new) :].T
     R = rows @ np.eye(len(own.model.layout.names))[own.model.layout.slopes]
-    return _Option(_refit(own, recoded.data, note), change, Hypothesis(R, np.zeros(len(R)), claim))
+    return _Option(fit, change, Hypothesis(R, np.zeros(len(R)), claim))
 
 
 def _require_three_levels(variables: list[Variable], consequence: str) -> None:
@@ -105,7 +108,8 @@ def _penalize(own: Estimate) -> _Option:
     if model.penalty:
         raise NotApplicableError(f"The fit already has penalty={model.penalty.name!r}, which the other remedies keep.")
     if model.applicable_penalty is None:
-        raise NotApplicableError(f"No penalty is available for {model.family.wording.outcome} models with groups.")
+        having = "nominal terms" if model.data.n_nominal else "groups"
+        raise NotApplicableError(f"No penalty is available for {model.family.wording.outcome} models with {having}.")
     fit = estimate(Model(model.family, model.applicable_penalty))
     how = f"{fit.model.penalty.estimator} (penalty={fit.model.penalty.name!r})"
     effect = "All estimates shrink, and the size of one that was infinite reflects the penalty."
@@ -133,6 +137,7 @@ def _describe(
     fit, model, change = option.fit, option.fit.model, option.change + check[1]
     params = fit.limits(model.layout.basis)
     named = {j for j, each in enumerate(model.layout.names) if each in columns}
+    named = named.union(*(js for column, js in model.layout.nominal_columns.items() if column in columns))
     related = [
         (term, js) for term, js in model.layout.terms.items() if any(holds(term, v.factor.name) for v in variables)
     ]

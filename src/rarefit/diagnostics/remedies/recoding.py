@@ -127,7 +127,13 @@ def _substitute(data: Observations, blocks: Sequence[Block], new: Sequence[list[
     for block, columns in zip(blocks, new, strict=True):
         for j in block.positions:
             slots[j] = columns if j == block.positions[0] else []
-    return [column for slot in slots for column in slot]
+    return sorted((column for slot in slots for column in slot), key=lambda column: _is_nominal(data, column))
+
+
+def _is_nominal(data: Observations, column: Column) -> bool:
+    """Whether it is made of nominal columns alone."""
+    common, nominal = np.split(column.weights[1:], [len(data.names) - data.n_nominal])
+    return bool(nominal.any() and not common.any())
 
 
 def _with_columns(
@@ -143,6 +149,8 @@ def _with_columns(
         raise NotApplicableError("Two of its columns would have one name. Rename a level or a column.")
     encoder = data.encoder and RecodedEncoder(data.encoder, matrix, relations)
     X = frozen(_combine(data.X, matrix))
+    given = tuple(name for name in data.given_names if name in names) if set(names) <= set(data.names) else ()
+    data = replace(data, n_nominal=sum(_is_nominal(data, column) for column in columns), given_names=given)
     return Recoded(replace(data, X=X, names=names, terms=terms, factors=factors, encoder=encoder), matrix)
 
 

@@ -41,12 +41,9 @@ EXTREME = Sparsity(math.inf, math.inf, True)
 
 
 def shifts(model: Model) -> Floats:
-    """Columns that span the changes of theta which move only the linear predictor: all thresholds move as one."""
-    layout = model.layout
-    m = layout.kept_thresholds.stop
-    basis = np.eye(layout.size)[:, max(m - 1, 0) : layout.coefficients.stop].copy()
-    basis[:m, :1] = -1
-    return basis
+    """The family's, which leave the random parameters alone."""
+    basis = model.family.shifts
+    return np.vstack([basis, np.zeros((len(model.random.parameters), basis.shape[1]))])
 
 
 def efficient_directions(information: Floats, rows: Floats) -> Floats:
@@ -92,12 +89,14 @@ def assess(model: Model, rows: Floats, theta: Floats) -> Sparsity:
         return EXTREME
     axes = model.random.axes(theta)
     flattening = np.sqrt(1 + _LOGISTIC_PRECISION * sum(axis.variance * axis.loadings**2 for axis in axes))
-    x, weights = model.family.working_rows(design, theta[layout.coefficients], flattening)
-    events, basis = weights * np.repeat(design.copies, np.diff(design.start)), shifts(model)
-    if not events.sum() > _RIDGE:
+    x, weights, pull = model.family.working_rows(design, theta[layout.coefficients], flattening)
+    width = pull.shape[1]
+    axes = [axis._replace(loadings=(axis.loadings[:, None] * pull).ravel(), start=axis.start * width) for axis in axes]
+    events, basis = weights * np.repeat(design.copies, np.diff(design.start) * width), shifts(model)
+    if not (total := events @ pull.ravel() ** 2) > _RIDGE:
         return EXTREME
     x, strata = _decorrelate(x, weights, axes)
-    nuisance = len(x) / events.sum() / 2  # Matches Bartlett's factor for 6 predictors of 60 rows.
+    nuisance = len(x) / total / 2  # Matches Bartlett's factor for 6 predictors of 60 rows.
     if rows[:, layout.coefficients.stop :].any():
         # A variance's score sums a square for each cluster, of squared skewness 8, and counts pairs of events.
         contrast = np.max([8 / each.n_clusters + 2 / (each.axis.copies @ each.totals**2 + _RIDGE) for each in strata])

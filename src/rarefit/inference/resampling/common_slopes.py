@@ -14,7 +14,9 @@ from rarefit._types import Floats
 from rarefit.common.chi_square import log_upper_tail
 from rarefit.common.findings import Finding
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
+from rarefit.common.writing import written
 from rarefit.exceptions import ConvergenceWarning
+from rarefit.inference.interactions import containing, split_term
 from rarefit.inference.resampling.bootstrap import count_extreme
 from rarefit.inference.resampling.replicates import ReplicateJob, of_outcomes
 from rarefit.models.estimation import Estimate, estimate
@@ -63,6 +65,7 @@ class CommonSlopeTest(Reportable, SlopeTest):
     n_failed: int
     n_empty_level: int
     seed: int
+    _relaxed: str
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -75,7 +78,10 @@ class CommonSlopeTest(Reportable, SlopeTest):
             return (Finding("inconclusive", evidence, "compare_families() shows whether the model's form matters."),)
         suspects = [name for name, test in self.terms.items() if test.pvalue <= _ALPHA]
         evidence = f"The slopes differ between thresholds{f', notably for {show_some(suspects)}' if suspects else ''}."
-        next_step = "Read a common slope as an average. Try another family or link, or fit each split with logistic()."
+        next_step = (
+            f"Read a common slope as an average. For a slope at each threshold, {self._relaxed}. Or try another "
+            "family or link."
+        )
         return (Finding("slopes_differ", evidence, next_step),)
 
     def _rows(self) -> list[tuple[str, SlopeTest]]:
@@ -104,6 +110,19 @@ class CommonSlopeTest(Reportable, SlopeTest):
         return Report(self.title, facts, [table], notes)
 
 
+def _how_to_relax(model: Model, terms: list[str]) -> str:
+    """The formula or the argument that makes these terms nominal, with any that they contain."""
+    data, outer = model.data, containing(model.data)
+    chosen = [term for term in data.terms if not {term, *outer[term]}.isdisjoint(terms)]
+    if (formula := data.formula) is None:
+        call = f"again with nominal={[*chosen, *data.nominal_terms]}"
+    else:
+        new = [split_term(term, formula) for term in chosen if term not in data.nominal_terms]
+        inside = " + ".join(":".join(written(name, formula) for name in parts) for parts in new)
+        call = repr(f"{formula} + nominal({inside})")
+    return f"fit {call}{' and penalty=None' * bool(model.penalty)}"
+
+
 def _surprise(statistics: Floats) -> list[float]:
     """Minus the log of each chi-square p-value, so that replicates with fewer degrees of freedom compare fairly."""
     return [-log_upper_tail(value, int(df)) if df > 0 else value for value, df in statistics.tolist()]
@@ -120,13 +139,18 @@ def _slope_scores(model: Model, start: Floats, signal: Signal) -> SlopeScores:
 
 
 def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Workers) -> CommonSlopeTest:
-    model = null.model
+    model = given = null.model
     if not isinstance(model.family, Ordinal):
         raise ValueError("common_slope_test is for ordinal outcomes, and this one is binary. Fit it with ordinal().")
     if model.family.n_thresholds < 2:
         raise ValueError("The outcome has 2 levels and so one threshold; common slopes are an assumption from 3 on.")
     if not model.data.names:
         raise ValueError("The model has no predictors, so it has no slopes to test.")
+    if nominal := model.data.nominal_terms:
+        advice = f"To test whether a nominal term's slopes are equal, call test({f'equal({nominal[0]})'!r})."
+        if common := [term for term in model.data.terms if term not in nominal]:
+            advice += f" For another term, {_how_to_relax(model, common[:1])}, and test {f'equal({common[0]})'!r}."
+        raise ValueError(f"common_slope_test is for a fit whose slopes are all common. {advice}")
     if (size := (len(model.family.kept_levels) - 1) * len(model.data.names)) > MOST_COEFFICIENTS:
         raise ValueError(
             f"Separate slopes would number {size:,}, and at most {MOST_COEFFICIENTS} can be tested. Fit fewer "
@@ -148,12 +172,15 @@ def common_slope_test(null: Estimate, n_resamples: int, rng: Rng, workers: Worke
         tests.append(SlopeTest(float(own[j]), int(own[j + 1]), p, math.sqrt(p * (1 - p) / n), math.exp(-surprise)))
     if n_failed := int(np.isnan(replicates[:, 0]).sum()):
         warn(f"{n_failed:,} of {n:,} replicates could not be refitted; they raise the p-value.", ConvergenceWarning)
+    terms = dict(zip(model.layout.terms, tests[1:], strict=True))
+    cutoff = max(_ALPHA, min(test.pvalue for test in terms.values()))
     return CommonSlopeTest(
         **vars(tests[0]),
         title=f"Test of common slopes in the {model.family.title} of {model.data.outcome_name}",
-        terms=dict(zip(model.layout.terms, tests[1:], strict=True)),
+        terms=terms,
         n_resamples=n,
         n_failed=n_failed,
         n_empty_level=int((replicates[:, -1] < own[-1]).sum()),
         seed=seed,
+        _relaxed=_how_to_relax(given, [term for term, test in terms.items() if test.pvalue <= cutoff]),
     )

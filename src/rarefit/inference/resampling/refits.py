@@ -61,7 +61,7 @@ def refit(comparison: Comparison, statistic: Refit, hypothesis: Hypothesis, coun
         result.params[i], se[i] = single.limits(own.basis), np.sqrt(single.covariance_of(own.basis).diagonal())
         value[i], plain_value[i] = single.value, single.plain_loglik - single.model.family.constant
         random[i] = [single.value_of(each) for each in own.random]
-        separated[i] = cone is not None and not cone.only_thresholds(own.kept_thresholds.stop)
+        separated[i] = single.model.is_separated(cone) and not (cone and cone.only_thresholds(own.kept_thresholds.stop))
         with suppress(ValueError):  # The hypothesis may hold apart thresholds that coincide around an empty level.
             wald[i] = wald_test(single, hypothesis, quiet=True).statistic if has_wald else math.nan
             lr[i] = lr_test(single, hypothesis).statistic if math.isnan(lr[i]) else lr[i]

@@ -31,6 +31,17 @@ class Contrasts(NamedTuple):
     lowers: NDArray[np.bool]
 
 
+class WorkingRows(NamedTuple):
+    """Each stored row gives as many as ``pull`` has columns; it says how far each moves with the linear predictor.
+
+    A weight is a row's information: for a rare outcome, its expected events.
+    """
+
+    x: Floats
+    weights: Floats
+    pull: Floats
+
+
 class Wording(NamedTuple):
     """A family's phrases in reports."""
 
@@ -91,6 +102,27 @@ class Family(ABC):
         return self.data.names, self.data.terms
 
     @property
+    def slope_places(self) -> tuple[Indices, Indices]:
+        """For each of ``slopes``, its column of ``X``, and its threshold or -1 for all."""
+        q, m = self.data.n_nominal, self.n_thresholds
+        p = len(self.data.names) - q
+        return np.r_[:p, np.arange(p, p + q).repeat(m)], np.r_[np.full(p, -1), np.tile(np.arange(m), q)]
+
+    @property
+    def shifts(self) -> Floats:
+        """Columns that span the changes of theta which the working model tells apart: all thresholds move as one."""
+        m = self.basis.shape[1] - len(self.design.columns)
+        basis = np.eye(self.basis.shape[1])[:, max(m - 1, 0) :].copy()
+        basis[:m, :1] = -1
+        return basis
+
+    def cuts(self, design: Design, theta: Floats) -> Floats:
+        """By kept threshold and stored row, without the offset. Further axes of theta come last."""
+        p, n = len(design.columns), design.n_rows
+        m = len(theta) - p
+        return np.asarray((theta[:m, None] if m else 0) - (design.columns[:, :n].T @ theta[m:])[None])
+
+    @property
     def open_gaps(self) -> Floats:
         """Linear functions of theta that no outcome keeps above 0, and that may not fall below it."""
         return np.empty((0, self.basis.shape[1]))
@@ -118,16 +150,13 @@ class Family(ABC):
         """Where they are too many to list, some more: if a direction meets these and the listed ones, it meets all."""
         return np.zeros((0, len(direction)))
 
-    def working_rows(self, design: Design, theta: Floats, flattening: Floats) -> tuple[Floats, Floats]:
-        """The columns and weights of the linear model that approximates the stored rows. Thresholds move as one.
-
-        A weight is a row's information on its linear predictor: for a rare outcome, its expected events.
-        """
+    def working_rows(self, design: Design, theta: Floats, flattening: Floats) -> WorkingRows:
+        """The linear model, with a coefficient for each of ``shifts``, that approximates the stored rows."""
         n, m = design.n_rows, len(theta) - len(design.columns)
         cuts = ((theta[:m, None] if m else np.zeros((1, 1))) - design.predictors(theta[m:])) / flattening
         chances, slopes = self.probability_slopes(cuts)
         weights = design.trials[:n] * (slopes.sum(axis=1) ** 2 / np.maximum(chances, 1e-300)).sum(axis=0) / flattening
-        return np.vstack([np.ones((min(m, 1), n)), design.columns[:, :n]]), weights
+        return WorkingRows(np.vstack([np.ones((min(m, 1), n)), design.columns[:, :n]]), weights, np.ones((n, 1)))
 
     @abstractmethod
     def with_data(self, data: Observations) -> "Family":
@@ -189,6 +218,11 @@ class Family(ABC):
     def unbounded_thresholds(self) -> list[str]:
         """Those that empty levels alone leave without a finite maximum-likelihood estimate."""
         return []
+
+    def unbounded_slopes(self) -> list[str]:
+        """The nominal slopes at those thresholds."""
+        names, lost = self.slopes[0], self.unbounded_thresholds()
+        return [name for name, k in zip(names, self.slope_places[1], strict=True) if k >= 0 and self.leading[k] in lost]
 
     def without_cluster(self, pattern: int, part: slice) -> Self:
         """The likelihood of the other clusters, given this one's pattern in the design and its part of ``outcome``.

@@ -13,7 +13,7 @@ from rarefit._lazy import cached_property
 from rarefit._messages import counted
 from rarefit._types import Floats, Indices
 from rarefit.models.design import ONE_ROW, Design
-from rarefit.models.families.base import Wording
+from rarefit.models.families.base import Wording, WorkingRows
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.separation import Cone
 
@@ -99,7 +99,7 @@ class Conditional(Binomial):
         settled[np.r_[cases[tied], controls[tied]]] = 0
         return np.asarray(settled[design.row_of_data()] * (self.row_sizes > 0), np.intp)
 
-    def working_rows(self, design: Design, theta: Floats, flattening: Floats) -> tuple[Floats, Floats]:
+    def working_rows(self, design: Design, theta: Floats, flattening: Floats) -> WorkingRows:
         """A trial is compared with the rest of its set, so that a pair is one binary outcome on its difference."""
         weights, first, lengths = (
             conditional.Conditional(design, self.outcome).row_weights(theta),
@@ -110,4 +110,4 @@ class Conditional(Binomial):
         x = design.columns[:, : design.n_rows]
         x = x - np.add.reduceat(x * shares, first, axis=1).repeat(lengths, axis=1)
         rest = np.maximum(1 - shares / design.trials[: design.n_rows], 0.5)
-        return x / rest, weights * rest**2
+        return WorkingRows(x / rest, weights * rest**2, np.ones((len(rest), 1)))

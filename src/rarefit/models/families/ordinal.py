@@ -20,10 +20,14 @@ from rarefit._types import Floats, Indices
 from rarefit.data.columns import is_number, read_counts
 from rarefit.data.observations import Observations
 from rarefit.data.scales import read_scale
-from rarefit.models.families.base import Family, Wording
+from rarefit.models.design import Design
+from rarefit.models.families.base import Family, Wording, WorkingRows
 from rarefit.models.families.nominal import name_slopes, ordinal_design
 from rarefit.models.links import LINKS
 from rarefit.models.separation import SUSPECT_MARGIN, Cone
+
+_LEAST_GAP = 1e-3  # A closed gap has infinite information. This one has more than any other direction, and no events.
+_TINY = 1e-150  # A chance whose square is not yet 0.
 
 
 class Ordinal(Family):
@@ -61,6 +65,35 @@ class Ordinal(Family):
     @property
     def slopes(self) -> tuple[tuple[str, ...], Mapping[str, tuple[int, ...]]]:
         return name_slopes(self.data, self.leading) if self.data.n_nominal else super().slopes
+
+    @property
+    def shifts(self) -> Floats:
+        return np.eye(self.basis.shape[1]) if self.data.n_nominal else super().shifts
+
+    def cuts(self, design: Design, theta: Floats) -> Floats:
+        if design.subgroups is None or design.subgroup_of_row is None:
+            return super().cuts(design, theta)
+        m, z = len(self.kept_levels) - 1, design.subgroups[design.subgroup_of_row[: design.n_rows]]
+        common, nominal = np.split(theta, [m + len(design.columns)])
+        own = np.tensordot(z, nominal.reshape(-1, m, *theta.shape[1:]), 1)
+        return super().cuts(design, common) - own.swapaxes(0, 1)
+
+    def working_rows(self, design: Design, theta: Floats, flattening: Floats) -> WorkingRows:
+        """A nominal slope rests on its own split, so a row is then a chain of trials: whether it passes each level."""
+        if not self.data.n_nominal:
+            return super().working_rows(design, theta, flattening)
+        n = design.n_rows
+        cuts = (self.cuts(design, theta) - (0 if design.offset is None else design.offset[:n])) / flattening
+        if self.closes_gaps:
+            steps = _LEAST_GAP * np.arange(len(cuts))[:, None]
+            cuts = np.maximum.accumulate(cuts - steps) + steps
+        chances, slopes = self.probability_slopes(cuts)
+        passing, passing_slopes = (each[:0:-1].cumsum(axis=0)[::-1] for each in (chances, slopes))
+        stopping, passing = np.maximum(chances[:-1], _TINY), np.maximum(passing, _TINY)
+        by_cut = passing_slopes / passing[:, None] - slopes[:-1] / stopping[:, None]  # Of each trial's log odds.
+        x = by_cut.transpose(2, 0, 1) @ self.cuts(design, np.eye(len(theta))).swapaxes(0, 1)
+        weights = design.trials[:n] * stopping * passing / (stopping + passing) / flattening
+        return WorkingRows(x.reshape(-1, len(theta)).T, weights.T.ravel(), -by_cut.sum(axis=1).T)
 
     def information_of_shares(self) -> float:
         return self.link.precision * (1 - sum(share**3 for share in self.shares))
@@ -172,13 +205,13 @@ class Ordinal(Family):
     def settled_splits(self, cone: Cone) -> Indices:
         if cone.complete and len(self.seen) == 1:
             return np.asarray(self.row_sizes > 0, np.intp)
-        direction, m = cone.span @ cone.interior, len(self.kept_levels) - 1
-        eta = (direction[m:] @ self.design.columns)[self.design.row_of_data()]
+        direction, stored = cone.span @ cone.interior, self.design.row_of_data()
+        moves = self.cuts(self.design, direction)
         tolerance = max(10 * cone.tolerance, 1e-10) * np.linalg.norm(direction)  # As in `Cone.estimable`.
-        certain = np.zeros(len(eta), np.intp)
+        certain = np.zeros(len(stored), np.intp)
         for low, high in pairwise(self.seen):
             cuts, rows = self.split(low, high)
-            certain += rows & (self.row_sizes > 0) & (np.abs(direction[cuts].mean() - eta) > tolerance)
+            certain += rows & (self.row_sizes > 0) & (np.abs(moves[cuts].mean(axis=0))[stored] > tolerance)
         return certain
 
     def describe_slopes(self, clustered: bool) -> str:
@@ -187,7 +220,13 @@ class Ordinal(Family):
             "probit": f"it adds to the probit of {self.odds_of}, and exp(slope) has no meaning",
             "cloglog": "exp(-slope) is the hazard ratio for stopping at a level once it is reached",
         }[self.link.name]
-        return f"A positive slope means higher levels{' within a cluster' * clustered}: {meaning}."
+        text = f"A positive slope means higher levels{' within a cluster' * clustered}: {meaning}."
+        for term in self.data.nominal_terms[: self.n_thresholds > 1]:
+            text += (
+                f" A nominal slope holds only at its own threshold. test({f'equal({term})'!r}) asks whether the "
+                f"term's slopes are the same at every threshold, and test({term!r}) whether they are all 0."
+            )
+        return text
 
     def describe_constant(self, level: int) -> str:
         return f"is always {show(self.levels[level])}"

@@ -185,9 +185,7 @@ class Multilevel(RandomStructure):
         cells = np.flatnonzero((reach < TAKES_PART).repeat(np.diff(self._design.start)))
         if self._design.trials[cells].sum() < _FEW_SPARED * self.family.n_trials:
             return np.zeros(len(units), bool)
-        x = self._design.columns[:, cells]
-        m = len(theta) - len(self.start) - len(x)
-        cuts = np.hstack([np.vstack([np.outer(one, np.ones(len(cells))), -x]) for one in np.eye(max(m, 1), m)])
+        cuts = np.vstack(list(self.family.cuts(self._design, np.eye(len(theta) - len(self.start)))[:, cells])).T
         sizes, directions = np.linalg.eigh(cuts @ cuts.T)
         unseen = directions[:, sizes < _UNSEEN * sizes[-1]]
         return np.asarray(np.linalg.norm(units[:, : len(cuts)] @ unseen, axis=1) < _UNSEEN**0.5)
