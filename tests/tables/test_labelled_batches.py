@@ -148,3 +148,16 @@ def test_methods_say_what_was_done():
     assert "difference below 0.1" in rf.risk_difference(1, 9, 2, 9, null=0.1, alternative="less").methods()
     assert "3 of 4 were informative" in rf.stratified_exact(TABLES).methods()
     assert "99 random tables (seed 1)" in rf.fisher_exact([[3, 1, 4], [1, 5, 9]], n_resamples=99, rng=1).methods()
+
+
+def test_the_plot_names_a_one_sided_interval_and_marks_the_margin():
+    ax = rf.plot.tables(rf.risk_ratio([3, 1], 50, 2, 48, null=2, alternative="less"), ax=Figure().subplots())
+    assert ax.get_xlabel() == "Risk ratio, with one-sided 95% interval"
+    assert_allclose(ax.lines[0].get_xdata(), 2)
+
+
+@EVERY
+def test_a_vanishing_pvalue_ignores_numpys_error_settings(call):
+    with np.errstate(all="raise"):
+        result = call(np.array([[[9000, 10], [10, 9000]], [[1, 2], [3, 4]]]))
+        assert result.pvalue[0] == result.adjusted_pvalues("bh")[0] == 0

@@ -37,5 +37,6 @@ def tables(
     if len(rows.labels) < n:
         canvas.remark(ax, f"The {len(rows.labels)} of {n:,} tables with the smallest p-values")
     what = result._wording()[1] + " (logarithm)" * (is_ratio and not ratios)
-    canvas.label_axes(ax, f"{what}, with {100 * confidence_level:g}% interval")
+    sides = "one-sided " * (getattr(result, "alternative", "two-sided") != "two-sided")
+    canvas.label_axes(ax, f"{what}, with {sides}{100 * confidence_level:g}% interval")
     return ax

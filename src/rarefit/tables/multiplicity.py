@@ -14,6 +14,7 @@ ADJUSTMENTS = {
 }
 
 
+@np.errstate(under="ignore")
 def adjusted(pvalues: Floats, method: str) -> Floats:
     """The whole array is one family. An undefined p-value counts in it as 1, and stays undefined."""
     check_choice(method, "method", ADJUSTMENTS)

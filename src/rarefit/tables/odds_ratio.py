@@ -74,6 +74,7 @@ class OddsRatio(TableResult):
         return per_table(np.where(np.isnan(self.statistic), 0.0, np.minimum(np.log(2) + log_ndtr(-np.abs(z)), 0)))
 
     @property
+    @np.errstate(under="ignore")
     def pvalue(self) -> PerTable:
         """From the two-sided test that the interval inverts: central exact, Wald or penalized likelihood-ratio."""
         return per_table(np.asarray(np.exp(self.logpvalue)))

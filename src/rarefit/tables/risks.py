@@ -193,6 +193,7 @@ def risk_ratio(
     return _compare("ratio", arms, alternative, float(null), labels, workers)
 
 
+@np.errstate(under="ignore")
 def _compare(
     kind: str, arms: tuple[Any, ...], alternative: str, null: float, labels: Any, workers: Workers
 ) -> RiskComparison:
