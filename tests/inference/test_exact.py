@@ -267,3 +267,10 @@ def test_a_slow_chain_and_a_coarse_distribution_are_pointed_out():
         fit.exact_test("x", n_resamples=2000, rng=1)
     coarse = rf.logistic([1, 0, 0, 1], [[1, 0], [0, 0], [1, 1], [0, 1]], trials=[2, 2, 2, 2]).exact_test("x0")
     assert "no outcome could give a p-value below 0.5," in coarse.notes[0]
+
+
+def test_the_report_says_truly_what_is_held():
+    X, y = np.array(list(product((0, 1), repeat=2)) * 2), [1, 2, 0, 3, 2, 1, 1, 2]
+    fit = rf.logistic(y, X, trials=4, strata=np.arange(8) // 4)
+    assert fit.exact_test("x0").conditions == "the events in each set of 'strata' and the sufficient statistic of 'x1'"
+    assert fit.exact_test("x0 = x1").conditions == "the sufficient statistics of the null model"

@@ -164,8 +164,10 @@ def _as_tables(cells: Cells) -> np.typing.NDArray[np.int64] | None:
 
 
 def _conditions(model: Model, cells: Cells, hypothesis: Hypothesis) -> str:
+    if np.count_nonzero(hypothesis.R.any(axis=0)) > hypothesis.df:  # Then sums of columns are held, which have no name.
+        return "the sufficient statistics of the null model"
     if model.data.strata is not None:
-        parts = [f"the events in each {model.data.strata.name}"]
+        parts = [f"the events in each set of {model.data.strata.name!r}"]
     else:
         parts = ["the number of events"] * (model.data.intercept and not hypothesis.R[:, 0].any())
     if names := [name for name in model.layout.names if name in cells.covariates]:
@@ -177,7 +179,7 @@ def _advice(cells: Cells) -> str:
     rounding = (
         f"Round or group {(cells.by_value or cells.covariates)[0]!r}, or leave it out" if cells.covariates else ""
     )
-    return f"{rounding}; or use fit.test, which conditions on nothing." if rounding else "Use fit.test."
+    return f"{rounding}; or use fit.test, which takes any covariate." if rounding else "Use fit.test."
 
 
 def _enumerated(cells: Cells, label: str) -> Distribution:
