@@ -122,6 +122,8 @@ class Observations:
         Matched sets, whose totals are conditioned on. A model has these or ``groups``, and with them no intercept.
     factors : mapping
         The categorical variables behind a formula's terms.
+    variables : mapping
+        The columns of the user's data that a formula's predictors and random slopes read.
     n_dropped : int
         Incomplete rows left out by ``missing="drop"``.
     source_rows : ndarray or None
@@ -150,6 +152,7 @@ class Observations:
     random_terms: tuple[RandomTerm, ...] = ()
     strata: Factor | None = None
     factors: Mapping[str, Factor] = field(default_factory=dict)
+    variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     scale: Scale | None = None
     outcome_name: str = "y"
     formula: str | None = None
@@ -185,6 +188,11 @@ class Observations:
         """The clusters at each depth, outermost first."""
         inner = {term.depth: term.groups for term in self.random_terms if term.depth}
         return () if self.groups is None else (self.groups, *(inner[depth] for depth in sorted(inner)))
+
+    @property
+    def covariates(self) -> Mapping[str, NDArray[Any]]:
+        """The fitted rows, in the columns that new data must have."""
+        return self.variables if self.encoder else dict(zip(self.names, self.X.T, strict=True))
 
     @property
     def clusters(self) -> Factor | None:
@@ -237,6 +245,7 @@ class Observations:
             random_terms=tuple(term.take(rows) for term in self.random_terms),
             strata=self.strata and self.strata.take(rows),
             factors={name: factor.take(rows) for name, factor in self.factors.items()},
+            variables={name: frozen(values[rows]) for name, values in self.variables.items()},
             scale=scale,
             source_rows=self.source_of(rows),
             index=None if self.index is None else self.index[rows],

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit._messages import show, show_some, suggestion
+from rarefit._types import frozen
 from rarefit.data.columns import as_list, is_number
 from rarefit.data.inputs import name_not_offered, read_binary, read_ordinal
 from rarefit.data.observations import Observations
@@ -178,6 +179,7 @@ def read_formula(
         observations,
         terms=terms,
         factors={name: factor for name, factor in factors.items() if name in fixed},
+        variables={name: frozen(columns[name].values.copy()) for each in predictors for name in each.columns},
         formula=formula,
         n_dropped=n_dropped,
         source_rows=rows,

@@ -8,7 +8,7 @@ from rarefit.plot.coefficients import cluster_effects, forest
 from rarefit.plot.likelihood import bootstrap, profile
 from rarefit.plot.observed import events, proportions
 from rarefit.plot.planning import power
-from rarefit.plot.predicted import probabilities
+from rarefit.plot.predicted import probabilities, risks
 from rarefit.plot.quantiles import qq
 
 __all__ = [
@@ -21,5 +21,6 @@ __all__ = [
     "profile",
     "proportions",
     "qq",
+    "risks",
     "tables",
 ]

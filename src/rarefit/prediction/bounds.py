@@ -84,7 +84,9 @@ class Bounds:
 
     @cached_property
     def _gap_widths(self) -> list[float]:
-        """No penalty applies."""
+        """No penalty applies. Nominal slopes let a gap open in one subgroup, so only its cut's limits bound it."""
+        if self.contrasts.nominal.size:
+            return [math.inf] * len(self.gaps)
         family, drop = self.family, critical_value(self.level) / 2
         return [family.widest_gap(gap.start, drop, lambda f: estimate(Model(f)).value) for gap in self.gaps.values()]
 

@@ -14,6 +14,7 @@ from rarefit.models.random.base import Effects, Members
 from rarefit.prediction.bounds import margins
 from rarefit.prediction.contrasts import Contrasts
 from rarefit.prediction.results import RandomEffects, RandomEffectsByTerm
+from rarefit.prediction.rows import stored_predictors
 from rarefit.prediction.varying import Effect, effects_of, select_varying
 
 _TIE = 1e-3  # Of an infinite effect's posterior standard deviation; less has no sign.
@@ -27,7 +28,7 @@ def posterior(estimate: Estimate, confidence_level: float) -> Effects:
     model, z = estimate.model, math.sqrt(critical_value(confidence_level))
 
     def scaled() -> Floats:
-        return Contrasts(estimate).scaled(model.design.columns.T[model.design.row_of_cell()], strict=False)
+        return Contrasts(estimate).scaled(stored_predictors(model.design, model.design.row_of_cell()), strict=False)
 
     return model.random.posterior(partial(_integrated, model), estimate.theta, z, scaled)
 

@@ -42,8 +42,10 @@ class Predictor:
             self.effects = posterior(estimate, confidence_level)
 
     def probabilities(self, rows: NewRows) -> Floats:
-        """0 or 1 where a limit forces that, and NaN where the fit leaves them open."""
-        return self._in_blocks(self._probabilities, rows)
+        """0 or 1 where a limit forces that, and NaN where the fit leaves them open or its cuts cross."""
+        found = self._in_blocks(self._probabilities, rows)
+        found[:, self.contrasts.crossed(rows.x)] = np.nan
+        return found
 
     def jacobian(self, rows: NewRows) -> Floats:
         """In theta, on the first axis, for finite random effects. In a cluster it is taken at the posterior mean."""
@@ -55,7 +57,11 @@ class Predictor:
         rows, probabilities = rows.take(chosen), probabilities[:, chosen]
         if not (self.estimate.converged and len(rows.x)):
             return np.full((2, *probabilities.shape), np.nan)
-        if self.kind == "cluster" and (self.estimate.diverged or self.estimate.certain):
+        if (crossed := self.contrasts.crossed(rows.x)).any():
+            limits = np.full((2, *probabilities.shape), np.nan)
+            limits[..., ~crossed] = self.limits(rows, probabilities, np.flatnonzero(~crossed))
+            return limits
+        if self.kind == "cluster" and self.estimate.certain:
             return np.multiply.outer([0, 1], np.ones(probabilities.shape))
         if self.kind == "typical" and len(self.bounds.levels) == 2:  # Both levels get the one cut's interval.
             box = self.bounds.box(rows.x, rows.offset, np.ones((2, len(rows.x)), bool))
@@ -64,7 +70,10 @@ class Predictor:
             return ends.swapaxes(0, 1)
         diverged = self.estimate.diverged
         limits = np.full((2, *probabilities.shape), np.nan) if diverged else self._in_blocks(self._wald_limits, rows)
-        lost = np.isnan(limits[0] + limits[1] + probabilities)
+        lost = np.isnan(limits[0] + limits[1]) | ~(probabilities > 0)
+        if diverged and self.kind == "cluster":
+            reached = self.effects.unbounded(rows.members)
+            limits[0][:, reached], limits[1][:, reached], lost[:, reached] = 0, 1, False
         wanting, size = np.flatnonzero(lost.any(axis=0)), self._block_size
         for part in (wanting[start : start + size] for start in range(0, len(wanting), size)):
             limits[..., part] = np.where(lost[:, part], self._bounds(rows.take(part), lost[:, part]), limits[..., part])
@@ -118,13 +127,15 @@ class Predictor:
         """The cuts, every kept level's probability, and the Jacobian of those shown."""
         m, layout, shown = self.contrasts.n_cuts, self.estimate.model.layout, self.shown
         cuts = self.contrasts.cuts(rows.x, rows.offset, at_theta=self.kind != "typical")[0]
-        found, gradients = effects.slopes(self._with_slopes, cuts, rows.members)
+        found, gradients = effects.slopes(self._with_slopes, self.contrasts.ordered(cuts, apart=True), rows.members)
         # Near 1 the derivative of a probability is lost to rounding, but that of the others is not.
         others = np.add(*_either_side(found[:, 1:], shown))
         slopes = np.where(found[shown, :1] > 0.5, -others, found[shown, 1:]).swapaxes(0, 1)
         jacobian = np.zeros((layout.size, *slopes.shape[1:]))
         jacobian[layout.kept_thresholds] = slopes[layout.kept_thresholds]
-        np.multiply(rows.x.T[:, None], -slopes[:m].sum(axis=0), out=jacobian[layout.columns])
+        common, nominal = np.split(rows.x.T[:, None], [len(self.contrasts.slopes)])
+        np.multiply(common, -slopes[:m].sum(axis=0), out=jacobian[layout.columns])
+        jacobian[layout.nominal] = (-nominal[:, None] * slopes[:m]).reshape(jacobian[layout.nominal].shape)
         for slope, gradient in zip(slopes[m:], gradients, strict=True):
             jacobian += slope * gradient[:, None]
         return cuts, found[:, 0], jacobian

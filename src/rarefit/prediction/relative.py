@@ -10,6 +10,7 @@ from rarefit._types import Floats, frozen
 from rarefit.models.estimation import Estimate
 from rarefit.prediction.bounds import margins, profile_limits
 from rarefit.prediction.results import Prediction
+from rarefit.prediction.rows import Covariates
 
 NO_RISKS = (
     "A conditional fit has no probabilities, since conditioning on the sets' totals removes their intercepts. "
@@ -46,12 +47,14 @@ class RelativeOdds(Prediction):
 
 
 def relative_odds(
-    estimate: Estimate, rows: Floats, offset: Floats, confidence_level: float, index: Any
+    estimate: Estimate, rows: Floats, offset: Floats, confidence_level: float, index: Any, covariates: Covariates
 ) -> RelativeOdds:
     of = estimate.model.family.mention_event(" of")
     logs = frozen(estimate.limits(rows) + offset)
     limits = partial(_limits, estimate, rows, offset, confidence_level)
-    return RelativeOdds(f"Predicted relative odds{of}", frozen(_exp(logs)), confidence_level, limits, index, of, logs)
+    return RelativeOdds(
+        f"Predicted relative odds{of}", frozen(_exp(logs)), confidence_level, limits, index, covariates, of, logs
+    )
 
 
 def _limits(estimate: Estimate, rows: Floats, offset: Floats, confidence_level: float) -> Floats:

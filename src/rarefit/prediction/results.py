@@ -13,8 +13,10 @@ from rarefit._optional import require
 from rarefit._types import Floats, frozen
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 from rarefit.prediction.bounds import TooManyProfilesError
+from rarefit.prediction.rows import Covariates
 
 _SHOWN = 10
+_MOST_COVARIATES = 6  # More would wrap the printed lines.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +33,7 @@ class Prediction(Reportable):
     confidence_level: float
     _find_limits: Callable[..., Floats]
     _index: Any
+    _covariates: Covariates
     _of_event: str  # Such as " of state = relapsed".
 
     @property
@@ -62,8 +65,26 @@ class Prediction(Reportable):
         return {self._column: self._values, "low": self.low, "high": self.high}
 
     def to_frame(self) -> DataFrame:
-        """The predictions, and columns low and high, with the index of the predicted rows if they had one."""
-        return data_frame(self._columns(), index=self._index)
+        """The predictions, low, high and each row's covariates, with the rows' index if they had one."""
+        return data_frame(self._frame_columns(1), index=self._index).infer_objects()
+
+    def _frame_columns(self, n_levels: int) -> dict[str, NDArray[Any]]:
+        columns: dict[str, NDArray[Any]] = {name: values.ravel() for name, values in self._columns().items()}
+        for name, values in self._covariates.items():
+            free = name
+            while free in columns:
+                free += "_"
+            columns[free] = values.repeat(n_levels)
+        return columns
+
+    def _described(self, shown: Sequence[int]) -> tuple[list[str], list[list[str]]]:
+        """The header and cells that identify these rows. Of many covariates, those that vary come first."""
+        cells = {name: [_cell(values[i]) for i in shown] for name, values in self._covariates.items()}
+        chosen = sorted(cells, key=lambda name: len(set(cells[name])) < 2)[:_MOST_COVARIATES]
+        names = [name for name in cells if name in chosen]
+        return ["row", *names], [
+            [str(self._labels[i]), *(cells[name][k] for name in names)] for k, i in enumerate(shown)
+        ]
 
     def report(self) -> Report:
         notes = []
@@ -71,13 +92,16 @@ class Prediction(Reportable):
             table = self._table(True)
         except TooManyProfilesError as error:
             table, notes = self._table(False), [str(error)]
+        if len(self._covariates) > _MOST_COVARIATES:
+            notes.append(f"to_frame() has all {len(self._covariates):,} covariates.")
         return Report(self.title, [("Intervals", f"{100 * self.confidence_level:g}%")], [table], notes + self._notes())
 
     def _notes(self) -> list[str]:
         return ["A dash marks a prediction that the fit does not determine."] * bool(np.isnan(self._values).any())
 
     def _table(self, with_limits: bool) -> Table:
-        return _table("row", self._labels, self._columns() if with_limits else {self._column: self._values})
+        columns = self._columns() if with_limits else {self._column: self._values}
+        return _table(*self._described(_shown(len(self), _SHOWN)), columns)
 
     @property
     def _labels(self) -> Any:
@@ -91,11 +115,10 @@ class LevelPrediction(Prediction):
     levels: tuple[Hashable, ...]
 
     def to_frame(self) -> DataFrame:
-        """Columns probability, low and high, indexed by row and level. ``unstack()`` gives a column for each level."""
+        """Columns probability, low, high and the covariates, indexed by row and level."""
         pandas = require("pandas", "formula")
-        columns = {name: values.ravel() for name, values in self._columns().items()}
         rows = pandas.RangeIndex(len(self), name="row") if self._index is None else self._index
-        frame = data_frame(columns, index=rows.repeat(len(self.levels)))
+        frame = data_frame(self._frame_columns(len(self.levels)), index=rows.repeat(len(self.levels))).infer_objects()
         codes = np.tile(np.arange(len(self.levels)), len(self))
         levels = pandas.Categorical.from_codes(codes, pandas.Index(self.levels, tupleize_cols=False), ordered=True)
         return frame.set_index(pandas.CategoricalIndex(levels, name="level"), append=True)
@@ -106,14 +129,15 @@ class LevelPrediction(Prediction):
         columns = {"probability": self.probability[shown]}
         if with_limits:
             columns["low"], columns["high"] = self._find_limits(np.array(shown, np.intp)).mT
+        header, labels = self._described(shown)
         rows = [
-            ["" if k else str(self._labels[row]), str(level), *(number(values[i, k]) for values in columns.values())]
-            for i, row in enumerate(shown)
+            [*([""] * len(own) if k else own), str(level), *(number(values[i, k]) for values in columns.values())]
+            for i, own in enumerate(labels)
             for k, level in enumerate(self.levels)
         ]
         if len(shown) < n:
-            rows.insert(each_end * len(self.levels), ["..."] * (len(columns) + 2))
-        return Table(["row", "level", *columns], rows)
+            rows.insert(each_end * len(self.levels), ["..."] * len(rows[0]))
+        return Table([*header, "level", *columns], rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,7 +174,8 @@ class RandomEffects(Reportable):
         facts = [("Outcome", self._outcome), ("Intervals", f"{100 * self.confidence_level:g}%, {basis}")]
         title = "Random intercepts" if self.effect == "Intercept" else f"Random slopes of {self.effect}"
         title = f"Coefficient of {self.effect} in each cluster" if self._with_coefficient else title
-        return Report(title, facts, [_table(self.name, self.labels, self._columns())])
+        labels = [[str(self.labels[i])] for i in _shown(len(self), _SHOWN)]
+        return Report(title, facts, [_table([self.name], labels, self._columns())])
 
 
 class RandomEffectsByTerm(Reportable, Mapping[str, RandomEffects]):
@@ -189,9 +214,15 @@ def _shown(n: int, each_end: int) -> list[int]:
     return list(range(n)) if n <= 2 * each_end else [*range(each_end), *range(n - each_end, n)]
 
 
-def _table(name: str, labels: Sequence[Hashable], columns: Mapping[str, Floats]) -> Table:
-    n = len(labels)
-    rows = [[str(labels[i]), *(number(column[i]) for column in columns.values())] for i in _shown(n, _SHOWN)]
+def _cell(value: object) -> str:
+    return number(float(value), 7) if isinstance(value, float | np.floating) else str(value)
+
+
+def _table(header: list[str], labels: list[list[str]], columns: Mapping[str, Floats]) -> Table:
+    """``labels`` has the leading cells of each row that is shown."""
+    n = len(next(iter(columns.values())))
+    pairs = zip(labels, _shown(n, _SHOWN), strict=True)
+    rows = [[*own, *(number(column[i]) for column in columns.values())] for own, i in pairs]
     if len(rows) < n:
-        rows.insert(_SHOWN, ["..."] * (len(columns) + 1))
-    return Table([name, *columns], rows)
+        rows.insert(_SHOWN, ["..."] * len(rows[0]))
+    return Table([*header, *columns], rows)

@@ -10,19 +10,21 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show, show_some, suggestion
 from rarefit._types import Floats, Indices
-from rarefit.data.columns import Caller, as_array, as_column, check_aligned, is_mapping, named_columns
+from rarefit.data.columns import Caller, as_array, as_column, check_aligned, is_mapping, named_columns, tidy
 from rarefit.data.inputs import read_offset
 from rarefit.data.labels import label_column, read_labels
 from rarefit.data.observations import Factor, Observations
 from rarefit.data.predictors import read_predictors
 from rarefit.data.random_terms import new_effects, new_labels
-from rarefit.models.design import MAX_UNIT
+from rarefit.models.design import MAX_UNIT, Design
 from rarefit.models.model import Model
 from rarefit.models.random.base import Members
 
+Covariates = Mapping[str, NDArray[Any]]
+
 
 class NewRows(NamedTuple):
-    """Predictors in the design's coordinates, offsets, and, if asked for, cluster codes and random terms."""
+    """Predictors in the design's coordinates, nominal ones last; offsets; and any cluster codes and random terms."""
 
     x: Floats
     offset: Floats
@@ -37,18 +39,29 @@ class NewRows(NamedTuple):
         return NewRows(self.x[rows], self.offset[rows], self.clusters[rows], self.Z[rows])
 
 
+def stored_predictors(design: Design, rows: Indices) -> Floats:
+    """Those of some of the design's own rows."""
+    if design.subgroups is None or design.subgroup_of_row is None:
+        return design.columns.T[rows]
+    return np.hstack([design.columns.T[rows], design.subgroups[design.subgroup_of_row[rows]]])
+
+
 def internal_predictors(model: Model, X: Floats) -> Floats:
     """Measured from a stored row, so that a covariate's distant origin costs no digits. Relative odds start at 0."""
     design, data, absolute = model.design, model.data, model.family.has_risks
     anchor = int(design.cell_of_row.argmax())  # The last cell is a copy of the last stored row.
-    slopes = model.layout.basis[model.layout.slopes, model.layout.columns]
+    layout, p = model.layout, len(data.names) - data.n_nominal
+    slopes = layout.basis[layout.slopes, layout.columns.start :]
+    if data.n_nominal:  # Their slopes at the first threshold stand for those at any.
+        slopes = slopes[np.r_[:p, p : len(slopes) : layout.slopes.start]]
+        slopes = slopes[:, np.r_[:p, p : slopes.shape[1] : layout.kept_thresholds.stop]]
     with np.errstate(over="ignore", invalid="ignore"):
         rows: Floats = (
             slopes.T @ (X - absolute * data.X[anchor]).T
         ).T  # Stored by columns, which is how they are used.
     if not np.vdot(rows.T, rows.T) < MAX_UNIT**2:
         raise ValueError(f"new holds {np.abs(X).max():.3g}, too far from the fitted rows to predict. Check its units.")
-    rows += absolute * design.columns[:, design.n_rows - 1]
+    rows += absolute * stored_predictors(design, np.array([design.n_rows - 1]))
     if not model.family.leading:
         rows[~X.any(axis=1)] = 0
     return rows
@@ -63,6 +76,13 @@ def is_fitted(model: Model, rows: NewRows) -> NDArray[np.bool_]:
 
 
 def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool, with_effects: bool = True) -> NewRows:
+    return read_new(model, new, groups, offset, by_cluster, with_effects)[0]
+
+
+def read_new(
+    model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool, with_effects: bool
+) -> tuple[NewRows, Covariates]:
+    """The rows, and what the user gave for each."""
     data = model.data
     if groups is not None and not by_cluster:
         raise ValueError('groups is used only with kind="cluster". Pass that, or leave groups out.')
@@ -100,7 +120,23 @@ def read_rows(model: Model, new: Any, groups: Any, offset: Any, by_cluster: bool
         clusters = np.column_stack([factor.codes for factor in data.groupings])
     elif by_cluster:
         clusters = _nested_codes(_labels(data, new, groups, n_rows), data)
-    return NewRows(internal_predictors(model, X), offset, clusters, Z)
+    if data.encoder is None:
+        shown = dict(zip(data.names, X.T, strict=True))
+    else:
+        shown = dict(data.variables) if new is None else _variables(new, data)
+    for factor, codes in zip(data.groupings, clusters.T, strict=False):
+        shown.setdefault(factor.name, np.fromiter([*factor.plain_labels, "(new)"], object)[codes])
+    if data.offset is not None:
+        shown.setdefault("offset", offset)
+    return NewRows(internal_predictors(model, X), offset, clusters, Z), shown
+
+
+def _variables(new: Any, data: Observations) -> dict[str, NDArray[Any]]:
+    """Copies of the columns that a formula read, which it finds by their names or else by how those read."""
+    exact = {str(label): column for label, column in named_columns(new) or ()}
+    found = {tidy(label): column for label, column in exact.items()}
+    columns = {name: exact.get(name, found.get(tidy(name))) for name in data.variables}
+    return {name: label_column(each, repr(name)).copy() for name, each in columns.items() if each is not None}
 
 
 def _labels(data: Observations, new: Any, groups: Any, n_rows: int) -> Sequence[Any]:

@@ -74,6 +74,7 @@ class Family(ABC):
 
     name: str
     title: str
+    closes_gaps = False  # Whether cuts must be in order, so that those around an empty interior level coincide.
     wording: Wording
     data: Observations
     sizes: Floats | None

@@ -37,7 +37,6 @@ class Ordinal(Family):
     odds_of: str  # What exp(slope) multiplies the odds of.
     wording = Wording("ordinal", "thresholds", "a single level")
     links = tuple(LINKS)
-    closes_gaps = False  # Whether the thresholds around an empty interior level coincide.
 
     def __init__(self, data: Observations, link: str = "logit", keep_all: bool = False) -> None:
         check_choice(link, "link", LINKS)

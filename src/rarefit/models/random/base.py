@@ -52,6 +52,10 @@ class Effects:
         """``over(low, high)``, allowing for the effects and their error."""
         return over(low, high)
 
+    def unbounded(self, rows: Members) -> NDArray[np.bool]:
+        """If some effects are infinite, the rows that they reach."""
+        return np.ones(len(rows.Z), bool)
+
     def limiting(self, contrasts: Floats, rows: Members) -> Floats:
         """If the effects are infinite, each level's probability from contrasts in units of their size."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.core.likelihood import Likelihood
 from rarefit._kernels.random import multilevel
@@ -10,6 +11,7 @@ from rarefit._lazy import cached_property
 from rarefit._types import Floats, Indices
 from rarefit.models.families.base import Family
 from rarefit.models.random.base import BLOCK, Members, OfCuts
+from rarefit.models.random.covariance import TAKES_PART, at_ceiling
 from rarefit.models.random.normal import normal_mean
 from rarefit.models.random.posteriors import FinitePosterior
 
@@ -59,6 +61,10 @@ class JointPosterior(FinitePosterior):
         told = z * (self.depths <= known[:, None])
         rest = np.vecdot((z - told) @ self.covariance, z - told)
         return groups, told @ self._projection, rest.clip(0)
+
+    def unbounded(self, rows: Members) -> NDArray[np.bool]:
+        variances, axes = np.linalg.eigh(self.covariance)
+        return np.asarray(np.linalg.norm(rows.Z @ self.basis @ axes[:, at_ceiling(variances)], axis=1) >= TAKES_PART)
 
     def _nodes(self, theta: Floats, groups: Indices) -> Iterator[tuple[Indices, Floats, Floats]]:
         """The kernel's, in batches of clusters that hold these groups."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,6 +17,8 @@ NORMAL = LINKS["probit"]
 _PRECISE, _ROUGH = 28.0, 13.0  # Minus the log error: near rounding for estimates, and five digits for bounds.
 _UNDERFLOW = 38.0  # The normal density is 0 beyond this.
 _TABLE_STEP = 0.004  # As a share of the scale on which averages vary; cubics are then good to about 1e-9.
+_TABLE_ROWS = 64  # Fewer seldom repay a table.
+_SAME_SPACING = 1e-8  # A few roundings of a cut that stands for infinity.
 _LARGE_TAU, _N_TAUS = 32.0, 5  # An inner level's peak is looked for at this many taus, up to where it only falls.
 _BAND, _N_VARIANCES = 0.4, 8  # Over this range of that scale's log square, a polynomial of this order is as good.
 _LEAST_TAU = 1e-5  # The slope in the variance is a second difference, whose rounding and bias balance about here.
@@ -66,23 +69,34 @@ def normal_masses(family: Family, contrasts: Floats, starts: Floats, ends: Float
 
 
 @np.errstate(under="ignore")
-def _interpolated(function: OfCuts, cuts: Floats, step: float) -> Floats:
+def _tabulated(function: OfCuts, cuts: Floats, step: float) -> Floats:
     """Many rows that differ only in their linear predictor share a table, by cubics."""
-    first, infinities = cuts[:, cuts[0].argmin()], np.rint(cuts / FAR_CUT)
-    if (alike := (infinities == infinities[:, :1]).all(axis=0)).all():
-        t = (cuts[0] - first[0]) / step
-        if t.max() > len(t) / 2 - 4:
-            return function(cuts)
-        cell = t.astype(np.intp)
-        t -= cell
-        table = function(first[:, None] + step * np.arange(-1, cell.max() + 3))
-        result: Floats = np.diff(table, 3).take(cell, axis=-1)
-        for order in (2, 1, 0):  # Newton's forward differences.
-            result *= (t + 1 - order) / (order + 1)
-            result += np.diff(table, order).take(cell, axis=-1)
-        return result
-    parts = [_interpolated(function, cuts[:, chosen], step) for chosen in (alike, ~alike)]
-    return np.concatenate(parts, axis=-1).take(np.argsort(~alike, kind="stable").argsort(), axis=-1)
+    first = cuts[:, cuts[0].argmin()]
+    t = (cuts[0] - first[0]) / step
+    if t.max() > len(t) / 2 - 4:
+        return function(cuts)
+    cell = t.astype(np.intp)
+    t -= cell
+    table = function(first[:, None] + step * np.arange(-1, cell.max() + 3))
+    result: Floats = np.diff(table, 3).take(cell, axis=-1)
+    for order in (2, 1, 0):  # Newton's forward differences.
+        result *= (t + 1 - order) / (order + 1)
+        result += np.diff(table, order).take(cell, axis=-1)
+    return result
+
+
+def _interpolated(function: OfCuts, cuts: Floats, step: float) -> Floats:
+    """With a table for each common spacing of the cuts, which infinite ones and nominal slopes change."""
+    spacing = np.vstack([np.rint(cuts[0] / FAR_CUT), cuts[1:] - cuts[0]])
+    if np.ptp(spacing, axis=1).max() < _SAME_SPACING:
+        return _tabulated(function, cuts, step)
+    order = np.lexsort(keys := np.rint(spacing / _SAME_SPACING))
+    changes = np.diff(keys[:, order], prepend=np.inf, append=np.inf).any(axis=0)
+    runs = [order[start:end] for start, end in pairwise(np.flatnonzero(changes).tolist()) if end - start >= _TABLE_ROWS]
+    parts = [_tabulated(function, cuts[:, some], step) for some in runs]
+    if len(rest := np.delete(np.arange(len(order)), np.concatenate([order[:0], *runs]))):
+        runs, parts = [*runs, rest], [*parts, function(cuts[:, rest])]
+    return np.concatenate(parts, axis=-1).take(np.concatenate(runs).argsort(), axis=-1)
 
 
 @np.errstate(under="ignore")
