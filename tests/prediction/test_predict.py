@@ -208,7 +208,7 @@ def test_separation_with_groups(kind):
     kept = X[:, 1] == 0
     prediction = rf.logistic(y * kept, X, groups=groups).predict(kind=kind)
     rest = rf.logistic(y[kept], X[kept, 0], groups=groups[kept]).predict(kind=kind)
-    assert_allclose(prediction.to_frame()[kept], rest.to_frame(), 1e-4)
+    assert_allclose(prediction.to_frame()[kept].iloc[:, :3], rest.to_frame().iloc[:, :3], 1e-4)
     assert not prediction.probability[~kept].any()
     assert not prediction.low[~kept].any()
     assert ((prediction.high > 0) & (prediction.high < 1)).all()
@@ -219,7 +219,7 @@ def test_tau_of_zero():
     assert fit.tau == 0
     assert not fit.random_effects().to_frame().to_numpy().any()
     for kind in ("cluster", "population"):
-        assert_array_equal(fit.predict(kind=kind).to_frame(), fit.predict(kind="typical").to_frame())
+        assert_array_equal(fit.predict(kind=kind).to_frame().iloc[:, :3], fit.predict(kind="typical").to_frame())
 
 
 def test_infinite_tau():

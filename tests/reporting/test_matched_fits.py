@@ -45,8 +45,8 @@ def test_predictions_are_relative_odds(fit):
     prediction = pickle.loads(pickle.dumps(fit.predict(pd.DataFrame(new, columns=list(fit.names)))))
     margin = 1.959964 * np.sqrt(np.diag(new @ fit.cov @ new.T))
     expected = np.exp((new @ fit.params)[:, None] + np.outer(margin, [0, -1, 1]))
-    assert list(prediction.to_frame()) == ["relative_odds", "low", "high"]
-    assert prediction.to_frame().to_numpy() == pytest.approx(expected)
+    assert list(prediction.to_frame()) == ["relative_odds", "low", "high", *fit.names]
+    assert prediction.to_frame().to_numpy()[:, :3] == pytest.approx(expected)
     assert np.asarray(prediction) == pytest.approx(expected[:, 0])
     assert "relative odds" in str(prediction)
     assert "probabilit" not in str(prediction)
@@ -64,7 +64,7 @@ def test_relative_odds_under_separation():
     fit = fit_pairs((1, 0, 6), (0, 0, 3))
     prediction, low = fit.predict({"x": [0, 1, -1]}), fit.confidence_interval(method="profile").low[0]
     expected = [[1, 1, 1], [np.inf, np.exp(low), np.inf], [0, 0, np.exp(-low)]]
-    assert prediction.to_frame().to_numpy() == pytest.approx(np.array(expected))
+    assert prediction.to_frame().to_numpy()[:, :3] == pytest.approx(np.array(expected))
 
 
 def test_a_distant_baseline_is_not_mistaken_for_separation():

@@ -18,7 +18,7 @@ from rarefit.data.predictors import read_predictors
 from rarefit.data.random_terms import new_effects, new_labels
 from rarefit.models.design import MAX_UNIT, Design
 from rarefit.models.model import Model
-from rarefit.models.random.base import Members
+from rarefit.models.random.base import BLOCK, Members
 
 Covariates = Mapping[str, NDArray[Any]]
 
@@ -55,10 +55,12 @@ def internal_predictors(model: Model, X: Floats) -> Floats:
     if data.n_nominal:  # Their slopes at the first threshold stand for those at any.
         slopes = slopes[np.r_[:p, p : len(slopes) : layout.slopes.start]]
         slopes = slopes[:, np.r_[:p, p : slopes.shape[1] : layout.kept_thresholds.stop]]
+    rows = np.empty((len(X), slopes.shape[1]), order="F")  # By columns, which is how they are used.
+    origin, size = absolute * data.X[anchor, :, None], BLOCK // max(X.shape[1], 1) + 1
     with np.errstate(over="ignore", invalid="ignore"):
-        rows: Floats = (
-            slopes.T @ (X - absolute * data.X[anchor]).T
-        ).T  # Stored by columns, which is how they are used.
+        for start in range(0, len(X), size):
+            moved = np.subtract(X[start : start + size].T, origin, order="C")
+            np.matmul(slopes.T, moved, out=rows[start : start + size].T)
     if not np.vdot(rows.T, rows.T) < MAX_UNIT**2:
         raise ValueError(f"new holds {np.abs(X).max():.3g}, too far from the fitted rows to predict. Check its units.")
     rows += absolute * stored_predictors(design, np.array([design.n_rows - 1]))
@@ -113,7 +115,7 @@ def read_new(
         raise ValueError("The model was fitted with an offset, so new rows need one. Pass offset=, on the same scale.")
     else:
         offset = np.zeros(n_rows) if data.offset is None else data.offset
-    clusters, Z = np.empty((n_rows, 0), np.intp), np.ones((n_rows, 1))
+    clusters, Z = np.empty((n_rows, 0), np.intp), np.broadcast_to(1.0, (n_rows, 1))
     if with_effects and data.random_terms:
         Z = np.hstack([term.Z for term in data.random_terms] if fitted else new_effects(data, new, X))
     if by_cluster and groups is None and fitted:
