@@ -10,6 +10,7 @@ import pytest
 
 import rarefit as rf
 from rarefit.inference.calibrated.sparsity import assess
+from rarefit.prediction.rows import _read_matrix
 
 FAMILIES = "cumulative", "adjacent", "continuation"
 
@@ -50,6 +51,13 @@ def test_a_misplaced_nominal_is_refused(terms):
 def test_new_data_are_encoded_as_the_fitted_rows(terms):
     data = pickle.loads(pickle.dumps(fit(terms)))._estimate.model.data
     np.testing.assert_array_equal(data.encoder.encode(ratings()), data.X)
+
+
+def test_new_arrays_have_their_columns_in_the_order_given():
+    d = ratings()
+    X = d[["z", "x"]].to_numpy()
+    data = rf.ordinal(d.y, X, nominal="x0")._estimate.model.data
+    np.testing.assert_array_equal(_read_matrix(X, data), data.X)
 
 
 def test_errors_name_the_way_out():

@@ -198,7 +198,7 @@ def _is_named_row(row: Any, names: tuple[str, ...]) -> bool:
 
 
 def _read_matrix(new: Any, data: Observations) -> Floats:
-    names = data.names
+    names = data.given_names or data.names
     if hasattr(new, "iloc") and new.ndim == 1 and (len(names) > 1 or tuple(new.index) == names):
         new = _broadcast(dict(new.items()))  # One row of a frame.
     elif isinstance(new, list | tuple) and new and all(_is_named_row(row, names) for row in new):
@@ -227,7 +227,8 @@ def _read_matrix(new: Any, data: Observations) -> Floats:
         n_rows = len(new)
     if not n_rows:
         raise ValueError("new has no rows, so there is nothing to predict.")
-    return read_predictors(new, names, n_rows, False, Caller("new"))[0]
+    X = read_predictors(new, names, n_rows, False, Caller("new"))[0]
+    return X.take(list(map(names.index, data.names)), axis=1) if data.given_names else X
 
 
 def _codes(groups: Any, fitted: Factor, may_be_new: bool) -> Indices:
