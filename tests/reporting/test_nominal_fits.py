@@ -71,6 +71,7 @@ def test_errors_name_the_way_out():
         (lambda: own.test("nominal(z)"), r"test 'equal\(z\)'; for no effect at any, test 'z'"),
         (lambda: own.test("equal(x)"), "slope at each threshold"),
         (lambda: own.test("equal(z:0|1)"), "slope at each threshold"),
+        (lambda: fit("nominal(z)", d[d.y % 3 == 0], levels=range(4)).test("equal(z)"), "no slopes to compare"),
         (lambda: rf.lr_test(fit("nominal(x) + z + f"), own), "not nested"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -147,8 +147,8 @@ def _read_equality(call: str, text: str, layout: Layout) -> Hypothesis:
             f"equal() takes terms or columns with a slope at each threshold, not {show(text)}; this model has {known}. "
             "In an ordinal model, make the term nominal and fit again. To compare two coefficients, write 'a = b'."
         )
-    if layout.slopes.start < 2:
-        raise ValueError(f"The outcome has 2 levels and so one threshold, so {show(text)} has no slopes to compare.")
+    if layout.kept_thresholds.stop < 2:
+        raise ValueError(f"Only 2 levels occur, which give one threshold, so {show(text)} has no slopes to compare.")
     return all_equal(text, named, layout)
 
 

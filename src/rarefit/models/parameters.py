@@ -173,7 +173,7 @@ class Layout:
     @property
     def has_ties(self) -> bool:
         """Whether an empty level makes two thresholds one, and likewise any nominal slopes there."""
-        return len(self.basis) > self.basis.shape[1]
+        return bool(len(self.names) > self.coefficients.stop)
 
     @cached_property
     def fixed(self) -> list[Parameter]:
