@@ -189,6 +189,13 @@ def test_six_pairs_one_way_give_the_sign_test(seed):
         assert test.pvalue == pytest.approx(2 / 2**6, abs=0.015)
 
 
+def test_tied_replicates_do_not_carry_a_limit_far_out():
+    fit = sparse_fit(48)
+    assert fit.bootstrap_test("f[T.b] = 10", n_resamples=599, rng=0).pvalue < 0.01  # Every replicate is the same.
+    # Only the two outcomes of one pair are drawn here, and the observed one has a chance of 5% near 3.
+    assert 2.5 < fit.confidence_interval().high[1] < 3.5
+
+
 def test_forest(fit):
     assert "Odds ratio" in rf.plot.forest(fit, method="profile").get_xlabel()
     plt.close("all")

@@ -69,6 +69,12 @@ def check_resolution(n_resamples: int, alpha: float) -> None:
         raise ValueError(f"With n_resamples={n_resamples}, a bootstrap can never reject at {alpha:.3g}. {advice}")
 
 
+def _corrected_count(first: Floats, critical: float, count: int) -> int:
+    """A value that most replicates share tells no correction. It could give p = 1 to data beyond all of them."""
+    tied = math.isfinite(critical) and np.count_nonzero(abs(first - critical) <= TIE_TOLERANCE * max(1, abs(critical)))
+    return count if 2 * tied > len(first) else count_extreme(first, critical)
+
+
 def double_pvalue(observed: float, first: Floats, second: Floats) -> float:
     """The fast double bootstrap of Davidson and MacKinnon. A failed second-level refit counts as the least extreme."""
     n, extreme = len(first), count_extreme(first, observed)
@@ -76,7 +82,7 @@ def double_pvalue(observed: float, first: Floats, second: Floats) -> float:
         return 1.0
     position = n - 1 - extreme
     critical = float(np.partition(np.fmax(second, -np.inf), position)[position])
-    return (1 + count_extreme(first, critical)) / (1 + n)
+    return (1 + _corrected_count(first, critical, extreme)) / (1 + n)
 
 
 def double_error(observed: float, first: Floats, second: Floats) -> float:
@@ -86,7 +92,8 @@ def double_error(observed: float, first: Floats, second: Floats) -> float:
     # Ties make steps, so the slope of one level's tail in the other's is taken over all the ranks that seeds reach.
     reach = math.ceil(2 * math.sqrt(2 * (rank + 1) * (n - rank) / n))
     low, high = max(rank - reach, 0), min(rank + reach, n - 1)
-    slope = (count_extreme(first, ranked[high]) - count_extreme(first, ranked[low])) / max(high - low, 1)
+    rise = _corrected_count(first, ranked[high], high) - _corrected_count(first, ranked[low], low)
+    slope = rise / max(high - low, 1)
     influence = _is_extreme(first, ranked[rank]) + slope * (extreme.astype(float) - (second >= ranked[rank]))
     return float(influence.std()) / math.sqrt(n)
 

@@ -65,7 +65,7 @@ class Comparison:
     @property
     def has_nuisance(self) -> bool:
         """Without any, a single bootstrap is exact, and a second level's noise could skip a whole step of p."""
-        return len(self.restriction.rows) < self.model.layout.size
+        return bool(len(self.restriction.rows) < self.model.layout.size)
 
     def _arguments(self, kernels: Kernels, signal: Signal) -> tuple[Search, Search, Search, Floats, Floats, bool]:
         model = self.model
