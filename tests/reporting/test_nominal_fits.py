@@ -103,6 +103,11 @@ def test_a_slope_is_as_sparse_as_its_own_split():
     assert references == {"x": "chi-square", "z:0|1": "chi-square", "z:2|3": "bootstrap"}
 
 
+@pytest.mark.parametrize("terms", ["x + f", "x + nominal(f)"])
+def test_joint_tests_of_plentiful_ordinal_data_need_no_simulation(terms):
+    assert fit(terms, ratings(8000)).anova()["f"].reference == "chi-square"
+
+
 def test_a_continuation_split_is_as_sparse_as_its_own_logistic_model():
     d = ratings()
     chain = fit("nominal(z)", d, family="continuation")._estimate

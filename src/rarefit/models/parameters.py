@@ -256,4 +256,5 @@ class Layout:
         orthonormal, triangle = np.linalg.qr(rows.T / scale)
         signs = np.copysign(1, triangle.diagonal())
         orthonormal, triangle = orthonormal * signs, triangle * signs[:, None]
+        orthonormal[~rows.any(axis=0)] = 0  # Rounding would make a test of slopes look like one of thresholds.
         return Restriction(np.ascontiguousarray(orthonormal.T), np.linalg.solve(triangle.T, r / scale))
