@@ -36,13 +36,7 @@ DESIGNS = {
         None,
         {"penalty": "firth", "alternative": "greater"},
     ),
-    "ordinal, 10 clusters of 8": (
-        "y ~ arm + (1 | site)",
-        clustered(10, 8),
-        {"0|1": 1, "1|2": 2.5, "arm": 1.5},
-        0.7,
-        {"levels": [0, 1, 2]},
-    ),
+    "ordinal, 40 rows": ("y ~ arm", clustered(40, 1), {"0|1": 2, "1|2": 3, "arm": 1.5}, None, {"levels": [0, 1, 2]}),
 }
 
 

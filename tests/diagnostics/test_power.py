@@ -73,6 +73,7 @@ def test_a_large_trial_has_the_power_of_normal_theory(h, alternative, alpha, dis
         ("y ~ arm", "arm", {"params": ORDINAL, "levels": list("abc"), "link": "probit", "penalty": "firth"}),
         ("y ~ arm + (1 | site)", "arm", {"params": ORDINAL, "sd": {"site": 1}, "levels": list("abc")}),
         ("y ~ arm", "arm", {"params": ORDINAL, "levels": list("abc"), "family": "adjacent"}),
+        ("y ~ nominal(z)", "z", {"params": {"0|1": -1, "1|2": 1, "z:0|1": 1, "z:1|2": 2}, "levels": range(3)}),
     ],
 )
 def test_every_model_has_power(formula, h, options):
@@ -108,12 +109,18 @@ def test_workers_change_nothing_and_progress_is_reported():
     assert calls
 
 
+def test_an_island_of_rejections_is_found_among_doubtful_ranks():
+    ranks = np.arange(1000)
+    verdicts = (ranks >= 980) | ((ranks >= 870) & (ranks < 880))
+    assert share_by_rank(verdicts.take, ranks >= 850, 1)[0] == pytest.approx(0.03)
+
+
 @pytest.mark.parametrize("step", [1, 4])
 def test_a_share_found_by_rank_is_unbiased_and_its_error_honest(step):
     rng, estimates, errors, asked = np.random.default_rng(0), [], [], []
     for _ in range(300):
         verdicts = np.sort(rng.normal(size=1000)) + rng.normal(0, 0.3, 1000) > 0.5
-        rate, error, tested = share_by_rank(verdicts.take, 1000, step)
+        rate, error, tested = share_by_rank(verdicts.take, np.zeros(1000, bool), step)
         estimates.append(rate), errors.append(error), asked.append(len(tested))
     assert np.mean(estimates) == pytest.approx(stats.norm.sf(0.5 / math.hypot(1, 0.3)), abs=0.003)
     assert np.mean(errors) == pytest.approx(np.std(estimates), rel=0.12)

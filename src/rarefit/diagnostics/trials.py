@@ -23,6 +23,7 @@ MAX_SIMULATIONS = 10_000_000
 STREAMS_APART = 2**32  # Each data set's replicates have their own range of streams, or of seeds.
 _SURVEYED = 24  # One data set in this many is tested, wherever its statistic lies.
 _LEAST_REACH, _REACH = 48, 0.025  # In ranks, and as a share of them: how far around a change of verdict to look.
+_DOUBTFUL = 3  # A lumpy statistic rejects in narrow islands, with chi-square p-values up to this many times alpha.
 # Costly data sets are thinned there too. One in four adds about a tenth to the error of a power.
 _CHEAP_WORK, _THINNEST = 1000, 4
 
@@ -103,7 +104,9 @@ def default_rate(
     trials: Trials, alternative: str, side: int, n: int, workers: Workers, advance: Callable[[int], None]
 ) -> Rate:
     """How often the default test rejects. Its verdict mostly follows the statistic, so few data sets need the test."""
-    order = np.concatenate(gather_blocks(_Statistics(trials, side), n, workers)).argsort(kind="stable")
+    statistics = np.concatenate(gather_blocks(_Statistics(trials, side), n, workers))
+    order = statistics.argsort(kind="stable")
+    plain = np.exp([trials.hypothesis.logpvalue(each) for each in statistics[order].tolist()]) / (2 if side else 1)
     job, pvalues = _DefaultTests(trials, alternative), np.full(n, np.nan)
     step = min(math.ceil(replicate_work(trials.comparison.model) / _CHEAP_WORK), _THINNEST)
 
@@ -111,18 +114,22 @@ def default_rate(
         pvalues[ranks] = run_each(job, order[ranks].tolist(), lambda _: 1, None, workers, lambda *_: advance(1))
         return trials.rejects(pvalues[ranks])
 
-    rate, error, tested = share_by_rank(verdicts, n, step)
+    rate, error, tested = share_by_rank(verdicts, (trials.alpha < plain) & (plain < _DOUBTFUL * trials.alpha), step)
     return Rate(rate, error, float(np.interp(np.arange(n), tested, np.isnan(pvalues[tested])).mean()))
 
 
-def share_by_rank(verdicts: Callable[[Indices], NDArray[np.bool]], n: int, step: int) -> tuple[float, float, Indices]:
-    """The share of n ranks with a true verdict, its standard error, and the ranks that were asked about.
+def share_by_rank(
+    verdicts: Callable[[Indices], NDArray[np.bool]], doubtful: NDArray[np.bool], step: int
+) -> tuple[float, float, Indices]:
+    """The share of ranks with a true verdict, its standard error, and the ranks that were asked about.
 
-    After a thin survey, every ``step``-th rank is asked wherever neighbours disagree. The rest are interpolated.
+    After a thin survey, every ``step``-th rank is asked where ``doubtful`` and wherever neighbours disagree. The
+    rest are interpolated.
     """
+    n = len(doubtful)
     ranks, reach = np.arange(n), max(_LEAST_REACH, int(_REACH * n))
     known, found = np.zeros(n, bool), np.zeros(n, bool)
-    wanted = (ranks % _SURVEYED == 0) | (ranks == n - 1)
+    wanted = (ranks % _SURVEYED == 0) | (ranks == n - 1) | (doubtful & (ranks % step == 0))
     while len(new := np.flatnonzero(wanted & ~known)):
         found[new], known[new] = verdicts(new), True
         tested = np.flatnonzero(known)

@@ -53,8 +53,9 @@ def planned_model(
         return checked_model(binary_family(with_cases(data, cases)), penalty)
     if trials is not None or cases is not None:
         raise ValueError("trials= and cases= are for a binary outcome. With levels=, count a row's people in weights=.")
-    if isinstance(levels, str) or not isinstance(levels, Iterable) or len(levels := list(levels)) < 2:
+    scale = list(levels) if isinstance(levels, Iterable) and not isinstance(levels, str) else []
+    if len(scale) < 2:
         raise ValueError(f"levels must list the scale, lowest first, such as [1, 2, 3], not {show(levels)}.")
-    columns[outcome.text] = [levels[row % len(levels)] for row in range(n_rows)]
-    data = read_ordinal_formula(formula, columns, scope, levels=levels, weights=weights, offset=offset)
+    columns[outcome.text] = [scale[row % len(scale)] for row in range(n_rows)]
+    data = read_ordinal_formula(formula, columns, scope, levels=scale, weights=weights, offset=offset)
     return checked_model(ordinal_family(data, family, link), penalty)
