@@ -37,6 +37,7 @@ from rarefit.inference.resampling.bootstrap import BootstrapTest as BootstrapTes
 from rarefit.inference.resampling.common_slopes import CommonSlopeTest as CommonSlopeTest
 from rarefit.inference.resampling.inversion import BootstrapInterval as BootstrapInterval
 from rarefit.inference.resampling.outcomes import Refits as Refits
+from rarefit.prediction.effect import Effect as Effect
 from rarefit.prediction.relative import RelativeOdds as RelativeOdds
 from rarefit.prediction.results import Prediction as Prediction
 from rarefit.prediction.results import RandomEffects as RandomEffects

@@ -17,7 +17,7 @@ from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.estimation import Estimate
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
 
     import pandas as pd
     from numpy.typing import ArrayLike, NDArray
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from rarefit.inference.resampling.bootstrap import BootstrapTest
     from rarefit.inference.resampling.common_slopes import CommonSlopeTest
     from rarefit.inference.resampling.outcomes import Refits
+    from rarefit.prediction.effect import Effect
     from rarefit.prediction.results import Prediction, RandomEffects, RandomEffectsByTerm
     from rarefit.prediction.varying import NewClusterRange
     from rarefit.reporting.results import Reported
@@ -325,6 +326,43 @@ class Fit(Versioned):
         h = np.array(h) if isinstance(h, list) and all(isinstance(weight, Real) for weight in h) else h
         return Contrast(alternative, self._estimate, self._hypothesis(h), _method(**options))
 
+    def effect(
+        self,
+        variable: str,
+        *,
+        scale: str = "difference",
+        values: Any = None,
+        at: Mapping[str, Any] | None = None,
+        level: Any = None,
+        above: Any = None,
+        margin: float | None = None,
+        alternative: str = "two-sided",
+        **options: Any,
+    ) -> Effect:
+        """Compare the risks with a variable set to each of two values, averaged over the rows and random effects.
+
+        Parameters
+        ----------
+        variable : str
+            A column of the data, or of ``X``. Every term that a formula computes from it follows it.
+        scale : {"difference", "ratio", "odds_ratio"}
+        values : pair, optional
+            ``(reference, other)``. Needed unless the variable has just two values.
+        at : mapping, optional
+            Other variables to fix in every row, such as ``{"month": 12}``.
+        level, above : optional
+            For an ordinal outcome, the risk is of this level, or of any level above this one.
+        margin : float, optional
+            The value to test on ``scale``, as for non-inferiority. The default is no effect.
+        alternative : {"two-sided", "less", "greater"}
+        **options
+            Those of `summary`.
+        """
+        from rarefit.prediction.effect import effect
+
+        method = _method(**options)
+        return effect(self._estimate, variable, scale, values, at, level, above, margin, alternative, method)
+
     def anova(self, **options: Any) -> Anova:
         """A calibrated test of each term, jointly with every term that contains it. It takes `summary`'s options."""
         from rarefit.inference.anova import anova
@@ -565,8 +603,8 @@ class Fit(Versioned):
         """A paragraph for a paper: the model, estimator and counts, and the estimates, intervals and tests.
 
         It reports the slopes of `summary`, whose options it takes, or else each ``test``: a result of this fit's
-        tests, `contrast` or `anova`, or a list of tests. ``interval`` is ``"calibrated"``, ``"profile"`` or ``"wald"``,
-        as you report them, or the result of ``confidence_interval(method="bootstrap")``.
+        tests, `contrast`, `effect` or `anova`, or a list. ``interval`` is ``"calibrated"``, ``"profile"`` or
+        ``"wald"``, as you report them, or the result of ``confidence_interval(method="bootstrap")``.
         """
         from rarefit.reporting.methods import methods
 

@@ -29,6 +29,14 @@ class Factor:
         return Factor(self.name, frozen(self.codes[rows]), self.labels)
 
 
+class Altered(dict[str, Any]):
+    """The fitted rows' ``variables``, with some set to one value in every row."""
+
+    def __init__(self, data: "Observations", settings: Mapping[str, Any]) -> None:
+        self.n_rows, self.changed = len(data.y), frozenset(settings)
+        super().__init__({**data.variables, **{name: [value] * self.n_rows for name, value in settings.items()}})
+
+
 class Encoder(Protocol):
     """Reads new data as a formula read the data it was fitted to. Picklable."""
 

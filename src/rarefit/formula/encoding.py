@@ -17,7 +17,7 @@ from rarefit._messages import show, show_some
 from rarefit._types import Floats, frozen
 from rarefit.data.columns import as_column, read_numbers, refuse_rows
 from rarefit.data.labels import warn_of_lookalikes
-from rarefit.data.observations import Factor
+from rarefit.data.observations import Altered, Factor
 from rarefit.data.predictors import check_width
 from rarefit.data.random_terms import combine_labels
 from rarefit.formula.cleaning import as_index, code_by, convert, distinct_labels, refuse_false_factor
@@ -135,6 +135,7 @@ class FormulaEncoder:
     levels: Mapping[str, Sequence[Any]]
     context: Context
     outside: frozenset[str]  # The columns that were the caller's own.
+    n_rows: int
     across_rows: frozenset[str]  # The variables that new data cannot repeat.
     omitted: Sequence[int] = ()
     relations: Floats | None = None
@@ -178,7 +179,8 @@ class FormulaEncoder:
 
     def _read(self, data: Any, variables: Sequence[Variable]) -> tuple[dict[str, Column], Frame]:
         table, names = Table(data), [name for variable in variables for name in variable.columns]
-        if across := [variable.text for variable in variables if variable.text in self.across_rows]:
+        changed = data.changed if isinstance(data, Altered) and data.n_rows == self.n_rows else set(names)
+        if across := [each.text for each in variables if each.text in self.across_rows and changed & {*each.columns}]:
             raise ValueError(
                 f"{across[0]!r} depends on all the fitted rows, and would mean something else in new data. Fit with "
                 "center(), scale() or fixed numbers in its place, or make it a column of the data."

@@ -159,6 +159,7 @@ def read_formula(
             levels={name: list(factor.labels) for name, factor in factors.items()},
             context=objects,
             outside=frozenset(name for name in found.columns if name not in table),
+            n_rows=len(frame.index),
             across_rows=frozenset(each.text for each in variables.values() if looks_across_rows(each, frame)),
         )
         observations = read_arrays(

@@ -1,21 +1,47 @@
 """Profiles of a `Curved` parameter, by refitting under one linear restriction after another."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from rarefit._types import Floats
 from rarefit.models.estimation import Estimate
-from rarefit.models.parameters import Curved, Restriction
+from rarefit.models.parameters import Curved, Parameter, Restriction
 
 _MOST_PLANES, _MOST_TRIALS = 40, 40
 _SETTLED = 1e-3  # A move of the anchor; the maximum errs by about its square.
 _GROWTH = 3.0  # The most by which a step may exceed the last.
 _ROOT_ERROR, _NARROW = 2e-4, 1e-6  # In the root of the statistic, and where that jumps, as a share of the first step.
+_ON_SURFACE, _NEAR_SURFACE = 2e-5, 1e-2  # In log odds. A maximum errs by a few times as much.
+_SAME_VALUE = 1e-9  # As a share of the stride.
+
+
+@dataclass(frozen=True, eq=False)
+class Implicit(Curved):
+    """One that levels off as theta runs out, such as a risk, so that its own tangent planes would be useless.
+
+    Each value's surface is stated by an equation that is nearly linear. ``row`` is as ``judged`` makes it.
+    """
+
+    @property
+    def starts(self) -> list[Floats]:
+        """Points at which nothing has levelled off, one near each piece of a surface."""
+        raise NotImplementedError
+
+    def equation(self, theta: Floats, value: float) -> Floats:
+        """Linearized at theta, in log odds: a row along which the parameter rises, and then its value."""
+        raise NotImplementedError
+
+    def judged(self, row: Floats) -> Floats:
+        """The part of a gradient by which to judge the sparsity of a test."""
+        return row
 
 
 class CurvedProfile:
     """For one thread. Each refit starts from ``theta``, and moves it."""
+
+    least_step = 0.0  # As a share of the stride.
 
     def __init__(self, estimate: Estimate, parameter: Curved) -> None:
         self.estimate, self.parameter, self.search = estimate, parameter, estimate.model.search()
@@ -62,6 +88,9 @@ class CurvedProfile:
             height = math.nan
         return self.floor if self.floor[1] > height else (self.theta, height)
 
+    def _shuns_edges(self) -> bool:
+        return bool(self.estimate.model.penalty) and self.parameter.bounded
+
     def trace(self, values: Floats) -> Floats:
         """At values that lead away from the estimate."""
         self.theta, (low, high) = self.estimate.restart(), self.parameter.edges
@@ -81,12 +110,12 @@ class CurvedProfile:
 
         start = mode[:-1]
         inside, outside = float(np.clip(centre, *parameter.edges)), math.nan
-        last, before = inside, excess(mode[-1])
-        first = float(np.fmin(target * estimate.se_of(parameter), parameter.stride(inside)))
+        last, before, stride = inside, excess(mode[-1]), parameter.stride(inside)
+        first = max(float(np.fmin(target * estimate.se_of(parameter), stride)), self.least_step * stride)
         value = inside + side * first
         for _ in range(_MOST_TRIALS):
             if side * value >= side * edge:
-                value = (inside + edge) / 2 if estimate.model.penalty and parameter.bounded else edge
+                value = (inside + edge) / 2 if self._shuns_edges() else edge
             self.theta = start.copy()  # A refit far outside may end on a lesser maximum, which would hold the next.
             now = excess(self.refit(value)[1])
             if math.isnan(now):
@@ -104,3 +133,55 @@ class CurvedProfile:
                 guess = (inside + outside) / 2
             last, before, value = value, now, guess
         return math.nan
+
+
+class ImplicitProfile(CurvedProfile):
+    """``plane`` is the restriction under which the last refit was the maximum."""
+
+    parameter: Implicit
+    plane: Restriction
+    least_step = 0.01  # Where risks have levelled off, a standard error is next to 0.
+
+    def _shuns_edges(self) -> bool:
+        return math.isfinite(self.parameter.ends[1])
+
+    def refit(self, value: float) -> tuple[Floats, float]:
+        estimate, parameter = self.estimate, self.parameter
+        starts = parameter.starts
+        if abs(parameter.at(estimate.theta) - value) < _SAME_VALUE * parameter.stride(value):
+            self.plane = _plane(parameter.equation(starts[0], value))
+            return estimate.theta, estimate.value
+        if estimate.regular:  # Otherwise the last refit may lie where some slope has vanished for good.
+            starts = [self.theta, *starts[1:]]
+        fits = [(self._settle(start, value), self.theta, self.plane) for start in starts]
+        height, self.theta, self.plane = max(fits, key=lambda fit: np.nan_to_num(fit[0], nan=-np.inf))
+        return self.theta, height
+
+    def _settle(self, start: Floats, value: float) -> float:
+        """Move the plane itself, which has a limit even where theta has none, until the fit lies on the surface."""
+        equation, step, before = self.parameter.equation(start, value), None, None
+        self.theta, last, share, miss = start, math.nan, 1.0, math.inf
+        for _ in range(_MOST_PLANES):
+            if not (self.estimate.regular and miss < 1):
+                self.theta = start
+            self.plane = _plane(equation)
+            if not equation[:-1].any() or math.isnan(height := self._run(self.plane)):
+                return math.nan
+            reached = self.parameter.equation(self.theta, value)
+            miss = abs(reached[:-1] @ self.theta - reached[-1])
+            if miss < _ON_SURFACE and (share == 1 or abs(height - last) < _ON_SURFACE):
+                return height
+            gap, share = reached - equation, 1.0
+            if step is not None and before is not None and (closing := float((before - gap) @ step)) > 0:
+                share = min(float(step @ step) / closing, 1.0)  # The secant rule damps a swing.
+            step, before, last = share * gap, gap, height
+            equation = equation + step
+        return height if miss < _NEAR_SURFACE else math.nan
+
+
+def _plane(equation: Floats) -> Restriction:
+    return Parameter(equation[:-1] if equation[:-1].any() else np.ones(len(equation) - 1)).held_at(equation[-1])
+
+
+def curved_profile(estimate: Estimate, parameter: Curved) -> CurvedProfile:
+    return (ImplicitProfile if isinstance(parameter, Implicit) else CurvedProfile)(estimate, parameter)

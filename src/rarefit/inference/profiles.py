@@ -16,7 +16,7 @@ from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import critical_value
 from rarefit.common.report import Report, Reportable, Table, number
 from rarefit.exceptions import ConvergenceWarning
-from rarefit.inference.curved import CurvedProfile
+from rarefit.inference.curved import CurvedProfile, curved_profile
 from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Curved, Parameter
 
@@ -108,7 +108,7 @@ class Profiles:
         elif self.estimate.certain and parameter.bounded:
             limits = [parameter.ends[side > 0] for side in sides]
         else:
-            profile = CurvedProfile(self.estimate, parameter)
+            profile = curved_profile(self.estimate, parameter)
             limits = [profile.limit(drop, side) for side in sides]
         if any(map(math.isnan, limits)):
             warn("A profile limit could not be found, so it is NaN.", ConvergenceWarning)
@@ -160,7 +160,7 @@ class Profiles:
         )
         profiler: Profiler | CurvedProfile
         if isinstance(parameter, Curved):
-            profiler, points, middle = CurvedProfile(estimate, parameter), values, parameter.at(estimate.theta)
+            profiler, points, middle = curved_profile(estimate, parameter), values, parameter.at(estimate.theta)
         else:
             profiler, direction, _ = self._profiler(parameter)
             points = np.array([parameter.transform.from_user(value) for value in values]) / length

@@ -17,6 +17,7 @@ from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.resampling.inversion import BootstrapInterval
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
+from rarefit.prediction.effect import Effect
 from rarefit.reporting.results import Reported, Results, name_bootstrap
 
 
@@ -32,7 +33,7 @@ def methods(
             f"confidence_interval(method='bootstrap'), not {show(interval)}."
         )
     sentences = [_model(model), _counts(model), *_caveats(estimate)]
-    if not (tests and all(isinstance(one, ExactTest) for one in tests)):  # Those have intervals of their own.
+    if not (tests and all(isinstance(one, ExactTest | Effect) for one in tests)):  # Those have intervals of their own.
         sentences.append(_intervals(model, level, interval))
     plain = isinstance(interval, str) and interval != "calibrated"
     with read_method("profile" if plain else "calibrated", **options).on(estimate) as inference:

@@ -20,8 +20,9 @@ from rarefit.inference.intervals import wald_intervals
 from rarefit.inference.profiles import Interval
 from rarefit.inference.resampling.bootstrap import BootstrapTest
 from rarefit.models.model import Model
+from rarefit.prediction.effect import Effect
 
-Reported = ChiSquareTest | CalibratedTest | BootstrapTest | TestComparison | Contrast | ExactTest
+Reported = ChiSquareTest | CalibratedTest | BootstrapTest | TestComparison | Contrast | Effect | ExactTest
 
 _MOST_SLOPES = 8  # More belong in a table.
 _LARGE = "A large p-value does not show that the hypothesis is true."
@@ -68,12 +69,30 @@ class Results:
                 sentences += self._exact(result)
                 large |= result.pvalue > min(1 - self.confidence_level, 0.05)
                 continue
+            if isinstance(result, Effect):
+                sentences += [*self._effect(result), self._test(result.test)]
+                large |= result.pvalue > min(1 - self.confidence_level, 0.05)
+                continue
             test, null = result.test if isinstance(result, Contrast) else result, getattr(result, "_null", None)
             if null is not None and len(null.R) == 1 and null.R.shape[1] == len(self._model.layout.names):
                 sentences.append(f"{self._estimate(null, test)}.")
             sentences.append(self._test(test))
             large |= test.pvalue > min(1 - self.confidence_level, 0.05)
         return sentences + [_LARGE] * large
+
+    def _effect(self, effect: Effect) -> list[str]:
+        level, sided = self.confidence_level, "one-sided " * (effect.alternative != "two-sided")
+        reference, other = (
+            f"{_in_words(100 * risk, False)}{'%' * (not math.isnan(risk))} for {value}"
+            for risk, value in zip(effect.risks, effect.values, strict=True)
+        )
+        kind = "calibrated profile" if effect._method.calibrated else "profile"
+        return [
+            f"Risks of {effect.outcome} were standardized by setting {effect._setting} and averaging the model's "
+            f"predictions over {effect._population}: {other} and {reference}.",
+            f"The {effect._name} was {_in_words(effect.estimate, False)} ({sided}{100 * level:g}% {kind}-likelihood "
+            f"interval {effect._limits_text(level)}).",
+        ]
 
     def _exact(self, test: ExactTest) -> list[str]:
         lead = f"The hypothesis {test.hypothesis} was tested by exact logistic regression, given {test.conditions}"

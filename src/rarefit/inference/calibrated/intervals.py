@@ -101,7 +101,7 @@ def calibrated_limit(
     def test_at(root: float) -> CalibratedTest | None:
         if not math.isfinite(value := limit_at(root)):
             return None
-        result = _folded(calibrator.test(parameter.held_at(value), alternative=test.alternative, rough=rough))
+        result = _folded(calibrator.test_value(parameter, value, test.alternative, rough))
         if result.reference == "bootstrap":
             check_resolution(rough, alpha)
         return None if math.isnan(result.statistic) else result

@@ -18,6 +18,7 @@ from rarefit.common.chi_square import format_pvalue, log_normal_tail, log_pvalue
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.calibrated.sparsity import EXTREME, Sparsity, assess, efficient_directions, shifts
+from rarefit.inference.curved import Implicit, ImplicitProfile
 from rarefit.inference.resampling.bootstrap import (
     MAX_RESAMPLES,
     count_pvalue,
@@ -29,7 +30,7 @@ from rarefit.inference.resampling.bootstrap import (
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
-from rarefit.models.parameters import Restriction
+from rarefit.models.parameters import Parameter, Restriction
 from rarefit.runtime.parallel import Progress, Workers, count_threads, run_blocks
 from rarefit.runtime.progress import tracking
 from rarefit.runtime.seeds import Rng, read_count, read_seed
@@ -164,6 +165,15 @@ def _scale(observed: float, df: int, table: Floats) -> _Answer | None:
     return _Answer(logpvalue, mc_error, max(mc_error / allowed, error / _SCALE_ERROR), scale)
 
 
+class _Null(NamedTuple):
+    """The restricted fit, the estimate's ``distance`` above the null value, and the rows to judge sparsity by."""
+
+    theta: Floats
+    value: float
+    distance: float
+    rows: Floats
+
+
 def replicate_work(model: Model) -> float:
     size, n_effects = model.layout.size, sum(each.parameter.kind == "sd" for each in model.random.parameters)
     return float(model.family.outcome.size * size * _PER_EFFECT ** max(n_effects - 1, 0)) * max(1, size / _WIDE)
@@ -193,16 +203,34 @@ class Calibrator:
         self, restriction: Restriction, label: str = "", alternative: str = "two-sided", rough: int | None = None
     ) -> CalibratedTest:
         """A ``rough`` test counts just that many replicates, or finds only the scale."""
-        estimate, model, df = self.estimate, self.estimate.model, len(restriction.rows)
+        estimate, (rows, values) = self.estimate, restriction
+        theta, value = estimate.refit(restriction) if estimate.converged else (estimate.theta, math.nan)
+        null = _Null(theta, value, rows[0] @ estimate.theta - values[0], rows)
+        return self._test(restriction, null, label, alternative, rough)
+
+    def test_value(
+        self, parameter: Parameter, value: float, alternative: str, rough: int | None = None
+    ) -> CalibratedTest:
+        """For a curved null, replicates test the plane that touches it at the fit that they are drawn from."""
+        if not isinstance(parameter, Implicit):
+            return self.test(parameter.held_at(value), "", alternative, rough)
+        profile = ImplicitProfile(self.estimate, parameter)
+        theta, height = profile.refit(value)
+        distance, rows = parameter.at(self.estimate.theta) - value, parameter.judged(profile.plane.rows[0])[None]
+        return self._test(profile.plane, _Null(theta, height, distance, rows), "", alternative, rough)
+
+    def _test(
+        self, restriction: Restriction, null: _Null, label: str, alternative: str, rough: int | None
+    ) -> CalibratedTest:
+        estimate, model, df, (theta, value, *_) = self.estimate, self.estimate.model, len(restriction.rows), null
         boundary = on_boundary(model, restriction)
         side = read_side(alternative, df, boundary)
-        theta, value = estimate.refit(restriction) if estimate.converged else (estimate.theta, math.nan)
         statistic = lr_statistic(estimate, value)
         if math.isnan(statistic):
             return CalibratedTest(label, alternative, statistic, df, math.nan, self.seed, EXTREME)
-        logpvalue, sparsity = log_pvalue(statistic, df, boundary), assess(model, restriction.rows, theta)
+        logpvalue, sparsity = log_pvalue(statistic, df, boundary), assess(model, null.rows, theta)
         if side:
-            statistic = float(signed_root(statistic, restriction.rows[0] @ estimate.theta - restriction.values[0]))
+            statistic = float(signed_root(statistic, null.distance))
             logpvalue = log_normal_tail(side * statistic)
         test = CalibratedTest(label, alternative, statistic, df, logpvalue, self.seed, sparsity)
         if sparsity.negligible:

@@ -13,7 +13,7 @@ from rarefit.inference.resampling.bootstrap import MAX_RESAMPLES, BootstrapTest,
 from rarefit.models.estimation import Estimate
 from rarefit.models.estimation import estimate as fit_model
 from rarefit.models.model import Model
-from rarefit.models.parameters import Parameter, Restriction
+from rarefit.models.parameters import Curved, Parameter, Restriction
 from rarefit.runtime.parallel import Workers
 from rarefit.runtime.seeds import Rng, read_count, read_seed
 
@@ -77,7 +77,8 @@ def bootstrap_intervals(
 
 def only_penalty_bounds(estimate: Estimate, parameter: Parameter, side: int) -> bool:
     """Whether a separation lets the plain likelihood reach its supremum as the parameter runs off to this side."""
-    if not estimate.model.penalty or parameter.bounded or (cone := estimate.separation) is None:
+    straight = not (parameter.bounded or isinstance(parameter, Curved))
+    if not (estimate.model.penalty and straight) or (cone := estimate.separation) is None:
         return False
     return not cone.estimable(parameter.row[None])[0] and cone.sign(parameter.row) != -side
 
