@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,12 +10,16 @@ from rarefit._types import Floats
 from rarefit.models.estimation import Estimate
 from rarefit.models.parameters import Curved, Parameter, Restriction
 
-_MOST_PLANES, _MOST_TRIALS = 40, 40
+_MOST_PLANES, _MOST_TRIALS, _MOST_FAILURES = 40, 40, 5
 _SETTLED = 1e-3  # A move of the anchor; the maximum errs by about its square.
 _GROWTH = 3.0  # The most by which a step may exceed the last.
 _ROOT_ERROR, _NARROW = 2e-4, 1e-6  # In the root of the statistic, and where that jumps, as a share of the first step.
-_ON_SURFACE, _NEAR_SURFACE = 2e-5, 1e-2  # In log odds. A maximum errs by a few times as much.
+_ON_SURFACE, _NEAR_SURFACE = 2e-5, 1e-3  # In log odds. A maximum errs by a few times as much.
 _SAME_VALUE = 1e-9  # As a share of the stride.
+_MOST_MOVES = 15  # Of a plane. Most settle in three or four.
+_WALL, _LARGEST_SIZE = 1e3, 100.0  # Stand for infinity: in a coefficient or a loss, and in the random effects.
+
+_Fit = tuple[float, Floats, Floats]  # A maximum, its maximizer, and the plane there.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +34,8 @@ class Implicit(Curved):
         """Points at which nothing has levelled off, one near each piece of a surface."""
         raise NotImplementedError
 
-    def equation(self, theta: Floats, value: float) -> Floats:
-        """Linearized at theta, in log odds: a row along which the parameter rises, and then its value."""
+    def equation(self, theta: Floats, value: float) -> tuple[Floats, float]:
+        """Linearized at theta: a row along which the parameter rises, then its value. And theta's miss, in log odds."""
         raise NotImplementedError
 
     def judged(self, row: Floats) -> Floats:
@@ -91,6 +96,10 @@ class CurvedProfile:
     def _shuns_edges(self) -> bool:
         return bool(self.estimate.model.penalty) and self.parameter.bounded
 
+    def _landmark(self, side: int) -> float:
+        """A value to try first if the estimate lies far from it."""
+        return math.nan
+
     def trace(self, values: Floats) -> Floats:
         """At values that lead away from the estimate."""
         self.theta, (low, high) = self.estimate.restart(), self.parameter.edges
@@ -108,18 +117,23 @@ class CurvedProfile:
         def excess(height: float) -> float:
             return math.sqrt(2 * max(estimate.value - height, 0)) - target
 
-        start = mode[:-1]
+        start, failures = mode[:-1], 0
         inside, outside = float(np.clip(centre, *parameter.edges)), math.nan
         last, before, stride = inside, excess(mode[-1]), parameter.stride(inside)
         first = max(float(np.fmin(target * estimate.se_of(parameter), stride)), self.least_step * stride)
         value = inside + side * first
+        if side * (landmark := self._landmark(side)) > side * value:  # The way there is flat.
+            last, value = landmark - side * first, landmark
         for _ in range(_MOST_TRIALS):
             if side * value >= side * edge:
                 value = (inside + edge) / 2 if self._shuns_edges() else edge
             self.theta = start.copy()  # A refit far outside may end on a lesser maximum, which would hold the next.
             now = excess(self.refit(value)[1])
-            if math.isnan(now):
-                break
+            if math.isnan(now):  # Refits fail far outside, so come back.
+                if (failures := failures + 1) > _MOST_FAILURES:
+                    break
+                value = (value + (last if side * last < side * value else inside)) / 2
+                continue
             if now < 0 and side * (edge - value) <= _NARROW * first:
                 return end
             inside, outside, start = (value, outside, self.theta) if now < 0 else (inside, value, start)
@@ -142,41 +156,87 @@ class ImplicitProfile(CurvedProfile):
     plane: Restriction
     least_step = 0.01  # Where risks have levelled off, a standard error is next to 0.
 
+    def __init__(self, estimate: Estimate, parameter: Curved) -> None:
+        super().__init__(estimate, parameter)
+        self.search = estimate.model.search(Parameter(np.ones(len(estimate.theta))).held_at(0))  # For any plane.
+
     def _shuns_edges(self) -> bool:
         return math.isfinite(self.parameter.ends[1])
+
+    def _landmark(self, side: int) -> float:
+        parameter = self.parameter
+        infinite = not (self.estimate.regular or math.isfinite(parameter.ends[1]))
+        return parameter.at(parameter.starts[0]) - side * parameter.stride(0) if infinite else math.nan
 
     def refit(self, value: float) -> tuple[Floats, float]:
         estimate, parameter = self.estimate, self.parameter
         starts = parameter.starts
         if abs(parameter.at(estimate.theta) - value) < _SAME_VALUE * parameter.stride(value):
-            self.plane = _plane(parameter.equation(starts[0], value))
+            self.plane = _plane(parameter.equation(starts[0], value)[0])
             return estimate.theta, estimate.value
         if estimate.regular:  # Otherwise the last refit may lie where some slope has vanished for good.
             starts = [self.theta, *starts[1:]]
-        fits = [(self._settle(start, value), self.theta, self.plane) for start in starts]
-        height, self.theta, self.plane = max(fits, key=lambda fit: np.nan_to_num(fit[0], nan=-np.inf))
+        fits = [self._by_planes(start, value) for start in starts]
+        if not all(fits) or (estimate.cone is not None and estimate.cone.span.shape[1] > 1):
+            fits += [self._by_steps(start, value) for start in starts]
+        failed = math.nan, starts[0], np.ones(len(starts[0]) + 1)
+        height, self.theta, equation = max(filter(None, fits), key=lambda fit: fit[0], default=failed)
+        self.plane = _plane(equation)
         return self.theta, height
 
-    def _settle(self, start: Floats, value: float) -> float:
+    def _by_planes(self, start: Floats, value: float) -> _Fit | None:
         """Move the plane itself, which has a limit even where theta has none, until the fit lies on the surface."""
-        equation, step, before = self.parameter.equation(start, value), None, None
-        self.theta, last, share, miss = start, math.nan, 1.0, math.inf
-        for _ in range(_MOST_PLANES):
-            if not (self.estimate.regular and miss < 1):
+        equation, step, before = self.parameter.equation(start, value)[0], None, None
+        last, share, miss = math.nan, 1.0, math.inf
+        for _ in range(_MOST_MOVES):
+            if self.estimate.cone is not None or not miss < 1:
                 self.theta = start
-            self.plane = _plane(equation)
-            if not equation[:-1].any() or math.isnan(height := self._run(self.plane)):
-                return math.nan
-            reached = self.parameter.equation(self.theta, value)
-            miss = abs(reached[:-1] @ self.theta - reached[-1])
+            if math.isnan(height := self._run(_plane(equation))):
+                break
+            reached, miss = self.parameter.equation(self.theta, value)
             if miss < _ON_SURFACE and (share == 1 or abs(height - last) < _ON_SURFACE):
-                return height
+                return height, self.theta, equation
             gap, share = reached - equation, 1.0
             if step is not None and before is not None and (closing := float((before - gap) @ step)) > 0:
                 share = min(float(step @ step) / closing, 1.0)  # The secant rule damps a swing.
             step, before, last = share * gap, gap, height
             equation = equation + step
-        return height if miss < _NEAR_SURFACE else math.nan
+        return None
+
+    def _by_steps(self, start: Floats, value: float) -> _Fit | None:
+        """Slower, but it learns the curvature, without which planes can leap between hills or along a separation.
+
+        The random effects' covariance keeps its shape, so that one bound keeps it valid.
+        """
+        from scipy.optimize import minimize
+
+        model = self.estimate.model
+        p, gaps, objective = model.layout.coefficients.stop, model.family.open_gaps, model.kernels().objective
+        shape = start[p:] if start[p:].any() else model.start()[p:]
+        basis = np.eye(len(start), p + 1)
+        basis[p:, p] = shape / (math.hypot(*shape) or 1)
+
+        def loss(x: Floats) -> tuple[float, Floats]:
+            height, gradient, _ = objective.derivatives(basis @ x)
+            return (-height, -gradient @ basis) if height > -math.inf else (_WALL - self.estimate.value, 0 * x)
+
+        @lru_cache(1)
+        def linearized(*x: float) -> tuple[Floats, float]:
+            return self.parameter.equation(basis @ x, value)
+
+        surface = {
+            "type": "eq",
+            "fun": lambda x: linearized(*x)[0] @ np.append(basis @ x, -1),
+            "jac": lambda x: linearized(*x)[0][:-1] @ basis,
+        }
+        ordered = [{"type": "ineq", "fun": lambda x: gaps @ x[:p], "jac": lambda x: gaps @ basis[:p]}] * bool(len(gaps))
+        bounds, options = [(-_WALL, _WALL)] * p + [(0, _LARGEST_SIZE)], {"ftol": _ON_SURFACE / 100}
+        found = minimize(
+            loss, start @ basis, method="SLSQP", jac=True, bounds=bounds, constraints=[surface, *ordered], options=options
+        )
+        equation, miss = linearized(*found.x)
+        reached = miss < _NEAR_SURFACE and found.fun < _WALL - self.estimate.value
+        return (-found.fun, basis @ found.x, equation) if reached else None
 
 
 def _plane(equation: Floats) -> Restriction:

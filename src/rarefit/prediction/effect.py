@@ -82,7 +82,7 @@ class Effect(Reportable):
     def _parameter(self) -> Comparison:
         theta = self._estimate.theta
         bare = Comparison(theta, self._name, risks=self._risks, scale=SCALES[self.scale], origin=self._origin)
-        return replace(bare, row=bare.judged(bare.equation(theta, bare.at(bare.starts[0]))[:-1]))
+        return replace(bare, row=bare.judged(bare.equation(theta, np.clip(bare.at(theta), *bare.edges))[0][:-1]))
 
     @property
     def risks(self) -> Floats:

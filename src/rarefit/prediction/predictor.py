@@ -52,6 +52,11 @@ class Predictor:
         effects = self._population or self.effects
         return self._in_blocks(lambda part: self._declared(self._linearized(part, effects)[2]), rows)
 
+    def linearized(self, rows: NewRows) -> tuple[Floats, Floats]:
+        """The probabilities at theta itself, whatever limit it stands for, and their `jacobian`."""
+        _, found, jacobian = self._linearized(rows, self._population or self.effects)
+        return self._declared(found[self.shown]), self._declared(jacobian)
+
     def limits(self, rows: NewRows, probabilities: Floats, chosen: Indices | slice = slice(None)) -> Floats:
         """The lower and the upper limits of the chosen rows."""
         rows, probabilities = rows.take(chosen), probabilities[:, chosen]

@@ -16,6 +16,7 @@ from rarefit._lazy import cached_property
 from rarefit._types import Floats
 from rarefit.inference.curved import Implicit
 from rarefit.models.estimation import Estimate
+from rarefit.models.random.base import LOGISTIC_PRECISION
 from rarefit.prediction.predictor import Predictor
 from rarefit.prediction.settings import Arms
 
@@ -23,6 +24,7 @@ _TINY = 1e-140  # Stands for a chance of 0; the product of two is still a float.
 _FAR_RATIO, _FAR_DIFFERENCE = 20.0, 1 - 1e-7  # The first is a logarithm. They stand for the ends of the ranges.
 _MODERATE = 3.0  # The most by which a start moves any log odds from the fit without predictors.
 _FEW_EVENTS = 20  # With fewer on one side of an ordinal split, its own threshold is sparse.
+_MANY_EVENTS = 100  # With more at the lesser risk, the likelihood is too sharp to have rival maxima along a curve.
 _PARALLEL = 1e-9
 
 
@@ -77,7 +79,7 @@ class Risks:
     def linearized(self, theta: Floats) -> tuple[Floats, Floats]:
         """The chances at theta, and their gradients."""
         fit = self.estimate
-        shrink = 0.5 if fit.model.random.diverges(theta) else 1.0  # That far out, only theta's direction matters.
+        shrink = fit.model.random.shrinkage(theta)
         point = Estimate(fit.model, shrink * theta, 0.0, fit.information, fit.modes, None)
         found, jacobian = Predictor(point, "population", 0.95).linearized(self.arms.rows)
         return np.maximum(self._average(found), _TINY), shrink * self._average(jacobian)
@@ -122,7 +124,8 @@ class Risks:
             reach = np.abs(self.arms.rows.x[:, : len(slopes)] @ slopes).max()
             reach += np.abs(np.r_[move[layout.kept_thresholds], move[layout.nominal]]).max(initial=0)
             near = start + move * _MODERATE / max(reach, _MODERATE)
-        return [near] if self.monotone else [near, start]
+        ample = self.at_estimate[0].min() * fit.model.family.n_trials > _MANY_EVENTS
+        return [near] if self.monotone and ample and fit.regular and len(fit.modes) == 1 else [near, start]
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,14 +164,18 @@ class Comparison(Implicit):
     def starts(self) -> list[Floats]:
         return self.risks.starts
 
-    def equation(self, theta: Floats, value: float) -> Floats:
+    def equation(self, theta: Floats, value: float) -> tuple[Floats, float]:
         chances, gradients = self.risks.at(theta)
         halves = np.array([[1, -1], [1, 1]]) / 2
         m, t = np.log(chances[0] / chances[1]) @ halves
         of_m, of_t = (np.array([1, -1]) @ (gradients / chances) @ halves).T
         wanted, slope = self.scale.curve(m, value + self.origin)
-        row = of_t - slope * of_m
-        return np.append(row, row @ theta + wanted - t)
+        # Random effects flatten the log odds. Undoing that keeps the equation nearly linear in their size too.
+        random = self.risks.estimate.model.random
+        variance, gradient = random.variance(theta * (shrink := random.shrinkage(theta)))
+        square = 1 + LOGISTIC_PRECISION * variance
+        row = of_t - slope * of_m + (t - wanted) * LOGISTIC_PRECISION * shrink * gradient / (2 * square)
+        return np.append(row, row @ theta + wanted - t) * math.sqrt(square) / shrink, abs(t - wanted)
 
     def judged(self, row: Floats) -> Floats:
         """Its coefficients. Thresholds count as moving together, unless few outcomes lie on one side of the split."""

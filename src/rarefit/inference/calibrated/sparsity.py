@@ -7,9 +7,8 @@ import numpy as np
 
 from rarefit._types import Floats
 from rarefit.models.model import Model
-from rarefit.models.random.base import Axis
+from rarefit.models.random.base import LOGISTIC_PRECISION, Axis
 
-_LOGISTIC_PRECISION = 0.35  # A random intercept flattens the log odds by sqrt(1 + this times tau^2).
 _RIDGE = 1e-9  # Gives a separated direction a variance that is huge, and not undefined.
 # Fewer effective events make the statistic lumpy. So do up to _FEW_CARRIERS on one side of a lopsided contrast, where
 # other parameters do not blur the lattice: for a Poisson count with a mean of 9, chi-square rejects 7% of true nulls.
@@ -88,7 +87,7 @@ def assess(model: Model, rows: Floats, theta: Floats) -> Sparsity:
     if model.random.diverges(theta) or rows[:, layout.kept_thresholds].any():  # One level may decide a threshold.
         return EXTREME
     axes = model.random.axes(theta)
-    flattening = np.sqrt(1 + _LOGISTIC_PRECISION * sum(axis.variance * axis.loadings**2 for axis in axes))
+    flattening = np.sqrt(1 + LOGISTIC_PRECISION * sum(axis.variance * axis.loadings**2 for axis in axes))
     x, weights, pull = model.family.working_rows(design, theta[layout.coefficients], flattening)
     width = pull.shape[1]
     axes = [axis._replace(loadings=(axis.loadings[:, None] * pull).ravel(), start=axis.start * width) for axis in axes]

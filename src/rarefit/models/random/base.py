@@ -14,6 +14,7 @@ from rarefit.models.design import Design
 from rarefit.models.parameters import Parameter, RandomParameter
 
 FAR_CUT = 2.0**22  # Stands for an infinite cut: beyond any finite random effect, yet sums keep nine decimals.
+LOGISTIC_PRECISION = 0.35  # A random intercept flattens the log odds by sqrt(1 + this times tau^2).
 BLOCK = 1 << 15  # Values worked on at once, to stay in cache.
 
 OfCuts = Callable[[Floats], Floats]  # From cuts on the first axis to levels there.
@@ -105,6 +106,10 @@ class RandomStructure:
         """The search that this likelihood needs, which also bounds the structure's parameters."""
         return Search(solver)
 
+    def tied_search(self, solver: Newton, integrated: Likelihood) -> Search:
+        """The same under a restriction that ties its parameters to the coefficients."""
+        return self.search(solver, integrated, False)
+
     def of_size(self, sd: float) -> Floats:
         """Its parameters for independent effects, each with this standard deviation on the linear predictor."""
         return np.empty(0)
@@ -121,6 +126,14 @@ class RandomStructure:
     def axes(self, theta: Floats) -> list[Axis]:
         """The effects at theta as independent ones, innermost first."""
         return []
+
+    def variance(self, theta: Floats) -> tuple[float, Floats]:
+        """That of a typical row's effects, and its gradient."""
+        return 0.0, np.zeros(len(theta))
+
+    def shrinkage(self, theta: Floats) -> float:
+        """A factor for theta that leaves the population's risks as they are, and keeps their integrals cheap."""
+        return 1.0
 
     def vanishes(self, theta: Floats) -> bool:
         """Whether every random effect is 0."""

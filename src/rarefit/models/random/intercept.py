@@ -21,6 +21,7 @@ from rarefit.models.random.posteriors import InfinitePosterior, Posterior
 
 _ITSELF = np.ones(1)
 MODERATE_TAU = 10.0  # Scores vanish as tau diverges, and are still informative here.
+_HUGE_SPREAD = 100.0  # Past this only theta's direction matters to risks, and the likelihood is near its limit.
 # At infinite tau, rows that bound a cluster's intercept give information of order 1 / tau, and others next to none.
 _NO_INFORMATION = 1e-3 / LARGEST_TAU
 
@@ -61,6 +62,11 @@ class RandomIntercept(RandomStructure):
         assert isinstance(integrated, Mixed)
         return TauSearch(solver, integrated, MODERATE_TAU if moderate else LARGEST_TAU)
 
+    def tied_search(self, solver: Newton, integrated: likelihood.Likelihood) -> Search:
+        """One climb, since a walk along tau holds it apart from any restriction."""
+        solver.bound(integrated.size - 1, 0, _HUGE_SPREAD)
+        return Search(solver)
+
     def of_size(self, sd: float) -> Floats:
         return np.array([self.spread.from_user(sd)])
 
@@ -71,14 +77,20 @@ class RandomIntercept(RandomStructure):
         design = self.family.design
         return [Axis(self.spread.to_user(theta[-1]) ** 2, np.ones(design.n_rows), design.start, design.copies)]
 
+    def variance(self, theta: Floats) -> tuple[float, Floats]:
+        slope = 2 * (theta[-1] + self.spread.knee)
+        return self.spread.to_user(theta[-1]) ** 2, np.append(np.zeros(len(theta) - 1), slope)
+
+    def shrinkage(self, theta: Floats) -> float:
+        return _HUGE_SPREAD / max(float(theta[-1]), _HUGE_SPREAD)
+
     def vanishes(self, theta: Floats) -> bool:
         return self.spread.to_user(theta[-1]) == 0
 
     def population(self, theta: Floats, intervals: Intervals) -> Effects:
-        variance, entries = np.array([[self.spread.to_user(theta[-1]) ** 2]]), np.zeros((1, 1, len(theta)))
-        entries[..., -1] = 2 * (theta[-1] + self.spread.knee)
+        variance, gradient = self.variance(theta)
         tau = self.parameters[0].parameter.after(len(theta) - 1, "tau")
-        return Population(self.family, np.eye(1), variance, entries, [[tau]], intervals)
+        return Population(self.family, np.eye(1), np.array([[variance]]), gradient[None, None], [[tau]], intervals)
 
     def posterior(
         self, integrated: Callable[[], likelihood.Likelihood], theta: Floats, z: float, scaled: Callable[[], Floats]

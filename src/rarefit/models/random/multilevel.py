@@ -166,6 +166,10 @@ class Multilevel(RandomStructure):
     def _largest(self, theta: Floats) -> float:
         return float(np.linalg.eigvalsh(self.covariance(theta))[-1]) if np.isfinite(theta).all() else math.nan
 
+    def variance(self, theta: Floats) -> tuple[float, Floats]:
+        gradient = np.pad(np.trace(self.entries), (len(theta) - len(self.start), 0))
+        return max(float(gradient @ theta), 0.0), gradient
+
     def vanishes(self, theta: Floats) -> bool:
         return self._largest(theta) < ZERO_VARIANCE
 
