@@ -170,7 +170,7 @@ class ImplicitProfile(CurvedProfile):
 
     def refit(self, value: float) -> tuple[Floats, float]:
         estimate, parameter = self.estimate, self.parameter
-        starts = parameter.starts
+        starts, value = parameter.starts, float(np.clip(value, *parameter.edges))
         if abs(parameter.at(estimate.theta) - value) < _SAME_VALUE * parameter.stride(value):
             self.plane = _plane(parameter.equation(starts[0], value)[0])
             return estimate.theta, estimate.value
@@ -232,7 +232,13 @@ class ImplicitProfile(CurvedProfile):
         ordered = [{"type": "ineq", "fun": lambda x: gaps @ x[:p], "jac": lambda x: gaps @ basis[:p]}] * bool(len(gaps))
         bounds, options = [(-_WALL, _WALL)] * p + [(0, _LARGEST_SIZE)], {"ftol": _ON_SURFACE / 100}
         found = minimize(
-            loss, start @ basis, method="SLSQP", jac=True, bounds=bounds, constraints=[surface, *ordered], options=options
+            loss,
+            start @ basis,
+            method="SLSQP",
+            jac=True,
+            bounds=bounds,
+            constraints=[surface, *ordered],
+            options=options,
         )
         equation, miss = linearized(*found.x)
         reached = miss < _NEAR_SURFACE and found.fun < _WALL - self.estimate.value

@@ -115,7 +115,8 @@ class Effect(Reportable):
         weights = np.linalg.lstsq((layout.basis[layout.slopes] / units[:, None]).T, shift[layout.coefficients])[0]
         R = np.zeros((1, len(layout.names)))
         R[0, layout.slopes] = np.where(np.abs(weights) > _ROUNDING * np.abs(weights).max(), weights / units, 0)
-        return Hypothesis(R / np.abs(R).max(), np.zeros(1), "")
+        R = np.vectorize(lambda weight: float(f"{weight:.12g}"))(R / np.abs(R).max())  # As a user would state it.
+        return Hypothesis(R, np.zeros(1), "")
 
     def _test(self, inference: Inference) -> Test:
         estimate, alternative = self._estimate, self.alternative
@@ -127,7 +128,9 @@ class Effect(Reportable):
         if math.isnan(statistic := lr_statistic(estimate, ImplicitProfile(estimate, parameter).refit(0)[1])):
             warn("The restricted fit did not converge, so its results are NaN.", ConvergenceWarning)
         name = lr_test(estimate, Hypothesis(np.eye(1, len(estimate.model.layout.names)), np.zeros(1), ""), 0.0).method
-        plain = ChiSquareTest(name, "", statistic, 1, math.copysign(1, parameter.at(estimate.theta)), False, alternative)
+        plain = ChiSquareTest(
+            name, "", statistic, 1, math.copysign(1, parameter.at(estimate.theta)), False, alternative
+        )
         if not inference.calibrated:
             return plain
         test = inference.calibrator.test_value(parameter, 0, alternative)
@@ -270,7 +273,10 @@ def _read_levels(model: Model, level: Any, above: Any) -> tuple[NDArray[np.bool]
         raise ValueError(f"{data.outcome_name} has no level {show(given)}. Its levels are {show_some(levels, 12)}.")
     distance = np.arange(len(levels)) - levels.index(given)
     chosen, sign = (distance > 0, ">") if level is None else (distance == 0, "=")
-    label, used = f"{data.outcome_name} {sign} {given}", np.isin(np.arange(len(levels)), data.y[model.design.cell_of_row >= 0])
+    label, used = (
+        f"{data.outcome_name} {sign} {given}",
+        np.isin(np.arange(len(levels)), data.y[model.design.cell_of_row >= 0]),
+    )
     if (share := chosen[used]).all() or not share.any():
         raise ValueError(
             f"{'Every' if share.any() else 'No'} observation has {label}, so the data do not compare its risks. "

@@ -13,7 +13,7 @@ from rarefit._types import Floats, Indices
 from rarefit.data.columns import Caller, as_array, as_column, check_aligned, is_mapping, named_columns, tidy
 from rarefit.data.inputs import read_offset
 from rarefit.data.labels import label_column, read_labels
-from rarefit.data.observations import Factor, Observations
+from rarefit.data.observations import Altered, Factor, Observations
 from rarefit.data.predictors import read_predictors
 from rarefit.data.random_terms import new_effects, new_labels
 from rarefit.models.design import MAX_UNIT, Design
@@ -93,7 +93,7 @@ def read_new(
     index = check_aligned({"new": new, "groups": groups, "offset": offset}, bare_index=False)
     if new is None and data.names:
         check_aligned({"the fitted rows": data.index, "groups" if hasattr(groups, "iloc") else "offset": index})
-    if is_mapping(new):
+    if is_mapping(new) and not isinstance(new, Altered):
         new = _broadcast(new)
     constant = not data.names and all(term.names == ("Intercept",) for term in data.random_terms)
     if new is None and constant and (groups is not None or offset is not None):

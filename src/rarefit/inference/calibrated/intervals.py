@@ -12,7 +12,7 @@ from rarefit.inference.calibrated.testing import CalibratedTest, Calibrator
 from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import check_resolution
 from rarefit.inference.resampling.inversion import LARGEST_ROOT, edge_of_data, only_penalty_bounds
-from rarefit.models.parameters import Parameter
+from rarefit.models.parameters import Curved, Parameter
 
 _TAIL_COUNT = 30  # Replicates expected beyond the cutoff at a trial limit, which then errs by 4 to 8% of its reach.
 _ONE_SIDED_EFFORT = 12  # Such a limit is asked for alone, to set beside a margin, and has half the tail.
@@ -99,7 +99,7 @@ def calibrated_limit(
     rough = calibrator.n_resamples or min(2 * round(wanted / 2), calibrator.most_resamples)
 
     def test_at(root: float) -> CalibratedTest | None:
-        if not math.isfinite(value := limit_at(root)):
+        if not math.isfinite(value := limit_at(root)) or (isinstance(parameter, Curved) and value in parameter.ends):
             return None
         result = _folded(calibrator.test_value(parameter, value, test.alternative, rough))
         if result.reference == "bootstrap":
