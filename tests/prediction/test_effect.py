@@ -64,6 +64,13 @@ def test_two_arms_have_the_binomial_profile(events, scale):
             assert two_arm_statistic(events, (20, 25), scale, limit) == pytest.approx(CUTOFF, abs=5e-3)
 
 
+def test_at_infinite_tau_each_cluster_is_one_trial():
+    effect = rf.logistic(np.isin(GROUPS, [0, 1, 2, 4]), ARM, groups=GROUPS).effect("x0", method="profile")
+    wanted = two_arms((3, 1), (6, 6)).effect("x0", method="profile")
+    assert effect.risks == pytest.approx(wanted.risks, abs=1e-3)
+    assert tuple(effect.confidence_interval()) == pytest.approx(tuple(wanted.confidence_interval()), abs=3e-3)
+
+
 def test_a_margin_is_tested_under_its_own_restriction():
     effect = two_arms((7, 2), (20, 25)).effect("x0", margin=0.1, alternative="less", method="profile")
     assert effect.test.z == pytest.approx(-math.sqrt(two_arm_statistic((7, 2), (20, 25), "difference", 0.1)), abs=1e-3)
@@ -159,6 +166,7 @@ def test_default_values_follow_the_formulas_reference(trial):
     ids=["no events", "Firth", "complete", "infinite tau", "zero tau", "separated by a covariate"],
 )
 @pytest.mark.parametrize(("scale", "ends"), [("difference", (-1, 1)), ("ratio", (0, math.inf))])
+@pytest.mark.filterwarnings("ignore:.*could not be refitted")  # A few do near infinite tau, and widen the limits.
 def test_limits_stay_defined_and_in_range(make, scale, ends):
     effect = make().effect("x0", scale=scale, n_resamples=20)
     low, high = effect.confidence_interval(0.9)

@@ -16,6 +16,7 @@ _GROWTH = 3.0  # The most by which a step may exceed the last.
 _ROOT_ERROR, _NARROW = 2e-4, 1e-6  # In the root of the statistic, and where that jumps, as a share of the first step.
 _ON_SURFACE, _NEAR_SURFACE = 2e-5, 1e-3  # In log odds. A maximum errs by a few times as much.
 _SAME_VALUE = 1e-9  # As a share of the stride.
+_NEARLY = 1.001  # Takes a fit that ended on the bound for its random effects just past it.
 _MOST_MOVES = 15  # Of a plane. Most settle in three or four.
 _WALL, _LARGEST_SIZE = 1e3, 100.0  # Stand for infinity: in a coefficient or a loss, and in the random effects.
 
@@ -181,7 +182,15 @@ class ImplicitProfile(CurvedProfile):
             fits += [self._by_steps(start, value) for start in starts]
         failed = math.nan, starts[0], np.ones(len(starts[0]) + 1)
         height, self.theta, equation = max(filter(None, fits), key=lambda fit: fit[0], default=failed)
-        self.plane = _plane(equation)
+        self.plane, model = _plane(equation), estimate.model
+        if not model.penalty and model.random.shrinkage(self.theta * _NEARLY) < 1:
+            # The search stops short of infinite random effects, and what is left closes as one over their size.
+            gradient, row, p = (
+                model.kernels().objective.derivatives(self.theta)[1],
+                equation[:-1],
+                model.layout.coefficients,
+            )
+            height += max(float((gradient - row * (gradient[p] @ row[p]) / (row[p] @ row[p])) @ self.theta), 0)
         return self.theta, height
 
     def _by_planes(self, start: Floats, value: float) -> _Fit | None:
@@ -231,7 +240,7 @@ class ImplicitProfile(CurvedProfile):
         }
         ordered = [{"type": "ineq", "fun": lambda x: gaps @ x[:p], "jac": lambda x: gaps @ basis[:p]}] * bool(len(gaps))
         bounds, options = [(-_WALL, _WALL)] * p + [(0, _LARGEST_SIZE)], {"ftol": _ON_SURFACE / 100}
-        found = minimize(
+        found = minimize(  # type: ignore[call-overload]
             loss,
             start @ basis,
             method="SLSQP",

@@ -87,7 +87,7 @@ class Effect(Reportable):
     @property
     def risks(self) -> Floats:
         """At each of ``values``: 0 or 1 where separation forces that, and NaN where it leaves one open."""
-        return frozen(self._risks.fitted[0].clip(0, 1))
+        return frozen(self._risks.fitted.clip(0, 1)[0, :])
 
     @property
     def _value(self) -> float:

@@ -41,7 +41,7 @@ def read_arms(model: Model, variable: str, values: Any, at: Any) -> Arms:
     _, first, inverse = np.unique(np.ascontiguousarray(keys).view(f"V{keys[0].nbytes}").ravel(), True, True)
     first = np.flatnonzero(sizes)[first]
     rows = NewRows(*map(np.concatenate, zip(*(arm.take(first) for arm in arms), strict=True)))
-    if all(np.array_equal(*np.split(part, 2)) for part in (rows.x, rows.Z)):
+    if all(np.array_equal(part[: len(first)], part[len(first) :]) for part in (rows.x, rows.Z)):
         raise ValueError(
             f"The model gives {variable} = {show(pair[0])} and {show(pair[1])} the same risks whatever its estimates, "
             f"so there is nothing to compare. Choose other values{' or change at' * bool(len(at))}."

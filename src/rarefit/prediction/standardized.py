@@ -94,7 +94,7 @@ class Risks:
     @property
     def monotone(self) -> bool:
         """Whether the risk only rises or only falls with the linear predictor."""
-        return np.count_nonzero(np.diff(self.sides[0, self.estimate.model.family.kept_levels])) == 1
+        return bool(np.count_nonzero(np.diff(self.sides[0, self.estimate.model.family.kept_levels])) == 1)
 
     @cached_property
     def shift(self) -> Floats | None:
@@ -103,7 +103,7 @@ class Risks:
         (before, after), n_common = np.split(rows.x, 2), layout.columns.stop - layout.columns.start
         changes = after - before
         largest = changes[np.abs(changes).sum(axis=1).argmax()]
-        if not (self.monotone and np.array_equal(*np.split(rows.Z, 2)) and largest.any()):
+        if not (self.monotone and np.array_equal(rows.Z[: len(after)], rows.Z[len(after) :]) and largest.any()):
             return None
         multiples = np.maximum(changes @ largest / (largest @ largest), 0)
         rest = np.hstack([changes - np.outer(multiples, largest), changes[:, n_common:]])
