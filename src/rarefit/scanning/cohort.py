@@ -24,7 +24,7 @@ class Cohort:
     leverage_gram, hat_gram : ndarray
         The sums of w z'z zz' and of w^2 z'z zz'.
     origin : ndarray
-        The shift that makes every risk a half.
+        The shift that brings every risk nearest to a half.
     extent : ndarray
         Each column's largest size, the variant's last.
     max_leverage : float
@@ -54,7 +54,7 @@ def _centre(fit: Estimate) -> Cohort:
         raise ArithmeticError("The fit to the covariates alone did not converge, so no variant can be tested.")
     design, cone = fit.model.design, fit.cone
     columns = design.columns[:, : design.n_rows]
-    eta = fit.theta @ columns
+    eta = design.predictors(fit.theta)
     if cone is not None:  # The limit model: separated people are certain, and say nothing of the rest.
         eta[cone.separated] = np.copysign(_CERTAIN, eta[cone.separated])
         columns = np.linalg.qr(cone.span, mode="complete")[0][:, cone.span.shape[1] :].T @ columns * ~cone.separated
