@@ -227,9 +227,8 @@ def test_the_notes_fit_an_infinite_slope_beside_a_finite_intercept():
     assert "tau" not in notes
 
 
-def test_a_penalized_fit_is_not_advised_to_take_its_own_penalty():
+def test_the_soft_penalty_follows_a_variance_past_the_ceiling():
     g, ward = np.arange(12).repeat(12), np.arange(144) % 3
     fit = rf.formula.logistic("y ~ 1 + (1 | g/ward)", {"y": g % 2, "g": g, "ward": ward}, penalty="soft")
-    notes = " ".join(str(fit.summary(method="profile")).split())
-    assert "too large to compute even with the penalty" in notes
-    assert "fit with penalty" not in notes
+    assert 100 < fit.tau < 200
+    assert np.isfinite(fit.se).all()

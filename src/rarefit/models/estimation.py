@@ -185,7 +185,7 @@ class Estimate(Versioned):
             return inverse_or_nan(self.information)
         known = self.closed_gaps.T if self.cone is None else np.hstack([self.cone.span, self.closed_gaps.T])
         free, p = np.eye(size), len(known)
-        free[:p, :p], sizes, _ = np.linalg.svd(np.linalg.qr(known.T, mode="r").T)
+        free[:p, :p], sizes, _ = np.linalg.svd(known, full_matrices=known.shape[1] < p)
         k = np.count_nonzero(sizes > CLOSED)
         return free[:, k:] @ inverse_or_nan(free[:, k:].T @ self.information @ free[:, k:]) @ free[:, k:].T
 
@@ -235,7 +235,9 @@ class Estimate(Versioned):
         theta, value = search.run(self.restart())
         for start in self._other_starts(restriction) if self.model.penalty else ():
             other, height = search.run(start)
-            theta, value = (other, height) if height > value + 1e-8 else (theta, value)
+            theta, value = (other, height) if height > value + 1e-8 or math.isnan(value) else (theta, value)
+        if math.isnan(value) and self.regular:  # From a far estimate, rounding can spoil the way.
+            theta, value = search.run(self.model.start())
         if math.isnan(value):
             warn("The restricted fit did not converge, so its results are NaN.", ConvergenceWarning)
         return theta, value

@@ -10,7 +10,7 @@ from rarefit.common.chi_square import critical_value, log_pvalue
 from rarefit.common.report import number
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.fit import Fit
-from rarefit.inference.interactions import place_of_test
+from rarefit.inference.asymptotic import placed
 from rarefit.inference.intervals import select_one
 from rarefit.inference.profiles import Profiles
 from rarefit.inference.resampling.bootstrap import BootstrapTest, count_extreme
@@ -47,9 +47,10 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: canvas.A
     depth = max(critical_value(0.99) / 2, drop)
     ax.set_ylim(-1.1 * depth, 0.08 * depth)
     model = fit._estimate.model
-    place = place_of_test(model.data, np.array([[each == found.name for each in model.data.names]], float))
+    row = np.array([[each == found.name for each in model.layout.names]], float)
+    label = placed(model, row, np.zeros(1), found.name).label
     likelihood = f"{model.penalty.adjective}log-likelihood".capitalize()
-    canvas.label_axes(ax, found.name + place + model.family.mention_event(", for"), f"{likelihood} - maximum")
+    canvas.label_axes(ax, label + model.family.mention_event(", for"), f"{likelihood} - maximum")
     canvas.legend(ax, list(curves.values()), list(curves), inside=True)
     return ax
 

@@ -61,8 +61,6 @@ def _estimates_are(names: list[str]) -> str:
 
 def _describe_divergence(estimate: Estimate) -> str:
     names = deviations_at(estimate, math.inf) or ["the random effects' variance"]
-    if estimate.model.penalty:
-        return f"{_estimates_are(names)} too large to compute even with the penalty, and reported as infinite."
     if names == ["tau"]:
         cause = f"each cluster has {estimate.model.family.wording.uniform}, so no coefficient has a finite estimate"
     else:
