@@ -9,7 +9,7 @@ scalar_modules = [
   'random/tau_search',
   'resampling/first_step', 'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates',
   'resampling/samplers',
-  'scan/variants',
+  'scan/calibration', 'scan/variants',
   'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
   'tables/hypergeometric', 'tables/network', 'tables/nodes', 'tables/random_tables', 'tables/risks',
   'tables/sums', 'tables/swaps',

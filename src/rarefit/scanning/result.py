@@ -43,6 +43,8 @@ class Scan(Reportable):
         The penalized likelihood-ratio statistic.
     logpvalue : ndarray
         The natural logarithm of the calibrated p-value, which never underflows.
+    score, score_variance : ndarray
+        The score for that allele under the fit without it, adjusted for the covariates, and its variance.
     direction : ndarray
         1 if that allele goes with more cases than expected, -1 if with fewer. Unlike ``beta``, no penalty moves it.
     case_carriers, control_carriers, expected_case_carriers : ndarray
@@ -67,6 +69,8 @@ class Scan(Reportable):
     firth_statistic: Floats
     logpvalue: Floats
     fisher_logpvalue: Floats
+    score: Floats
+    score_variance: Floats
     direction: NDArray[np.int8]
     case_carriers: NDArray[np.int64]
     control_carriers: NDArray[np.int64]
@@ -175,6 +179,8 @@ def gather(
         "high": np.where(flipped, -row["low"], row["high"]),
         "firth_statistic": row["statistic"],
         "logpvalue": row["logpvalue"],
+        "score": sign * row["score"],
+        "score_variance": row["score_variance"],
     }
     columns: dict[str, Any] = {name: np.where(tested, values, np.nan) for name, values in arrays.items()}
     columns |= {

@@ -2,19 +2,19 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, isnan, log, sqrt
+from libc.math cimport INFINITY, NAN, exp, fabs, isnan, log, sqrt
 
-from rarefit._kernels.core.algebra cimport add_scaled, cholesky, combine, dot, solve
-from rarefit._kernels.core.arrays cimport copy, doubles, fill, indices, new_doubles, padded
-from rarefit._kernels.families.binary cimport Binary
+from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, solve
+from rarefit._kernels.core.arrays cimport copy, doubles, fill, indices, new_doubles
+from rarefit._kernels.scan.calibration cimport Calibrator, Doses, ScoreTest, untested
 from rarefit._kernels.scan.expansion cimport ExpandedJeffreys, Expansion, Variant
 from rarefit._kernels.core.workspace cimport Signal, Workspace
 from rarefit._kernels.solve.newton cimport Newton, goal_of
 from rarefit._kernels.solve.profile cimport Profiler
 from rarefit._kernels.solve.search cimport Search
-from rarefit._kernels.scan.tails cimport MOST_BINS, Score, convolved_tail, saddlepoint_tail
 
 from rarefit._kernels.penalties.multistart import Multistart
+from rarefit._kernels.scan.calibration import LEAST_CARRIED, TEST_COLUMNS
 
 cnp.import_array()
 
@@ -28,32 +28,22 @@ cdef enum Status:
     REDUNDANT_COVARIATE  # Among the people who have a call.
 
 cdef struct Row:
-    double status, beta, se, statistic, low, high, logpvalue, saddlepoint, score
+    double status, beta, se, statistic, low, high
+    ScoreTest test
     double case_carriers, control_carriers, expected_case_carriers, missing_cases, missing_controls
 
 STATUSES = ("expansion", "full_fit", "monomorphic", "one_outcome", "collinear", "not_converged", "redundant")
 COLUMNS = (
-    "status", "beta", "se", "statistic", "low", "high", "logpvalue", "saddlepoint", "score",
+    "status", "beta", "se", "statistic", "low", "high", *TEST_COLUMNS,
     "case_carriers", "control_carriers", "expected_case_carriers", "missing_cases", "missing_controls",
 )
 
 cdef double TOLERANCE = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
-cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
+cdef double CARRIER = LEAST_CARRIED
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
 cdef double UNIMODAL_RANGE = 3.5  # Of the carriers' log odds. Two maxima need 4; the rest allows for the refit.
 cdef double LEAST_PIVOT = 1e-6  # A whitened covariate's is 1 in the whole cohort, so less is rounding error.
 cdef double LEAST_UNEXPLAINED = 1e-11  # A smaller share of the variant's information is rounding error too.
-cdef double MOSTLY_UNEXPLAINED = 0.97  # Convolution ignores that covariates were fitted, and errs up by the rest.
-cdef double FEW_COPIES = 20  # With no more, the score is too discrete for the saddlepoint.
-cdef double LEAST_TAIL = 1e-280  # Below it, a convolution's terms underflow.
-cdef double LARGEST_SKEW_TERM = 0.03  # About the relative error in a tail from taking non-carriers as normal.
-LEAST_CARRIED = CARRIER
-
-
-cdef struct Doses:
-    Py_ssize_t n_missing, n_dosed
-    double total, least, most
-    bint whole
 
 
 cdef inline double maximize(Search search, Search local, bint unimodal, double* theta) noexcept nogil:
@@ -68,7 +58,8 @@ cdef class Scanner(Workspace):
 
     cdef Expansion plain, firth
     cdef ExpandedJeffreys penalized
-    cdef Search full, null, local_full, local_null, plain_null
+    cdef Search full, null, local_full, local_null
+    cdef Calibrator calibrator
     cdef Profiler profiler, local_profiler
     cdef Signal signal
     cdef Doses doses
@@ -77,7 +68,6 @@ cdef class Scanner(Workspace):
     cdef double* null_theta
     cdef double* path
     cdef double* factor
-    cdef double* bins
 
     def __init__(self, Expansion firth, Expansion plain, double drop, Signal signal):
         cdef Py_ssize_t person, n = firth.size
@@ -86,18 +76,17 @@ cdef class Scanner(Workspace):
             self.n_cases += plain.people[person * (plain.p + 3) + plain.p + 1]
         self.local_full, self.local_null = Search(Newton(self.penalized, True)), Search(Newton(self.penalized, True))
         self.full, self.null = Multistart(self.local_full), Multistart(self.local_null)
-        self.plain_null = Search(Newton(plain, True))
-        self.signal = self.full.solver.signal = self.null.solver.signal = self.plain_null.solver.signal = signal
+        self.calibrator = Calibrator(plain, signal)
+        self.signal = self.full.solver.signal = self.null.solver.signal = signal
         self.full.margin = drop
         self.full.solver.relax(1e-9, 1e-7)
         self.null.solver.relax(1e-7, 1e-5)
-        axis, plain_axis = new_doubles(n), new_doubles(plain.size)
-        axis[n - 1] = plain_axis[plain.size - 1] = 1
+        axis = new_doubles(n)
+        axis[n - 1] = 1
         self.profiler = Profiler(self.null, axis, new_doubles(n))
         self.local_profiler = Profiler(self.local_null, axis, new_doubles(n))
-        self.plain_null.solver.restrict(plain_axis.reshape(1, -1), new_doubles(1))
         self.theta, self.null_theta, self.path = self.zeros(n), self.zeros(n), self.zeros(n)
-        self.factor, self.bins = self.zeros(n * n), self.zeros(2 * MOST_BINS)
+        self.factor = self.zeros(n * n)
 
     def run(self, cnp.ndarray starts, cnp.ndarray people, cnp.ndarray doses):
         """A row of COLUMNS for each column of a compressed sparse matrix."""
@@ -119,7 +108,7 @@ cdef class Scanner(Workspace):
     cdef Status fill_row(self, Variant variant, Row* row) noexcept nogil:
         cdef Status status = FULL_FIT
         cdef bint rare = self.firth.cohort_moments != NULL and 2 * variant.n < self.firth.n_people
-        row[0] = Row(0, NAN, NAN, NAN, NAN, NAN, NAN, 0, NAN, 0, 0, 0, 0, 0)
+        row[0] = Row(0, NAN, NAN, NAN, NAN, NAN, untested(), 0, 0, 0, 0, 0)
         self.doses = self.count(variant, row)
         if self.doses.n_dosed == 0 or (variant.n == self.firth.n_people and self.doses.least == self.doses.most):
             return MONOMORPHIC
@@ -134,9 +123,9 @@ cdef class Scanner(Workspace):
         if status == EXPANSION or status == FULL_FIT:
             if rare:
                 self.plain.load_carriers(variant, self.doses.n_missing > 0)
-            if not (rare and self.calibrate(self.plain, self.plain.family, row)):
+            if not (rare and self.calibrator.calibrate(self.doses, &row.test, &row.expected_case_carriers)):
                 self.plain.load_everyone(variant)
-                if not self.calibrate(self.plain, self.plain.family, row):
+                if not self.calibrator.calibrate(self.doses, &row.test, &row.expected_case_carriers):
                     return NOT_CONVERGED
         return status
 
@@ -261,63 +250,3 @@ cdef class Scanner(Workspace):
         add_scaled(1 / (se * se), self.path, n, profiler.inside_path)
         cdef double result = profiler.find_limit(top, self.drop, side, se, False, &slope)
         return result if self.penalized.error(profiler.theta) <= 2 * TOLERANCE * fabs(slope) else NAN
-
-    cdef bint calibrate(self, Expansion plain, Binary family, Row* row) noexcept nogil:
-        """Twice the smaller tail of the variant's score, under the fit without it; False if the rows loaded fail."""
-        cdef Py_ssize_t i, p = plain.p, n = p + 1
-        cdef const double* doses = family.x + p * family.stride
-        cdef double tail = -1
-        fill(self.theta, n, 0)
-        if self.doses.n_missing and isnan(self.plain_null.maximize(self.theta, NULL, NULL).value):
-            return False
-        plain.evaluate(self.theta, 0, True)
-        if self.doses.n_missing:
-            row.expected_case_carriers = 0
-            for i in range(family.n_rows):
-                row.expected_case_carriers += 1 / (1 + exp(-family.eta[i])) if doses[i] >= CARRIER else 0
-        cdef double unexplained = self.factorize(plain)
-        cdef double variance = self.factor[n * n - 1] * self.factor[n * n - 1]
-        # An error in d reaches the score only through the carriers' leverage.
-        cdef double exposure = sqrt(min(max(plain.max_leverage, 1 - unexplained), 1.0))
-        if not plain.error(self.theta, 0) * exposure <= TOLERANCE * sqrt(dot(self.theta, self.theta, p)):
-            return False
-        # These coefficients turn a row into its dose less what the covariates predict of that.
-        fill(self.path, p, 0)
-        add_scaled(-1, plain.information + p * n, p, self.path)
-        solve(self.factor, n, p, self.path)
-        self.path[p] = 1
-        row.score = dot(self.path, plain.gradient, n)
-        if not (unexplained > 1e-9 and variance > 1e-30):  # The covariates alone predict the carriers' outcomes.
-            row.score = row.logpvalue = 0
-            return True
-        if unexplained > MOSTLY_UNEXPLAINED or self.doses.total <= FEW_COPIES * self.doses.most:
-            tail = convolved_tail(family.eta, family.events, doses, family.n_rows, self.bins)
-        row.saddlepoint = not tail > LEAST_TAIL
-        tail = self.approximate(family, row.score, variance) if row.saddlepoint else log(tail)
-        row.logpvalue = 0 if tail > -log(2) else log(2) + tail
-        return not isnan(row.logpvalue)
-
-    cdef double approximate(self, Binary family, double observed, double variance) noexcept nogil:
-        """The log of the smaller tail; NaN if the people not loaded are too far from normal."""
-        cdef Py_ssize_t i, p = self.plain.p
-        cdef const double* doses = family.x + p * family.stride
-        cdef double rest = variance, damping = 0, carried = 0, summed = 0, span, reach, tail
-        cdef int side = 1 if observed > 0 else -1
-        combine(family.x, family.stride, p + 1, padded(family.n_rows), self.path, NULL, family.odds)
-        for i in range(family.n_rows):
-            rest -= family.variance[i] * family.odds[i] * family.odds[i]
-            if not self.doses.whole and doses[i] != 0:
-                damping += family.variance[i] * (1 - cos(2 * M_PI * doses[i]))
-                summed += (family.events[i] + family.variance[i]) * doses[i]
-                carried += (family.events[i] + family.variance[i]) * doses[i] * (doses[i] >= CARRIER)
-        # Dosages near whole numbers keep part of the lattice: the characteristic function at 2 pi says how much.
-        # Doses near 0 make no steps, so it counts only for the carriers' share of the observed and expected sums.
-        span = exp(-damping) * (carried / summed if summed > 0 else 1)
-        span = self.doses.most if self.doses.least == self.doses.most else span
-        cdef Score score = Score(family.eta, family.odds, family.n_rows, max(rest, 0.0) * self.plain.expanded)
-        tail = saddlepoint_tail(score, observed, side, span, &reach)
-        # About the third-order term of their log moment generating function, which matters near the mean too.
-        rest = max(reach * reach, 1 / variance) * score.rest
-        if rest * sqrt(rest * self.plain.max_leverage) / 6 > LARGEST_SKEW_TERM:
-            return NAN
-        return min(tail, saddlepoint_tail(score, observed, -side, span, &reach)) if tail > -1.2 else tail

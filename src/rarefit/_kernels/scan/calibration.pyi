@@ -1,0 +1,2 @@
+TEST_COLUMNS: tuple[str, ...]
+LEAST_CARRIED: float
