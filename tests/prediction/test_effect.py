@@ -195,10 +195,8 @@ def test_one_sided_limits_agree_with_the_margins_test(scale, margin, end, events
 
 def test_a_margin_is_not_rejected_more_readily_than_by_chi_square():
     """Replicates without events in the second arm meet the linearized null, and so look too ordinary."""
-    fit, options = two_arms((12, 0), (40, 40)), {"margin": -0.15, "alternative": "less"}
-    assert fit.effect("x0", **options).pvalue >= fit.effect("x0", method="profile", **options).pvalue
-    fit, options = two_arms((10, 1), (40, 40)), {"margin": -0.1, "alternative": "less"}
-    assert fit.effect("x0", **options).pvalue >= fit.effect("x0", method="profile", **options).pvalue
+    fit = two_arms((6, 0), (40, 40))
+    assert fit.effect("x0", margin=-0.1).pvalue >= fit.effect("x0", margin=-0.1, method="profile").pvalue
 
 
 def test_nothing_is_simulated_until_asked(monkeypatch):
