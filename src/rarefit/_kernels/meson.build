@@ -10,6 +10,7 @@ scalar_modules = [
   'resampling/first_step', 'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates',
   'resampling/samplers',
   'scan/calibration', 'scan/variants',
+  'scan/calls',
   'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
   'tables/hypergeometric', 'tables/network', 'tables/nodes', 'tables/random_tables', 'tables/risks',
   'tables/sums', 'tables/swaps',
