@@ -171,7 +171,7 @@ def test_few_carriers_have_the_enumerated_pvalue():
         held = doses > 0
         chances = np.where(outcomes, risk[held], 1 - risk[held]).prod(axis=1)
         gaps = outcomes @ doses[held] - y @ doses
-        found = rf.scan(y, doses, X)
+        found = rf.scan(y, doses, X, two_sided="central")
         assert found.pvalue[0] == pytest.approx(
             min(1, 2 * chances[gaps >= 0].sum(), 2 * chances[gaps <= 0].sum()), 1e-6
         )
@@ -185,9 +185,8 @@ def test_pvalues_follow_the_hypergeometric_across_both_methods(n_cases):
     people, rate = np.arange(20_000), n_cases / 20_000
     sizes = np.array([100, 200, 330, 360, 590, 610, 2000]).repeat(4)
     counts = np.round(sizes * rate + np.tile([-1.2, 0.7, 2, 5], 7) * np.sqrt(sizes * rate * (1 - rate)))
-    found = rf.scan(
-        people < n_cases, (people[:, None] >= n_cases - counts) & (people[:, None] < n_cases - counts + sizes)
-    )
+    genotypes = (people[:, None] >= n_cases - counts) & (people[:, None] < n_cases - counts + sizes)
+    found = rf.scan(people < n_cases, genotypes, two_sided="central")
     exact = stats.hypergeom(20_000, n_cases, sizes)
     assert set(found.pvalue_method) == {"convolution", "saddlepoint"}
     assert_allclose(found.logpvalue, np.log(2 * np.minimum(exact.cdf(counts), exact.sf(counts - 1))), 0.035, 0.02)
@@ -199,7 +198,7 @@ def test_pvalue_too_small_for_a_double(case_carriers):
     found = rf.scan(people < 1000, (people >= 1000 - case_carriers) & (people < 1300 - case_carriers))
     choose = mpmath.binomial
     tail = sum(choose(1000, k) * choose(99_000, 300 - k) for k in range(case_carriers, 301)) / choose(100_000, 300)
-    assert found.logpvalue[0] == pytest.approx(float(mpmath.log(2 * tail)), rel=0.04)
+    assert found.logpvalue[0] == pytest.approx(float(mpmath.log(tail)), rel=0.04)
     assert min(found.pvalue[0], found.firth_pvalue[0], found.fisher_pvalue[0]) > 0
 
 
@@ -417,4 +416,5 @@ def test_qq_plot_thins_only_the_dull_points():
     expected, observed = rf.plot.qq(found, ax=Figure().subplots()).lines[-1].get_data()
     assert len(expected) <= 2000
     assert_allclose(10 ** -expected[[0, -1]], [1 / 5001, 5000 / 5001])
-    assert_allclose(10 ** -observed[:1000], np.sort(found.pvalue)[:1000])
+    assert (10 ** -observed[:1000] <= np.sort(found.pvalue)[:1000]).all()
+    assert (10 ** -observed[:1000] >= np.sort(np.exp(found.log_chance_farther))[:1000]).all()

@@ -20,32 +20,36 @@ PATTERNS = {
 }
 
 
-def exact_pvalue(doses, y, risk):
+def exact_pvalue(doses, y, risk, two_sided):
     steps = np.rint(doses * GRID).astype(int)
     observed = steps @ y
+    low, high = sorted([observed, 2 * risk * steps.sum() - observed if two_sided == "distance" else observed])
+    observed = int(np.ceil(high - 1e-6))
     chances, beyond = np.r_[1.0, np.zeros(observed)], 0
     for step in steps[steps > 0]:
         moved, kept = risk * chances, max(observed + 1 - step, 0)
         chances -= moved
         chances[step:] += moved[:kept]
         beyond += moved[kept:].sum()
-    return min(1, 2 * chances.sum(), 2 * (beyond + chances[-1]))
+    tails = chances[np.arange(observed + 1) <= low + 1e-6].sum(), beyond + chances[-1]
+    return min(1, sum(tails) if two_sided == "distance" else 2 * min(tails))
 
 
-def both_pvalues(pattern, seed, risk_of_large, risk_of_small):
+def both_pvalues(pattern, seed, two_sided, risk_of_large, risk_of_small):
     rng = np.random.default_rng(seed)
     doses = np.rint(PATTERNS[pattern](rng) * GRID) / GRID
     carried = rng.random(len(doses)) < np.where(doses > 0.4, risk_of_large, risk_of_small)
     y = np.r_[carried, np.arange(PEOPLE - len(doses)) < 400 - carried.sum()]
-    found = rf.scan(y, np.r_[doses, np.zeros(PEOPLE - len(doses))])
-    return found.pvalue[0], exact_pvalue(doses, carried, 400 / PEOPLE)
+    found = rf.scan(y, np.r_[doses, np.zeros(PEOPLE - len(doses))], two_sided=two_sided)
+    return found.pvalue[0], exact_pvalue(doses, carried, 400 / PEOPLE, two_sided)
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("risks", [(0.02, 0.02), (0, 0.15), (0.3, 0.02), (0.3, 0.1), (0, 0)], ids=str)
-def test_fractional_doses_have_the_exact_tail(pattern, risks):
+@pytest.mark.parametrize("two_sided", ["distance", "central"])
+def test_fractional_doses_have_the_exact_tail(pattern, risks, two_sided):
     for seed in range(2):
-        found, exact = both_pvalues(pattern, seed, *risks)
+        found, exact = both_pvalues(pattern, seed, two_sided, *risks)
         assert found == pytest.approx(exact, rel=0.1, abs=0)
 
 
@@ -63,7 +67,7 @@ def test_few_dosed_people_have_the_enumerated_pvalue(unit, dtype):
         chances = np.where(outcomes, risk[held], 1 - risk[held]).prod(axis=1)
         gaps = outcomes @ doses[held] - y @ doses
         exact = min(1, 2 * chances[gaps >= -1e-9].sum(), 2 * chances[gaps <= 1e-9].sum())
-        found = rf.scan(y, doses.astype(dtype), z).pvalue[0]
+        found = rf.scan(y, doses.astype(dtype), z, two_sided="central").pvalue[0]
         assert found == pytest.approx(exact, rel=1e-5 if unit else 0.05, abs=0)
 
 
@@ -73,7 +77,7 @@ def test_the_saddlepoint_takes_small_doses_for_no_lattice(large, dosed_cases):
     y, doses = np.zeros(PEOPLE, bool), np.zeros(PEOPLE)
     doses[:6000], doses[6000 : 6000 + len(large)] = np.resize([0.01, 0.02], 6000), large
     y[:dosed_cases] = y[dosed_cases - 400 :] = True
-    found, weighted = rf.scan(y, doses), rf.scan(y, doses * 0.7)
+    found, weighted = (rf.scan(y, doses * weight, two_sided="central") for weight in (1, 0.7))
     # Given the number of cases, the cases of each dose are hypergeometric.
     low, high, whole = np.ogrid[:401, :401, : len(large) + 1]
     counts = np.stack(np.broadcast_arrays(low, high, whole, 400 - low - high - whole), axis=-1)

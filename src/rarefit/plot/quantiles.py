@@ -7,20 +7,22 @@ import math
 import numpy as np
 
 from rarefit.plot import canvas
+from rarefit.scanning.pvalues import spread_logpvalues
 from rarefit.scanning.result import Scan
 
 _ALL_DRAWN = 1000  # The smallest p-values; as many again stand for the rest.
 
 
 def qq(scan: Scan, *, ax: canvas.Axes | None = None) -> canvas.Axes:
-    """The calibrated p-values against uniform quantiles, with a pointwise 95% band for independent variants.
+    """The p-values against those of the discrete null, with the inflation factor and a pointwise 95% band.
 
-    Rare variants have discrete p-values, which lie below the diagonal when there is no association.
+    Each is drawn between the chances of a score as far from its mean and of one farther. So with no association or
+    confounding, even the rarest variants follow the diagonal. The band is for independent variants.
     """
     from scipy.special import betaincinv
 
     canvas.check_call(scan, "scan", Scan, "the result of rarefit.scan", ax)
-    ordered = np.sort(scan.logpvalue[~np.isnan(scan.logpvalue)])
+    ordered = spread_logpvalues(scan.log_chance_as_far, scan.log_chance_farther)
     n = len(ordered)
     if not n:
         raise ValueError("scan has no variant with a p-value, so there is nothing to draw. Its status says why.")
@@ -33,6 +35,8 @@ def qq(scan: Scan, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     band = ax.fill_between(expected, low, high, color="0.9", linewidth=0, zorder=0)
     ax.plot([0, expected[0]], [0, expected[0]], **canvas.GUIDE)
     (points,) = ax.plot(expected, ordered[ranks - 1] / -math.log(10), "o", color="C0", markersize=3)
-    canvas.label_axes(ax, "Expected -log10 p", "Observed -log10 p")
-    canvas.legend(ax, [points, band], [f"{n:,} tested", "95% of uniform p-values"], inside=True)
+    canvas.label_axes(ax, "Expected -log10 p", "Observed -log10 p, ties spread")
+    canvas.legend(
+        ax, [points, band], [f"{n:,} tested, inflation {scan.inflation:.2f}", "95% under the null"], inside=True
+    )
     return ax

@@ -15,6 +15,7 @@ from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number, ratio
 from rarefit.data.observations import Observations
+from rarefit.scanning import pvalues
 
 _SHOWN = 10
 _EVIDENCE = np.array(["fewer cases", "", "more cases"])
@@ -43,6 +44,11 @@ class Scan(Reportable):
         The penalized likelihood-ratio statistic.
     logpvalue : ndarray
         The natural logarithm of the calibrated p-value, which never underflows.
+    log_chance_as_far, log_chance_farther : ndarray
+        The log chances, under the null, of a score at least as far from its mean and of one strictly farther, whatever
+        ``two_sided`` and ``midp`` are. A point drawn evenly between the two chances is uniform under the null.
+    least_logpvalue : ndarray
+        The smallest ``log_chance_as_far`` that any outcomes of the variant's carriers could give.
     score, score_variance : ndarray
         The score for that allele under the fit without it, adjusted for the covariates, and its variance.
     direction : ndarray
@@ -68,6 +74,9 @@ class Scan(Reportable):
     high: Floats | None
     firth_statistic: Floats
     logpvalue: Floats
+    log_chance_as_far: Floats
+    log_chance_farther: Floats
+    least_logpvalue: Floats
     fisher_logpvalue: Floats
     score: Floats
     score_variance: Floats
@@ -90,8 +99,13 @@ class Scan(Reportable):
 
     @cached_property
     def pvalue(self) -> Floats:
-        """The calibrated p-value: twice the smaller tail of the score's null distribution."""
+        """The calibrated p-value: by default, the chance of a score at least as far from its mean."""
         return _from_logarithm(self.logpvalue)
+
+    @cached_property
+    def inflation(self) -> float:
+        """The inflation factor: near 1 with no confounding, however discrete the p-values are."""
+        return pvalues.inflation(self.score, self.score_variance, self.log_chance_as_far)
 
     @cached_property
     def firth_logpvalue(self) -> Floats:
@@ -160,7 +174,12 @@ class Scan(Reportable):
 
 
 def gather(
-    table: Floats, flipped: NDArray[np.bool], data: Observations, names: tuple[Any, ...] | None, level: float | None
+    table: Floats,
+    flipped: NDArray[np.bool],
+    data: Observations,
+    rule: pvalues.Rule,
+    names: tuple[Any, ...] | None,
+    level: float | None,
 ) -> Scan:
     """From the kernel's rows, which are about the rarer allele."""
     row, n_cases = dict(zip(COLUMNS, table.T, strict=True)), int(data.y.sum())
@@ -178,7 +197,7 @@ def gather(
         "low": np.where(flipped, -row["high"], row["low"]),
         "high": np.where(flipped, -row["low"], row["high"]),
         "firth_statistic": row["statistic"],
-        "logpvalue": row["logpvalue"],
+        **rule.columns(row),
         "score": sign * row["score"],
         "score_variance": row["score_variance"],
     }

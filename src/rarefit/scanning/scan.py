@@ -25,6 +25,7 @@ from rarefit.models.model import Model
 from rarefit.runtime.parallel import Progress, Workers, run_each
 from rarefit.scanning.cohort import Cohort, cohorts
 from rarefit.scanning.genotypes import Calls, Labels, Piece, is_stream, join, split
+from rarefit.scanning.pvalues import Rule
 from rarefit.scanning.result import Scan, gather
 
 # Every task sent to an executor carries the cohort, so it must be long enough to repay that.
@@ -42,6 +43,8 @@ def scan(
     names: ArrayLike | None = None,
     event: Hashable | None = None,
     missing_code: float | None = None,
+    two_sided: str = "distance",
+    midp: bool = False,
     confidence_level: float | None = None,
     workers: Workers = 1,
     progress: Progress = None,
@@ -63,6 +66,10 @@ def scan(
         The value of ``y`` that marks a case; needed unless it is coded 0/1, yes/no or true/false.
     missing_code : float, optional
         Another mark of a missing call, such as -1 or 9.
+    two_sided : {"distance", "central"}
+        The chance of a score at least as far from its mean, or twice the smaller tail.
+    midp : bool
+        Count only half the chance of a tie with the score observed. That gains power, but may exceed the level.
     confidence_level : float, optional
         Asks for profile penalized-likelihood intervals.
     workers : int or concurrent.futures.Executor
@@ -74,6 +81,7 @@ def scan(
     -------
     Scan
     """
+    rule = Rule(two_sided, midp)
     data = read_binary(y, covariates, event=event, estimable=False, caller=_CALLER)
     if data.y.min() == data.y.max():
         raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
@@ -104,7 +112,7 @@ def scan(
     _check_names(given, len(table))
     labels.check_variants("names", names)
     found = given or labels.names
-    return gather(table, flipped, data, tuple(found) if len(found) == len(table) > 0 else None, confidence_level)
+    return gather(table, flipped, data, rule, tuple(found) if len(found) == len(table) > 0 else None, confidence_level)
 
 
 def _check_names(names: list[Any] | None, n_variants: int | None) -> None:

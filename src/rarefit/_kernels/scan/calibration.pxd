@@ -2,7 +2,9 @@ cimport cython
 from libc.math cimport NAN
 
 from rarefit._kernels.core.workspace cimport Workspace
+from rarefit._kernels.families.binary cimport Binary
 from rarefit._kernels.scan.expansion cimport Expansion
+from rarefit._kernels.scan.tails cimport Sum, Tails
 from rarefit._kernels.solve.search cimport Search
 
 
@@ -14,20 +16,22 @@ cdef struct Doses:
 
 cdef struct ScoreTest:
     # In the order of TEST_COLUMNS.
-    double logpvalue, saddlepoint, score, score_variance
+    Tails tails
+    double least_logpvalue, saddlepoint, score, score_variance
 
 
 cdef inline ScoreTest untested() noexcept nogil:
-    return ScoreTest(NAN, 0, NAN, NAN)
+    return ScoreTest(Tails(NAN, NAN, NAN, NAN), NAN, 0, NAN, NAN)
 
 
 @cython.final
 cdef class Calibrator(Workspace):
     cdef Expansion plain
+    cdef Binary family
     cdef Search null
     cdef double* theta
     cdef double* path
     cdef double* factor
     cdef double* bins
     cdef bint calibrate(self, Doses summary, ScoreTest* test, double* expected_case_carriers) noexcept nogil
-    cdef double approximate(self, Doses summary, double observed, double variance) noexcept nogil
+    cdef bint approximate(self, Sum carried, ScoreTest* test) noexcept nogil

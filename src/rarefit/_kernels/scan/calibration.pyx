@@ -2,23 +2,25 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport M_PI, NAN, cos, exp, isnan, log, sqrt
+from libc.math cimport INFINITY, exp, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, cholesky, combine, dot, solve
 from rarefit._kernels.core.arrays cimport copy, fill, new_doubles, padded
 from rarefit._kernels.core.workspace cimport Signal
-from rarefit._kernels.scan.tails cimport MOST_BINS, Score, convolved_tail, saddlepoint_tail
+from rarefit._kernels.scan.tails cimport (MOST_BINS, Score, Support, convolved_tails, least_logpvalue,
+                                          saddlepoint_tails, score_cumulants, support_of)
 from rarefit._kernels.solve.newton cimport Newton
 
 cnp.import_array()
 
-TEST_COLUMNS = ("logpvalue", "saddlepoint", "score", "score_variance")
+TEST_COLUMNS = (
+    "at_least", "beyond", "side_at_least", "side_beyond", "least_logpvalue", "saddlepoint", "score", "score_variance",
+)
 
 cdef double TOLERANCE = 5e-4  # Bound on the expansion's error in the score, in standard deviations.
 cdef double CARRIER = 0.5  # The least dose that counts as a carrier.
 cdef double MOSTLY_UNEXPLAINED = 0.97  # Convolution ignores that covariates were fitted, and errs up by the rest.
 cdef double FEW_COPIES = 20  # With no more, the score is too discrete for the saddlepoint.
-cdef double LEAST_TAIL = 1e-280  # Below it, a convolution's terms underflow.
 cdef double LARGEST_SKEW_TERM = 0.03  # About the relative error in a tail from taking non-carriers as normal.
 LEAST_CARRIED = CARRIER
 
@@ -29,7 +31,7 @@ cdef class Calibrator(Workspace):
 
     def __init__(self, Expansion plain, Signal signal):
         cdef Py_ssize_t n = plain.size
-        self.plain, self.null = plain, Search(Newton(plain, True))
+        self.plain, self.family, self.null = plain, plain.family, Search(Newton(plain, True))
         self.null.solver.signal = signal
         axis = new_doubles(n)
         axis[n - 1] = 1
@@ -38,18 +40,17 @@ cdef class Calibrator(Workspace):
         self.factor, self.bins = self.zeros(n * n), self.zeros(2 * MOST_BINS)
 
     cdef bint calibrate(self, Doses summary, ScoreTest* test, double* expected_case_carriers) noexcept nogil:
-        """Twice the smaller tail of the variant's score, under the fit without it; False if the rows loaded fail."""
+        """The tails of the variant's score, under the fit without it; False if the rows loaded fail."""
         cdef Py_ssize_t i, p = self.plain.p, n = p + 1
-        cdef const double* doses = self.plain.family.x + p * self.plain.family.stride
-        cdef double tail = -1
+        cdef const double* doses = self.family.x + p * self.family.stride
         fill(self.theta, n, 0)
         if summary.n_missing and isnan(self.null.maximize(self.theta, NULL, NULL).value):
             return False
         self.plain.evaluate(self.theta, 0, True)
         if summary.n_missing:
             expected_case_carriers[0] = 0
-            for i in range(self.plain.family.n_rows):
-                expected_case_carriers[0] += 1 / (1 + exp(-self.plain.family.eta[i])) if doses[i] >= CARRIER else 0
+            for i in range(self.family.n_rows):
+                expected_case_carriers[0] += 1 / (1 + exp(-self.family.eta[i])) if doses[i] >= CARRIER else 0
         copy(self.plain.information, n * n, self.factor)
         cholesky(self.factor, n, 1e-30, 0)
         cdef double variance = self.factor[n * n - 1] * self.factor[n * n - 1]
@@ -65,36 +66,27 @@ cdef class Calibrator(Workspace):
         self.path[p] = 1
         test.score, test.score_variance = dot(self.path, self.plain.gradient, n), variance
         if not (unexplained > 1e-9 and variance > 1e-30):  # The covariates alone predict the carriers' outcomes.
-            test.score = test.score_variance = test.logpvalue = 0
+            test[0] = ScoreTest(Tails(0, -INFINITY, 0, -INFINITY), 0, 0, 0, 0)
             return True
-        if unexplained > MOSTLY_UNEXPLAINED or summary.total <= FEW_COPIES * summary.most:
-            tail = convolved_tail(self.plain.family.eta, self.plain.family.events, doses, self.plain.family.n_rows, self.bins)
-        test.saddlepoint = not tail > LEAST_TAIL
-        tail = self.approximate(summary, test.score, variance) if test.saddlepoint else log(tail)
-        test.logpvalue = 0 if tail > -log(2) else log(2) + tail
-        return not isnan(test.logpvalue)
+        for i in range(self.family.n_rows):
+            self.family.odds[i] = exp(self.family.eta[i]) if doses[i] > 0 else 0
+        cdef Sum carried = Sum(doses, self.family.odds, self.family.events, self.family.n_rows)
+        test.least_logpvalue = least_logpvalue(carried)
+        test.saddlepoint = not ((unexplained > MOSTLY_UNEXPLAINED or summary.total <= FEW_COPIES * summary.most)
+                                and convolved_tails(carried, self.bins, &test.tails))
+        return not test.saddlepoint or self.approximate(carried, test)
 
-    cdef double approximate(self, Doses summary, double observed, double variance) noexcept nogil:
-        """The log of the smaller tail; NaN if the people not loaded are too far from normal."""
-        cdef Py_ssize_t i, p = self.plain.p
-        cdef const double* doses = self.plain.family.x + p * self.plain.family.stride
-        cdef double rest = variance, damping = 0, carried = 0, summed = 0, span, reach, tail
-        cdef int side = 1 if observed > 0 else -1
-        combine(self.plain.family.x, self.plain.family.stride, p + 1, padded(self.plain.family.n_rows), self.path, NULL, self.plain.family.odds)
-        for i in range(self.plain.family.n_rows):
-            rest -= self.plain.family.variance[i] * self.plain.family.odds[i] * self.plain.family.odds[i]
-            if not summary.whole and doses[i] != 0:
-                damping += self.plain.family.variance[i] * (1 - cos(2 * M_PI * doses[i]))
-                summed += (self.plain.family.events[i] + self.plain.family.variance[i]) * doses[i]
-                carried += (self.plain.family.events[i] + self.plain.family.variance[i]) * doses[i] * (doses[i] >= CARRIER)
-        # Dosages near whole numbers keep part of the lattice: the characteristic function at 2 pi says how much.
-        # Doses near 0 make no steps, so it counts only for the carriers' share of the observed and expected sums.
-        span = exp(-damping) * (carried / summed if summed > 0 else 1)
-        span = summary.most if summary.least == summary.most else span
-        cdef Score score = Score(self.plain.family.eta, self.plain.family.odds, self.plain.family.n_rows, max(rest, 0.0) * self.plain.expanded)
-        tail = saddlepoint_tail(score, observed, side, span, &reach)
+    cdef bint approximate(self, Sum carried, ScoreTest* test) noexcept nogil:
+        """False if the people not loaded are too far from normal."""
+        cdef Py_ssize_t i
+        cdef Support support = support_of(carried)
+        cdef double* weights = self.family.odds  # The odds are done with.
+        cdef double rest = test.score_variance, reach
+        combine(self.family.x, self.family.stride, self.plain.size, padded(carried.n), self.path, NULL, weights)
+        for i in range(carried.n):
+            rest -= self.family.variance[i] * weights[i] * weights[i]
+        cdef Score score = Score(self.family.eta, weights, carried.n, max(rest, 0.0) * self.plain.expanded)
+        test.tails = saddlepoint_tails(score_cumulants, &score, test.score, support, &reach)
         # About the third-order term of their log moment generating function, which matters near the mean too.
-        rest = max(reach * reach, 1 / variance) * score.rest
-        if rest * sqrt(rest * self.plain.max_leverage) / 6 > LARGEST_SKEW_TERM:
-            return NAN
-        return min(tail, saddlepoint_tail(score, observed, -side, span, &reach)) if tail > -1.2 else tail
+        rest = max(reach * reach, 1 / test.score_variance) * score.rest
+        return not (rest * sqrt(rest * self.plain.max_leverage) / 6 > LARGEST_SKEW_TERM or isnan(test.tails.at_least))

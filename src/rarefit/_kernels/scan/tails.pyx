@@ -1,6 +1,7 @@
 """Tail probabilities of a weighted sum of independent events: by convolution, and by the saddlepoint."""
 
-from libc.math cimport INFINITY, M_PI, M_SQRT1_2, copysign, cosh, erfc, exp, fabs, floor, log, sinh, sqrt
+from libc.math cimport (INFINITY, M_PI, M_SQRT1_2, cbrt, ceil, copysign, cos, erfc, exp, fabs, floor, log, log1p, sinh,
+                        sqrt)
 
 from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, total, vec, vexp, vlog1p, vmax, vmin, where_less
@@ -15,6 +16,9 @@ cdef double LEAST_ROUNDED = 8  # Bins. Rounding would distort a smaller dose, so
 cdef double FEW_SMALL = 16  # So few small doses are rounded too, since sharing would blur their sum's steps.
 cdef double CERTAIN = 200  # A tilt of this much in log odds makes an outcome certain, so the search is at the edge.
 cdef double SINGLE = 3e-7  # The relative error of a ratio of doses that were stored in single precision.
+cdef double TIE = 1e-5  # Standard deviations. The fitted mean is not exact, so distances this close are equal.
+cdef double LEAST_TAIL = 1e-280  # Below it, a convolution's terms underflow.
+cdef double MOST_PARTS = 12  # Of the least dose. The saddlepoint takes a finer lattice for none.
 
 
 cdef inline bint is_whole(double x) noexcept nogil:
@@ -37,96 +41,170 @@ cdef double lattice(const double* doses, Py_ssize_t n, double least, double fine
     return 0
 
 
-cdef double convolved_tail(const double* log_odds, const double* outcomes, const double* doses, Py_ssize_t n,
-                           double* work) noexcept nogil:
-    """The smaller tail of the sum of doses among events; -1 to leave it to the saddlepoint.
+cdef inline double log_sum(double a, double b) noexcept nogil:
+    return a if b == -INFINITY else max(a, b) + log1p(exp(-fabs(a - b)))
 
-    Exact for doses on a lattice that fits. Otherwise the bins divide the observed sum, whatever the largest dose is,
-    and no dose moves by more than a bin. ``work`` holds twice MOST_BINS.
-    """
+
+cdef inline double event_variance(double odds) noexcept nogil:
+    return odds / ((1 + odds) * (1 + odds))
+
+
+cdef double least_logpvalue(Sum carried) noexcept nogil:
+    """The log chance of whichever is farther from the mean: that everyone with a dose is an event, or that none is."""
     cdef Py_ssize_t i
-    cdef double observed = 0, cases = 0, dosed = 0, least = INFINITY, most = 0, variance = 0, small = 0, bins, scale
+    cdef double every = 1, none = 1, log_every = 0, log_none = 0, lead = 0, variance = 0, other, risk
+    for i in range(carried.n):
+        if carried.doses[i] > 0:
+            other = 1 / (1 + carried.odds[i])
+            risk = carried.odds[i] * other
+            lead += carried.doses[i] * (other - risk)
+            variance += carried.doses[i] * carried.doses[i] * risk * other
+            every, none = every * risk, none * other
+            if min(every, none) < 1e-150:
+                log_every, log_none, every, none = log_every + log(every), log_none + log(none), 1, 1
+    if fabs(lead) <= TIE * sqrt(variance):
+        return log_sum(log_every + log(every), log_none + log(none))
+    return log_every + log(every) if lead > 0 else log_none + log(none)
+
+
+cdef bint convolved_tails(Sum carried, double* work, Tails* tails) noexcept nogil:
+    """False to leave them to the saddlepoint. ``work`` holds twice MOST_BINS.
+
+    Exact for doses on a lattice that fits. Otherwise the bins divide the observed sum or its mirror image in the mean,
+    whichever is larger and whatever the largest dose is, and no dose moves by more than a bin.
+    """
+    cdef Py_ssize_t i, n = carried.n
+    cdef const double* doses = carried.doses
+    cdef double observed = 0, cases = 0, dosed = 0, least = INFINITY, most = 0, mean = 0, variance = 0, small = 0
+    cdef double none = 1, other, reach, bins, scale
     for i in range(n):
         if doses[i] > 0:
-            observed, cases, dosed = observed + doses[i] * outcomes[i], cases + outcomes[i], dosed + 1
-            least, most = min(least, doses[i]), max(most, doses[i])
-    if cases == 0:
-        return convolve(log_odds, outcomes, doses, n, 1 / least, 0, work)
-    bins = max(min(DOSAGE_STEPS / dosed, USUAL_BINS), BINS_PER_CASE * cases)
+            observed, cases = observed + doses[i] * carried.outcomes[i], cases + carried.outcomes[i]
+            least, most, dosed = min(least, doses[i]), max(most, doses[i]), dosed + 1
+            other = 1 / (1 + carried.odds[i])
+            mean, none = mean + doses[i] * carried.odds[i] * other, none * other
+            variance += doses[i] * doses[i] * carried.odds[i] * other * other
+    reach = max(observed, 2 * mean - observed)
+    if reach < 0.99 * least:  # No event, and any would be farther from the mean: so it is for most rare variants.
+        tails[0] = Tails(0, log1p(-none), log(none), -INFINITY)
+        return True
+    bins = max(min(DOSAGE_STEPS / dosed, USUAL_BINS), BINS_PER_CASE * cases) if cases else 2 * BINS_PER_CASE
     bins = min(bins, max(MOST_STEPS / dosed, USUAL_BINS), 0.9 * MOST_BINS)  # Rounding up needs the rest.
-    scale = lattice(doses, n, least, max(bins, USUAL_BINS) / observed)
+    scale = lattice(doses, n, least, max(bins, USUAL_BINS) / reach)
     if scale:
-        bins = scale * observed
+        bins = scale * reach
     if 0 < scale * most < 2.5 and bins * dosed > COUNT_STEPS:  # Doses of one or two steps are counts.
-        return -1
-    if bins > DOSAGE_STEPS / dosed:
+        return False
+    if bins > DOSAGE_STEPS / dosed and variance > SMOOTH * most * most:
+        return False
+    if not scale:
+        scale = bins / reach
+        if scale * most > 24:  # Keep the ties among halves, thirds and quarters of the largest dose.
+            scale = 12 * floor(scale * most / 12) / most
         for i in range(n):
-            variance += doses[i] * doses[i] / (2 + 2 * cosh(log_odds[i]))
-        if variance > SMOOTH * most * most:
-            return -1
-    if scale:
-        return convolve(log_odds, outcomes, doses, n, scale, 0, work)
-    scale = bins / observed
-    if scale * most > 24:  # Keep the ties among halves, thirds and quarters of the largest dose.
-        scale = 12 * floor(scale * most / 12) / most
-    for i in range(n):
-        small += 0 < doses[i] * scale < LEAST_ROUNDED
-    return convolve(log_odds, outcomes, doses, n, scale, LEAST_ROUNDED if small > FEW_SMALL else 0, work)
+            small += 0 < doses[i] * scale < LEAST_ROUNDED
+    return convolve(carried, scale, LEAST_ROUNDED if small > FEW_SMALL else 0, TIE * scale * sqrt(variance),
+                    none if cases == 0 else -1, work, tails)
 
 
-cdef double convolve(const double* log_odds, const double* outcomes, const double* doses, Py_ssize_t n, double scale,
-                     double least_rounded, double* work) noexcept nogil:
+cdef bint convolve(Sum carried, double scale, double least_rounded, double tie, double none, double* work,
+                   Tails* tails) noexcept nogil:
     """Each dose times ``scale`` is rounded, or below ``least_rounded`` shared between two bins so as to keep its mean.
 
-    Every operation adds positive numbers, so the error is relative.
+    Every operation adds positive numbers, so the error is relative. ``none`` is the chance of no event, if none was seen.
     """
-    cdef Py_ssize_t i, j, step, observed
+    cdef Py_ssize_t i, j, step, observed, top
     cdef double* chances = work
     cdef double* following = work + MOST_BINS
-    cdef double dose, risk, other, further, summed = 0.5, beyond = 0, lower = 0
-    for i in range(n):
-        if outcomes[i]:
-            dose = doses[i] * scale
-            summed += dose if dose < least_rounded else floor(dose + 0.5)
-    if not summed < MOST_BINS:
-        return -1
+    cdef double dose, risk, other, further, distance, summed = 0.5, mean = 0, above = 0, below = 0, tied = 0
+    for i in range(carried.n):
+        if carried.doses[i] > 0:
+            dose = carried.doses[i] * scale
+            dose = dose if dose < least_rounded else floor(dose + 0.5)
+            summed, mean = summed + dose * carried.outcomes[i], mean + dose * carried.odds[i] / (1 + carried.odds[i])
+    distance = fabs(floor(summed) - mean)
+    if not mean + distance + tie < MOST_BINS:
+        return False
     observed = <Py_ssize_t>summed
-    fill(chances, observed + 1, 0)
+    top = max(observed, <Py_ssize_t>(mean + distance + tie))
+    fill(chances, top + 1, 0)
     chances[0] = 1
-    for i in range(n):
-        if not doses[i] > 0:
+    for i in range(carried.n):
+        if not carried.doses[i] > 0:
             continue
-        dose = min(doses[i] * scale, observed + 1.0)
+        dose = min(carried.doses[i] * scale, top + 1.0)
         step = <Py_ssize_t>(dose if dose < least_rounded else dose + 0.5)
-        risk = exp(log_odds[i])
-        other = 1 / (1 + risk)
-        risk *= other
+        other = 1 / (1 + carried.odds[i])
+        risk = carried.odds[i] * other
         further = risk * (dose - step) if dose < least_rounded else 0
         risk -= further
         for j in range(step):
-            beyond += (risk + further) * chances[observed - j]
+            above += (risk + further) * chances[top - j]
             following[j] = other * chances[j]
-        if step <= observed:
-            beyond += further * chances[observed - step]
+        if step <= top:
+            above += further * chances[top - step]
             following[step] = other * chances[step] + risk * chances[0]
-        for j in range(step + 1, observed + 1):
+        for j in range(step + 1, top + 1):
             following[j] = other * chances[j] + risk * chances[j - step] + further * chances[j - step - 1]
         chances, following = following, chances
-    for j in range(observed + 1):
-        lower += chances[j]
-    return min(lower, beyond + chances[observed])
+    if none >= 0:  # The first bin also holds events with the tiniest doses, which are nearer the mean.
+        chances[0] = none
+    for j in range(top + 1):
+        if mean - j > distance + tie:
+            below += chances[j]
+        elif fabs(j - mean) >= distance - tie:
+            tied += chances[j]
+    further = above if observed > mean else below
+    tails[0] = Tails(log(min(above + below + tied, 1.0)), log(min(above + below, 1.0)),
+                     log(further + chances[observed]), log(further))
+    return further + chances[observed] > LEAST_TAIL
 
 
-cdef struct Cumulants:
-    double value, first, second, third, largest_weight
+cdef double sharpness(Sum carried, double unit) noexcept nogil:
+    """Doses near multiples of ``unit`` keep part of its lattice: the characteristic function says how much.
+
+    Doses near 0 make no steps, so that counts only for the others' share of the observed and expected sums.
+    """
+    cdef Py_ssize_t i
+    cdef double damping = 0, stepping = 0, summed = 0, dose, variance
+    for i in range(carried.n):
+        dose = carried.doses[i] / unit
+        if dose > 0:
+            variance = event_variance(carried.odds[i])
+            damping += variance * (1 - cos(2 * M_PI * dose))
+            if damping > 10:
+                return 0
+            summed += (carried.outcomes[i] + variance) * dose
+            stepping += (carried.outcomes[i] + variance) * dose * (dose >= 0.5)
+    return exp(-damping) * stepping / summed if summed > 0 else 0
+
+
+cdef Support support_of(Sum carried) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double observed = 0, summed = 0, dosed = 0, least = INFINITY, scale, whole, typical
+    for i in range(carried.n):
+        if carried.doses[i] > 0:
+            observed, summed = observed + carried.doses[i] * carried.outcomes[i], summed + carried.doses[i]
+            least, dosed = min(least, carried.doses[i]), dosed + 1
+    scale = lattice(carried.doses, carried.n, least, MOST_PARTS / least)
+    if 0 < scale * least < 1.5:
+        return Support(least, 1, observed, summed - observed)
+    # Dosages lie near whole numbers, and a burden's weights often near each other.
+    whole, typical = sharpness(carried, 1), sharpness(carried, summed / dosed)
+    if scale and 1 / scale >= max(whole, typical * summed / dosed):
+        return Support(1 / scale, 1, observed, summed - observed)
+    if whole >= typical * summed / dosed:
+        return Support(1, whole, observed, summed - observed)
+    return Support(summed / dosed, typical, observed, summed - observed)
 
 
 cdef inline vec softplus(vec x) noexcept nogil:
     return vmax(x, splat(0)) + vlog1p(vexp(vmin(x, -x)))
 
 
-cdef inline Cumulants cumulants(Score score, double t, bint with_value) noexcept nogil:
-    """Of the sum before it is centred, when tilted by t. Weights past the last person are 0."""
+cdef Cumulants score_cumulants(const void* source, double t, bint with_value) noexcept nogil:
+    """The Generator of a Score. Weights past the last person are 0."""
+    cdef Score score = (<const Score*>source)[0]
     cdef Py_ssize_t k
     cdef vec zero = splat(0), value = zero, first = zero, second = zero, third = zero, largest_weight = zero
     cdef vec weight, eta, small, likely, risk, variance
@@ -150,17 +228,25 @@ cdef double log_normal_tail(double z) noexcept nogil:
     return -0.5 * z * z - log(z * sqrt(2 * M_PI) * (1 + (1 - 2 / (z * z)) / (z * z)))
 
 
-cdef double saddlepoint_tail(Score score, double observed, int side, double span, double* reach) noexcept nogil:
-    """The log chance of ``observed`` or beyond on one side, for a lattice of this span; Barndorff-Nielsen's form.
+cdef struct Saddle:
+    Generator generator
+    const void* source
+    Cumulants untilted, at
+    double t
 
-    Sets ``reach`` to the size of the tilt.
+
+cdef double one_tail(Saddle* saddle, double point, int side, double span) noexcept nogil:
+    """The log chance of ``point`` or beyond on one side, for a lattice of this span; Barndorff-Nielsen's form.
+
+    The search starts from the last saddlepoint.
     """
-    cdef Cumulants at = cumulants(score, 0, False)
-    cdef double gap = observed - side * span / 2, target = at.first + gap, z = gap / sqrt(at.second)
+    cdef Cumulants at = saddle.untilted
+    cdef double gap = point - side * span / 2, target = at.first + gap, z = gap / sqrt(at.second)
     cdef double t = 0, low = -INFINITY, high = INFINITY, stride = 2 / at.largest_weight, step, root, slope
-    reach[0] = 0
     if fabs(z) < 0.01:  # The formula is 0 / 0 at the mean.
         return log_normal_tail(side * (z + at.third / (6 * at.second * sqrt(at.second))))
+    if saddle.t * gap > 0:
+        t, at = saddle.t, saddle.at
     for _ in range(100):
         step = (target - at.first) / at.second
         if fabs(step) * sqrt(at.second) < 1e-7 or fabs(t) * at.largest_weight > CERTAIN:
@@ -170,10 +256,47 @@ cdef double saddlepoint_tail(Score score, double observed, int side, double span
             step = log(1 + step * at.third / at.second) * at.second / at.third
         t += min(max(step, -stride), stride)
         t, stride = t if low < t < high else (low + high) / 2, 1.5 * stride
-        at = cumulants(score, t, False)
-    at, reach[0] = cumulants(score, t, True), fabs(t)
+        at = saddle.generator(saddle.source, t, False)
+    at = saddle.generator(saddle.source, t, True)
+    saddle.t, saddle.at = t, at
     root = copysign(sqrt(2 * max(t * target - at.value, 1e-300)), t)
     slope = (2 * sinh(t * span / 2) / span if span > 1e-6 else t) * sqrt(at.second)
     z = log_normal_tail(side * (root + log(slope / root) / root))
     # At the edge of the support the formula fails, and Chernoff's bound is the answer.
-    return min(z, -0.5 * root * root) if side * t > 0 else z
+    return -0.5 * root * root if side * t > 0 and not z < -0.5 * root * root else z
+
+
+cdef double past(Saddle* saddle, double point, int side, double span, double room, double at_least) noexcept nogil:
+    """The tail without ``point`` itself, from which the support goes on for ``room``."""
+    if span * span < TIE * TIE * saddle.untilted.second:
+        return at_least
+    if room < 1e-3 * span:
+        return -INFINITY
+    return min(one_tail(saddle, point + side * min(span, room), side, span), at_least)
+
+
+cdef Tails saddlepoint_tails(Generator generator, const void* source, double observed, Support support,
+                             double* reach) noexcept nogil:
+    """The tails of a score that is ``observed`` from its mean, from its cumulant generating function.
+
+    Sets ``reach`` to the size of the tilt, for the caller to judge an approximate generator by. An error of third order
+    on the far side counts only for that side's share of the p-value.
+    """
+    cdef Cumulants untilted = generator(source, 0, False)
+    cdef Saddle saddle = Saddle(generator, source, untilted, untilted, 0)
+    cdef int side = 1 if observed > 0 else -1
+    cdef double span = support.unit * support.sharpness, tie = TIE * sqrt(untilted.second), apart = 2 * fabs(observed)
+    cdef double ahead = support.above if side > 0 else support.below
+    cdef double behind = support.below if side > 0 else support.above
+    cdef double near = one_tail(&saddle, observed, side, span), far = -INFINITY, far_beyond = -INFINITY, extra, mirror
+    reach[0] = fabs(saddle.t)
+    cdef double near_beyond = past(&saddle, observed, side, span, ahead, near)
+    if apart <= behind + tie:
+        # The far tail starts at the first point of the lattice that is as far from the mean.
+        extra = support.sharpness * (ceil((apart - tie) / support.unit) * support.unit - apart)
+        mirror, saddle.t = observed - side * min(apart + extra, behind), 0
+        far = far_beyond = one_tail(&saddle, mirror, -side, span)
+        reach[0] = max(reach[0], fabs(saddle.t) * cbrt(exp(far - log_sum(near, far))))
+        if extra <= tie:
+            far_beyond = past(&saddle, mirror, -side, span, behind - apart, far)
+    return Tails(min(log_sum(near, far), 0.0), min(log_sum(near_beyond, far_beyond), 0.0), near, near_beyond)
