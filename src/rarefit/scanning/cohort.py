@@ -6,13 +6,32 @@ import numpy as np
 
 from rarefit._kernels.families.binary import Binary
 from rarefit._kernels.scan.expansion import Expansion
-from rarefit._types import Floats
+from rarefit._types import Floats, Indices
 from rarefit.models.design import blank_design
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.model import Model
 
 _MOST_EXPANDED = 150  # Covariates; the expansion keeps their cube.
 _CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfectly.
+_SAMPLED, _SAMPLED_PER_COVARIATE = 256, 12  # People; they give a sum of fourth powers to about a fifth.
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill the unit interval evenly, whatever pattern the people are in.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """The people by whom an expansion's error is judged.
+
+    Attributes
+    ----------
+    columns : ndarray
+        Padded rows of z, then the risk, its variance w, z'z and the chance of being sampled.
+    other_leverage : float
+        The largest z'z of anyone else.
+    """
+
+    people: Indices
+    columns: Floats
+    other_leverage: float
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,6 +56,7 @@ class Cohort:
     origin: Floats
     extent: Floats
     max_leverage: float
+    sample: Sample
     moments: Floats | None = None
 
     def expansion(self) -> Expansion:
@@ -67,7 +87,23 @@ def _centre(fit: Estimate) -> Cohort:
     people[:, -2] = fit.model.data.y
     weighted = z * (weight * leverage)
     extent = np.append(np.abs(z).max(axis=1), 2.0)
-    cohort = Cohort(
-        people, weighted @ z.T, weighted * variance @ z.T, -z @ (weight * eta), extent, float(leverage.max())
-    )
+    grams, sample = (weighted @ z.T, weighted * variance @ z.T), _sample(people, variance[design.cell_of_row])
+    cohort = Cohort(people, *grams, -z @ (weight * eta), extent, float(leverage.max()), sample)
     return cohort if len(z) > _MOST_EXPANDED else replace(cohort, moments=cohort.expansion().total_moments())
+
+
+def _sample(people: Floats, variance: Floats) -> Sample:
+    """Half by hat value, which covers every direction, and half by the most that a unit shift can leave out."""
+    p, leverage = people.shape[1] - 3, people[:, -1].copy()
+    hat = variance * leverage
+    omitted = hat * leverage * np.exp(np.minimum(np.sqrt(leverage), _CERTAIN))
+    size, chance = _SAMPLED + _SAMPLED_PER_COVARIATE * p, np.zeros(len(people))
+    for share in hat, omitted, omitted:  # A few people can hold most of the last, and what they cannot use goes round.
+        share = np.where(chance < 1, share, 0)
+        chance = np.minimum(chance + share / (share.sum() or 1) * min(size / 2, size - chance.sum()), 1)
+    chosen = np.arange(1, len(people) + 1) * _GOLDEN % 1 < chance
+    rows = np.flatnonzero(chosen)
+    columns = np.zeros((p + 4, len(rows) // 16 * 16 + 24))
+    risk = np.exp(-np.logaddexp(0, -people[rows, p]))
+    columns[:, : len(rows)] = np.vstack([people[rows, :p].T, risk, variance[rows], leverage[rows], chance[rows]])
+    return Sample(rows, columns, float(leverage[~chosen].max(initial=0)))

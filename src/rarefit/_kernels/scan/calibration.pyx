@@ -57,7 +57,7 @@ cdef class Calibrator(Workspace):
         cdef double unexplained = variance / self.plain.information[n * n - 1]
         # An error in d reaches the score only through the carriers' leverage.
         cdef double exposure = sqrt(min(max(self.plain.max_leverage, 1 - unexplained), 1.0))
-        if not self.plain.error(self.theta, 0) * exposure <= TOLERANCE * sqrt(dot(self.theta, self.theta, p)):
+        if not self.plain.within(self.theta, TOLERANCE * sqrt(dot(self.theta, self.theta, p)) / max(exposure, 1e-300)):
             return False
         # These coefficients turn a row into its dose less what the covariates predict of that.
         fill(self.path, p, 0)

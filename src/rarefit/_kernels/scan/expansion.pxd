@@ -1,6 +1,7 @@
 from rarefit._kernels.families.binary cimport Binary
 from rarefit._kernels.penalties.jeffreys cimport Jeffreys
 from rarefit._kernels.core.likelihood cimport Wrapper
+from rarefit._kernels.scan.remainder cimport Remainder
 
 
 cdef struct Variant:
@@ -21,6 +22,8 @@ cdef class Expansion(Wrapper):
     cdef Py_ssize_t n_people, p
     cdef double max_leverage
     cdef bint expanded
+    cdef Remainder remainder
+    cdef Variant pending  # Whom the remainder has yet to leave out.
     cdef double* moments
     cdef double* shifted_information
     cdef double* weights
@@ -30,9 +33,13 @@ cdef class Expansion(Wrapper):
     cdef void load_everyone(self, Variant variant) noexcept nogil
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil
     cdef double error(self, const double* theta, double rest) noexcept nogil
+    cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil
+    cdef bint within(self, const double* theta, double tolerance) noexcept nogil
 
 
 cdef class ExpandedJeffreys(Jeffreys):
     cdef Expansion expansion
     cdef double* covariance
     cdef double error(self, const double* theta) noexcept nogil
+    cdef bint anchor(self, const double* theta) noexcept nogil
+    cdef double drift(self, const double* theta) noexcept nogil

@@ -24,6 +24,7 @@ cdef enum:
     EXTRA = 3
 
 cdef double LARGEST_SHIFT = 1.5  # In anyone's log odds. The series of log(1 + exp(x)) can diverge from pi on.
+cdef double LARGEST_REMAINDER = 5e-3  # Of the value. Beyond it, the remainder's effects are not linear in it.
 
 
 @cython.final
@@ -37,6 +38,7 @@ cdef class Expansion(Wrapper):
         self.people, self.cohort_moments = doubles(cohort.people), doubles(cohort.moments)
         self.leverage_gram, self.hat_gram = doubles(cohort.leverage_gram), doubles(cohort.hat_gram)
         self.origin, self.max_leverage = doubles(cohort.origin), cohort.max_leverage
+        self.remainder = Remainder(cohort.sample)
         self.shifted_information, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
         if self.cohort_moments:
             self.moments = self.zeros(p * (1 + p * (2 + p)))
@@ -115,7 +117,7 @@ cdef class Expansion(Wrapper):
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil:
         """Take the variant's people out of the moments. Unless ``third_order``, only d = 0 may be evaluated."""
         cdef Py_ssize_t j, n = 0, p = self.p
-        self.expanded = True
+        self.expanded, self.pending = True, variant
         copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
         for j in range(variant.n):
             prefetch(self.people + variant.people[min(j + 8, variant.n - 1)] * (p + EXTRA))
@@ -152,7 +154,8 @@ cdef class Expansion(Wrapper):
         return value
 
     cdef bint reliable(self, const double* theta) noexcept nogil:
-        return self.error(theta, 0) < INFINITY
+        return (not self.expanded or sqrt(self.max_leverage * dot(theta, theta, self.p)) < LARGEST_SHIFT
+                or self.remainder.move(theta))
 
     cdef double error(self, const double* theta, double rest) noexcept nogil:
         """Bounds the fourth-order term of twice the value, and adds ``rest`` times the hat-weighted squared shift.
@@ -168,6 +171,21 @@ cdef class Expansion(Wrapper):
         for i in range(self.p):
             form += theta[i] * dot(self.leverage_gram + i * self.p, theta, self.p)
         return exp(shift) * form * (square / 12 + rest)
+
+    cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil:
+        """Find the remainder's terms, which is slower than ``error`` and far sharper; False if theta is too far out."""
+        if self.pending.people:
+            self.remainder.leave_out(self.pending.people, self.pending.n)
+            self.pending.people = NULL
+        if not self.remainder.move(theta):
+            return False
+        self.remainder.find_terms(covariance)
+        return self.remainder.size(self.remainder.terms, NULL) < LARGEST_REMAINDER
+
+    cdef bint within(self, const double* theta, double tolerance) noexcept nogil:
+        """Whether twice the value is so accurate."""
+        return self.error(theta, 0) <= tolerance or (
+            self.sample(theta, NULL) and 2 * self.remainder.size(self.remainder.terms, NULL) <= tolerance)
 
 
 @cython.final
@@ -223,3 +241,17 @@ cdef class ExpandedJeffreys(Jeffreys):
             gap = self.covariance[a] - (a % (p + 1) == 0)
             square += gap * gap
         return self.expansion.error(theta, 0.5 * (moved + sqrt(square)))
+
+    cdef bint anchor(self, const double* theta) noexcept nogil:
+        """Measure ``drift`` from here; False if theta is too far out."""
+        self.evaluate(theta, 0, False)
+        cdef bint near = self.expansion.sample(theta, self.covariance)
+        copy(self.expansion.remainder.terms, self.expansion.remainder.stride, self.expansion.remainder.kept)
+        return near
+
+    cdef double drift(self, const double* theta) noexcept nogil:
+        """The error in the value's change from the anchor. What the two points share, as from missing calls, cancels."""
+        self.evaluate(theta, 0, False)
+        if not self.expansion.sample(theta, self.covariance):
+            return INFINITY
+        return self.expansion.remainder.size(self.expansion.remainder.terms, self.expansion.remainder.kept)

@@ -39,6 +39,7 @@ COLUMNS = (
 )
 
 cdef double TOLERANCE = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
+cdef double NUDGE = 0.01  # A change in the estimate over which the expansion's error is as good as linear.
 cdef double CARRIER = LEAST_CARRIED
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
 cdef double UNIMODAL_RANGE = 3.5  # Of the carriers' log odds. Two maxima need 4; the rest allows for the refit.
@@ -66,6 +67,7 @@ cdef class Scanner(Workspace):
     cdef double drop, n_cases
     cdef double* theta
     cdef double* null_theta
+    cdef double* nudged
     cdef double* path
     cdef double* factor
 
@@ -85,6 +87,7 @@ cdef class Scanner(Workspace):
         axis[n - 1] = 1
         self.profiler = Profiler(self.null, axis, new_doubles(n))
         self.local_profiler = Profiler(self.local_null, axis, new_doubles(n))
+        self.nudged = self.zeros(n)
         self.theta, self.null_theta, self.path = self.zeros(n), self.zeros(n), self.zeros(n)
         self.factor = self.zeros(n * n)
 
@@ -157,17 +160,30 @@ cdef class Scanner(Workspace):
         return self.factor[n * n - 1] * self.factor[n * n - 1] / expansion.information[n * n - 1]
 
     cdef bint has_one_maximum(self) noexcept nogil:
-        """Along the variant's coefficient, two maxima need carriers whose log odds are over 4 apart."""
-        cdef Py_ssize_t i
-        cdef double lowest = INFINITY, highest = -INFINITY
-        for i in range(self.firth.family.n_rows):
-            lowest, highest = min(lowest, self.firth.family.offset[i]), max(highest, self.firth.family.offset[i])
-        return self.firth.expanded and highest - lowest < UNIMODAL_RANGE and self.doses.least >= self.doses.most / 2
+        """Along the variant's coefficient, two maxima need carriers whose log odds are over 4 apart.
+
+        Those far below the rest make no hill if the rest could hold every case and a control too, since the
+        likelihood then falls faster than the penalty can rise by the time their turn comes.
+        """
+        cdef Py_ssize_t i, n = self.firth.family.n_rows
+        cdef const double* log_odds = self.firth.family.offset
+        cdef const double* doses = self.firth.family.x + self.firth.p * self.firth.family.stride
+        cdef double highest = -INFINITY, spare = 0
+        cdef bint near, all_near = True
+        if not (self.firth.expanded and self.doses.least >= self.doses.most / 2):
+            return False
+        for i in range(n):
+            highest = max(highest, log_odds[i])
+        for i in range(n):
+            near = highest - log_odds[i] < UNIMODAL_RANGE
+            spare += doses[i] * (near - self.firth.family.events[i])
+            all_near &= near
+        return all_near or spare >= self.doses.most
 
     cdef Status fit(self, Row* row) noexcept nogil:
         """Firth's fit to the rows loaded. Anything but EXPANSION from an expansion asks for the full fit."""
         cdef Py_ssize_t c, p = self.firth.p, n = p + 1
-        cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error, coupling, apart
+        cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error
         cdef void* profiler  # A reference cannot be assigned without the GIL.
         fill(self.null_theta, n, 0)
         self.firth.evaluate(self.null_theta, 0, True)
@@ -213,19 +229,7 @@ cdef class Scanner(Workspace):
         self.path[p] = 1
         solve(self.factor, n, n, self.path)
         row.beta, row.se, row.statistic = self.theta[p], sqrt(self.path[p]), 2 * max(value - restricted, 0.0)
-        # An error of fourth order in d has a slope of four times its size over d, and path turns that into a shift.
-        coupling = 2 * sqrt(dot(self.path, self.path, p) / max(dot(self.theta, self.theta, p), 1e-300))
-        # Missing calls move both fits alike, and the error that they share leaves the statistic.
-        apart = 0
-        for c in range(p):
-            apart += (self.theta[c] - self.null_theta[c]) * (self.theta[c] - self.null_theta[c])
-        apart = min(1.0, 0.1 + 4 * sqrt(apart / max(dot(self.theta, self.theta, p), 1e-300)))
-        if not ((error + self.penalized.error(self.theta)) * apart <= TOLERANCE * max(row.statistic, 1.0)
-                and self.penalized.error(self.theta) * coupling <= TOLERANCE):
-            return NOT_CONVERGED
-        # The information lacks half the mean squared shift, which reaches the standard error through path too.
-        coupling = dot(self.path, self.path, p) / (4 * p * self.path[p])
-        if not self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= TOLERANCE:
+        if not (self.bounded(error, row.statistic) or self.sampled(row.statistic)):
             return NOT_CONVERGED
         if self.drop > 0:
             profiler = <void*>self.local_profiler if unimodal else <void*>self.profiler
@@ -234,6 +238,34 @@ cdef class Scanner(Workspace):
             if isnan(row.low + row.high):
                 return NOT_CONVERGED
         return EXPANSION if self.firth.expanded else FULL_FIT
+
+    cdef bint bounded(self, double null_error, double statistic) noexcept nogil:
+        """Whether a quick bound shows the fit to be within the tolerance."""
+        cdef Py_ssize_t c, p = self.firth.p
+        cdef double error = self.penalized.error(self.theta), square = max(dot(self.theta, self.theta, p), 1e-300)
+        cdef double coupling = dot(self.path, self.path, p), apart = 0
+        # Missing calls move both fits alike, and the error that they share leaves the statistic.
+        for c in range(p):
+            apart += (self.theta[c] - self.null_theta[c]) * (self.theta[c] - self.null_theta[c])
+        if not (null_error + error) * min(1.0, 0.1 + 4 * sqrt(apart / square)) <= TOLERANCE * max(statistic, 1.0):
+            return False
+        # An error of fourth order in d has a slope of four times its size over d, and path turns that into a shift.
+        if not 2 * error * sqrt(coupling / square) <= TOLERANCE:
+            return False
+        # The information lacks half the mean squared shift, which reaches the standard error through path too.
+        coupling /= 4 * p * self.path[p]
+        return self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= TOLERANCE
+
+    cdef bint sampled(self, double statistic) noexcept nogil:
+        """The same from a sample of the omitted terms: for the standard error, the statistic and the estimate."""
+        cdef Py_ssize_t p = self.firth.p
+        cdef double step = NUDGE / self.path[p]
+        copy(self.theta, p + 1, self.nudged)
+        add_scaled(step, self.path, p + 1, self.nudged)
+        return (self.penalized.anchor(self.theta)
+                and self.firth.remainder.information(self.path) <= TOLERANCE * self.path[p]
+                and 2 * self.penalized.drift(self.null_theta) <= TOLERANCE * max(statistic, 1.0)
+                and self.penalized.drift(self.nudged) <= TOLERANCE * step)
 
     cdef double limit(self, Profiler profiler, double top, double se, int side) noexcept nogil:
         """A profile limit, sought from the outermost maximum above the cutoff; NaN if the expansion is too rough."""
@@ -249,4 +281,7 @@ cdef class Scanner(Workspace):
         fill(profiler.inside_path, n, 0)
         add_scaled(1 / (se * se), self.path, n, profiler.inside_path)
         cdef double result = profiler.find_limit(top, self.drop, side, se, False, &slope)
-        return result if self.penalized.error(profiler.theta) <= 2 * TOLERANCE * fabs(slope) else NAN
+        cdef double allowed = TOLERANCE * fabs(slope)
+        if isnan(result) or self.penalized.error(profiler.theta) <= 2 * allowed:
+            return result
+        return result if self.penalized.anchor(self.theta) and self.penalized.drift(profiler.theta) <= allowed else NAN
