@@ -13,6 +13,7 @@ from rarefit.models.model import Model
 
 _MOST_EXPANDED = 150  # Covariates; the expansion keeps their cube.
 _CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfectly.
+_INFLUENTIAL = 4.0  # Times the weighted mean of z'z. At most a third of the people count as such.
 _SAMPLED, _SAMPLED_PER_COVARIATE = 256, 12  # People; they give a sum of fourth powers to about a fifth.
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill the unit interval evenly, whatever pattern the people are in.
 
@@ -48,6 +49,8 @@ class Cohort:
         Each column's largest size, the variant's last.
     max_leverage : float
         The largest z'z.
+    influential : ndarray
+        The people with a large z'z, such as those of a centre without cases.
     """
 
     people: Floats
@@ -57,6 +60,7 @@ class Cohort:
     extent: Floats
     max_leverage: float
     sample: Sample
+    influential: Indices
     moments: Floats | None = None
 
     def expansion(self) -> Expansion:
@@ -88,7 +92,9 @@ def _centre(fit: Estimate) -> Cohort:
     weighted = z * (weight * leverage)
     extent = np.append(np.abs(z).max(axis=1), 2.0)
     grams, sample = (weighted @ z.T, weighted * variance @ z.T), _sample(people, variance[design.cell_of_row])
-    cohort = Cohort(people, *grams, -z @ (weight * eta), extent, float(leverage.max()), sample)
+    least = max(_INFLUENTIAL * len(z) / weight.sum(), np.sort(people[:, -1])[2 * len(people) // 3])
+    influential = np.flatnonzero(people[:, -1] > least)
+    cohort = Cohort(people, *grams, -z @ (weight * eta), extent, float(leverage.max()), sample, influential)
     return cohort if len(z) > _MOST_EXPANDED else replace(cohort, moments=cohort.expansion().total_moments())
 
 

@@ -56,7 +56,7 @@ cdef class Calibrator(Workspace):
         cdef double variance = self.factor[n * n - 1] * self.factor[n * n - 1]
         cdef double unexplained = variance / self.plain.information[n * n - 1]
         # An error in d reaches the score only through the carriers' leverage.
-        cdef double exposure = sqrt(min(max(self.plain.max_leverage, 1 - unexplained), 1.0))
+        cdef double exposure = sqrt(min(max(self.plain.carrier_leverage, 1 - unexplained), 1.0))
         if not self.plain.within(self.theta, TOLERANCE * sqrt(dot(self.theta, self.theta, p)) / max(exposure, 1e-300)):
             return False
         # These coefficients turn a row into its dose less what the covariates predict of that.

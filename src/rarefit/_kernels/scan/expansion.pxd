@@ -20,7 +20,11 @@ cdef class Expansion(Wrapper):
     cdef const double* hat_gram
     cdef const double* origin
     cdef Py_ssize_t n_people, p
-    cdef double max_leverage
+    cdef double max_leverage, carrier_leverage  # The largest z'z of anyone, and of a carrier last loaded.
+    cdef const Py_ssize_t* influential
+    cdef Py_ssize_t n_influential
+    cdef Py_ssize_t* joined_people
+    cdef double* joined_doses
     cdef bint expanded
     cdef Remainder remainder
     cdef Variant pending  # Whom the remainder has yet to leave out.
@@ -32,6 +36,8 @@ cdef class Expansion(Wrapper):
     cdef void add_moments(self, double sign, bint third_order) noexcept nogil
     cdef void load_everyone(self, Variant variant) noexcept nogil
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil
+    cdef Variant with_influential(self, Variant variant) noexcept nogil
+    cdef bint move_sample(self, const double* theta) noexcept nogil
     cdef double error(self, const double* theta, double rest) noexcept nogil
     cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil
     cdef bint within(self, const double* theta, double tolerance) noexcept nogil

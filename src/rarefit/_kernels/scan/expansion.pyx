@@ -10,7 +10,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, exp, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, dot, mirror
-from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, fill, padded
+from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, fill, indices, padded
 from rarefit._kernels.penalties.jeffreys cimport mirror_tensor
 from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexpit
 
@@ -39,6 +39,9 @@ cdef class Expansion(Wrapper):
         self.leverage_gram, self.hat_gram = doubles(cohort.leverage_gram), doubles(cohort.hat_gram)
         self.origin, self.max_leverage = doubles(cohort.origin), cohort.max_leverage
         self.remainder = Remainder(cohort.sample)
+        self.influential, self.n_influential = indices(cohort.influential), len(cohort.influential)
+        self.joined_people = <Py_ssize_t*>self.take(self.n_people, sizeof(Py_ssize_t))
+        self.joined_doses = self.zeros(self.n_people)
         self.shifted_information, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
         if self.cohort_moments:
             self.moments = self.zeros(p * (1 + p * (2 + p)))
@@ -116,24 +119,43 @@ cdef class Expansion(Wrapper):
 
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil:
         """Take the variant's people out of the moments. Unless ``third_order``, only d = 0 may be evaluated."""
-        cdef Py_ssize_t j, n = 0, p = self.p
-        self.expanded, self.pending = True, variant
+        cdef Py_ssize_t c, j, n = 0, p = self.p
+        cdef const double* ahead
+        self.expanded, self.pending, self.carrier_leverage = True, variant, 0
         copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
         for j in range(variant.n):
-            prefetch(self.people + variant.people[min(j + 8, variant.n - 1)] * (p + EXTRA))
+            ahead = self.people + variant.people[min(j + 8, variant.n - 1)] * (p + EXTRA)
+            for c in range((p + EXTRA) // 8 + 1):
+                prefetch(ahead + 8 * c)
             self.put(j, variant.people[j], 0)
         self.end_rows(variant.n)
         self.add_moments(-1, third_order)
         for j in range(variant.n):
-            if n < j and not isnan(variant.doses[j]):
+            if isnan(variant.doses[j]):
+                continue
+            if n < j:
                 self.put(n, variant.people[j], 0)
             (<double*>self.family.x)[p * self.family.stride + n] = variant.doses[j]
-            n += not isnan(variant.doses[j])
+            self.carrier_leverage = max(self.carrier_leverage, self.family.eta[n])
+            n += 1
         self.end_rows(n)
         mirror(self.moments + p, p)
         mirror(self.moments + p + p * p, p)
         if third_order:
             mirror_tensor(self.moments + p + 2 * p * p, p)
+
+    cdef Variant with_influential(self, Variant variant) noexcept nogil:
+        """The same variant, listing the people whose log odds move most easily too, so that they are exact."""
+        cdef Py_ssize_t i = 0, j = 0, n = 0
+        while i < self.n_influential or j < variant.n:
+            if j < variant.n and (i == self.n_influential or variant.people[j] <= self.influential[i]):
+                self.joined_people[n], self.joined_doses[n] = variant.people[j], variant.doses[j]
+                j += 1
+            else:
+                self.joined_people[n], self.joined_doses[n] = self.influential[i], 0
+            i += i < self.n_influential and self.influential[i] == self.joined_people[n]
+            n += 1
+        return Variant(self.joined_people, self.joined_doses, n)
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         """Also leaves everyone's information in the family, for a penalty, and A + T d in ``shifted_information``."""
@@ -155,7 +177,13 @@ cdef class Expansion(Wrapper):
 
     cdef bint reliable(self, const double* theta) noexcept nogil:
         return (not self.expanded or sqrt(self.max_leverage * dot(theta, theta, self.p)) < LARGEST_SHIFT
-                or self.remainder.move(theta))
+                or self.move_sample(theta))
+
+    cdef bint move_sample(self, const double* theta) noexcept nogil:
+        if self.pending.people:
+            self.remainder.leave_out(self.pending.people, self.pending.n)
+            self.pending.people = NULL
+        return self.remainder.move(theta)
 
     cdef double error(self, const double* theta, double rest) noexcept nogil:
         """Bounds the fourth-order term of twice the value, and adds ``rest`` times the hat-weighted squared shift.
@@ -174,10 +202,7 @@ cdef class Expansion(Wrapper):
 
     cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil:
         """Find the remainder's terms, which is slower than ``error`` and far sharper; False if theta is too far out."""
-        if self.pending.people:
-            self.remainder.leave_out(self.pending.people, self.pending.n)
-            self.pending.people = NULL
-        if not self.remainder.move(theta):
+        if not self.move_sample(theta):
             return False
         self.remainder.find_terms(covariance)
         return self.remainder.size(self.remainder.terms, NULL) < LARGEST_REMAINDER

@@ -6,7 +6,7 @@ from libc.math cimport fabs, sqrt
 
 from rarefit._kernels.core.algebra cimport add_row_forms, combine, dot
 from rarefit._kernels.core.arrays cimport doubles, fill, indices
-from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog1p, vmax
+from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog1p, vmax, where_less
 
 cnp.import_array()
 
@@ -39,10 +39,12 @@ cdef class Remainder(Workspace):
     cdef bint move(self, const double* d) noexcept nogil:
         """Shift the log odds, and say whether the series can be trusted so far."""
         cdef Py_ssize_t k
-        cdef vec most = splat(0)
+        cdef vec s, zero = splat(0), most = splat(0)
         combine(self.z, self.stride, self.p, self.stride, d, NULL, self.shift)
         for k in range(self.stride // LANES):
-            most = vmax(most, load(self.shift + k * LANES) * load(self.shift + k * LANES))
+            s = where_less(zero, load(self.weight + k * LANES), load(self.shift + k * LANES), zero)
+            store(self.shift + k * LANES, s)
+            most = vmax(most, s * s)
         return sqrt(largest(most)) < LARGEST_SHIFT and sqrt(self.other_leverage * dot(d, d, self.p)) < LARGEST_UNSEEN
 
     cdef void find_terms(self, const double* covariance) noexcept nogil:

@@ -120,6 +120,9 @@ cdef class Scanner(Workspace):
         if rare:
             self.firth.load_carriers(variant, True)
             status = self.fit(row)
+            if status == NOT_CONVERGED and self.firth.n_influential:
+                self.firth.load_carriers(self.firth.with_influential(variant), True)
+                status = self.fit(row)
         if status != EXPANSION:
             self.firth.load_everyone(variant)
             status = self.fit(row)
@@ -173,11 +176,11 @@ cdef class Scanner(Workspace):
         if not (self.firth.expanded and self.doses.least >= self.doses.most / 2):
             return False
         for i in range(n):
-            highest = max(highest, log_odds[i])
+            highest = max(highest, log_odds[i] if doses[i] else -INFINITY)
         for i in range(n):
             near = highest - log_odds[i] < UNIMODAL_RANGE
             spare += doses[i] * (near - self.firth.family.events[i])
-            all_near &= near
+            all_near &= near or doses[i] == 0
         return all_near or spare >= self.doses.most
 
     cdef Status fit(self, Row* row) noexcept nogil:
