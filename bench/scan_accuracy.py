@@ -30,6 +30,8 @@ COHORTS = {
     "small centres": (3_000, -3, 2, 0.6),
     "quasi-complete separation": (3_000, -3, 2, 0.6),
     "complete separation": (500, -2, 2, 0.6),
+    "100 cases, a skewed covariate": (10_000, -4.8, 8, 0.6),
+    "a large centre without cases": (6_000, -3, 3, 0.6),
 }
 
 
@@ -44,6 +46,12 @@ def cohort(name, rng):
         y[:12] = np.arange(12) < (2 if name == "small centres" else 0)
         y[12:14] = 1
         X = np.c_[X, centres]
+    elif name == "100 cases, a skewed covariate":
+        X = np.c_[X, X[:, 0] ** 2]
+    elif name == "a large centre without cases":
+        centre = 8 * np.arange(people) // people
+        y[centre == 0] = 0
+        X = np.c_[X, np.eye(8)[centre, 1:]]
     return y, X
 
 
@@ -76,7 +84,8 @@ def variants(y, X, rng):
 def with_gaps(doses, y, rng):
     """Drop calls at random, or mostly among cases, or in a run of people that may hold whole centres."""
     n = len(y)
-    chances = [0.001, 0.01, 0.03, 0.1, 0.6, 0.01 + 0.5 * y, np.arange(n) < 2, np.arange(n) < 12, np.arange(n) < 50]
+    chances = [0.001, 0.01, 0.03, 0.05, 0.1, 0.6, 0.01 + 0.5 * y]
+    chances += [np.arange(n) < 2, np.arange(n) < 12, np.arange(n) < 50]
     return np.where(rng.random(n) < chances[rng.integers(len(chances))], np.nan, doses)
 
 

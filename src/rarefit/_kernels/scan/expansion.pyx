@@ -12,12 +12,14 @@ from libc.math cimport INFINITY, exp, isnan, sqrt
 from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, fill, indices, padded
 from rarefit._kernels.penalties.jeffreys cimport mirror_tensor
-from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexpit
+from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexp, vexpit
 
 cnp.import_array()
 
 cdef enum:
-    PANEL = 128  # Rows at a time, so that their weights stay in the first cache.
+    PANEL = 192  # People at a time, so that they stay in the first cache.
+    STRIDE = PANEL + 8
+    AHEAD = 12  # People fetched from memory before they are needed.
     LOG_ODDS = 0
     OUTCOME = 1
     LEVERAGE = 2
@@ -38,7 +40,7 @@ cdef class Expansion(Wrapper):
         self.people, self.cohort_moments = doubles(cohort.people), doubles(cohort.moments)
         self.leverage_gram, self.hat_gram = doubles(cohort.leverage_gram), doubles(cohort.hat_gram)
         self.origin, self.max_leverage = doubles(cohort.origin), cohort.max_leverage
-        self.remainder = Remainder(cohort.sample)
+        self.panel, self.remainder = self.zeros((p + EXTRA) * STRIDE), Remainder(cohort.sample)
         self.influential, self.n_influential = indices(cohort.influential), len(cohort.influential)
         self.joined_people = <Py_ssize_t*>self.take(self.n_people, sizeof(Py_ssize_t))
         self.joined_doses = self.zeros(self.n_people)
@@ -51,8 +53,7 @@ cdef class Expansion(Wrapper):
         cdef Py_ssize_t size = self.p * (1 + self.p * (2 + self.p))
         self.moments = self.zeros(size)
         with nogil:
-            self.load_everyone(Variant(NULL, NULL, 0))
-            self.add_moments(1, True)
+            self.add_moments(NULL, self.n_people, 1, True)
         return copy_of(self.moments, size)
 
     cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil:
@@ -64,7 +65,7 @@ cdef class Expansion(Wrapper):
         x[p * stride] = dose
         (<double*>self.family.offset)[row] = source[p + LOG_ODDS]
         self.family.events[row], self.family.totals[row] = source[p + OUTCOME], 1
-        self.family.eta[row] = source[p + LEVERAGE]  # Until the first evaluation.
+        self.carrier_leverage = max(self.carrier_leverage, source[p + LEVERAGE])
 
     cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil:
         """End the rows here, and blank the rest of their last block."""
@@ -75,32 +76,53 @@ cdef class Expansion(Wrapper):
         fill(self.family.events + n_rows, spare, 0)
         fill(self.family.totals + n_rows, spare, 0)
 
-    cdef void add_moments(self, double sign, bint third_order) noexcept nogil:
-        """Add or subtract those of the rows just put. T is kept for a >= b >= c only."""
-        cdef Py_ssize_t i, k, c, n, start = 0, end = padded(self.family.n_rows), p = self.p, stride = self.family.stride
+    cdef void gather(self, const Py_ssize_t* people, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+        """Write the next of these people, or of everyone, into the panel by columns, and blank their last block."""
+        cdef Py_ssize_t i, c, n = min(<Py_ssize_t>PANEL, end - start), width = self.p + EXTRA
+        cdef double* panel = self.panel
+        cdef const double* source
+        for i in range(n):
+            if people:
+                source = self.people + people[min(start + i + AHEAD, end - 1)] * width
+                for c in range(width // 8 + 1):
+                    prefetch(source + 8 * c)
+            source = self.people + (people[start + i] if people else start + i) * width
+            for c in range(width):
+                panel[c * STRIDE + i] = source[c]
+        for c in range(width):
+            fill(panel + c * STRIDE + n, padded(n) - n, 0)
+
+    cdef void add_moments(self, const Py_ssize_t* people, Py_ssize_t count, double sign,
+                          bint third_order) noexcept nogil:
+        """Add or subtract those of these people, or of everyone. T is kept for a >= b >= c only."""
+        cdef Py_ssize_t i, k, c, n, start = 0, p = self.p
         cdef double* weights = self.weights
-        cdef const double* x
-        cdef vec risk, variance
-        while start < end:
-            n, x = min(<Py_ssize_t>PANEL, end - start), self.family.x + start
+        cdef const double* x = self.panel
+        cdef const double* extra = x + p * STRIDE
+        cdef vec odds, risk, variance
+        while start < count:
+            self.gather(people, start, count)
+            n = padded(min(<Py_ssize_t>PANEL, count - start))
             for k in range(n // LANES):
                 i = k * LANES
-                risk = vexpit(load(self.family.offset + start + i))
-                variance = risk * vexpit(-load(self.family.offset + start + i))
-                store(weights + i, sign * (load(self.family.events + start + i) - risk))
+                odds = vexp(load(extra + LOG_ODDS * STRIDE + i))
+                variance = splat(1) / (1.0 + odds)
+                risk = odds * variance
+                variance = variance * risk
+                store(weights + i, sign * (load(extra + OUTCOME * STRIDE + i) - risk))
                 store(weights + PANEL + i, sign * variance)
                 store(weights + 2 * PANEL + i,
-                      0.5 * sign * variance * (1.0 - 6.0 * variance) * load(self.family.eta + start + i))
+                      0.5 * sign * variance * (1.0 - 6.0 * variance) * load(extra + LEVERAGE * STRIDE + i))
                 store(weights + 3 * PANEL + i, sign * variance * (1.0 - 2.0 * risk))
-            add_products(x, stride, p, n, weights, self.moments)
-            add_gram(x, stride, p, n, weights + PANEL, self.moments + p, p)
+            add_products(x, STRIDE, p, n, weights, self.moments)
+            add_gram(x, STRIDE, p, n, weights + PANEL, self.moments + p, p)
             if third_order:
-                add_gram(x, stride, p, n, weights + 2 * PANEL, self.moments + p + p * p, p)
+                add_gram(x, STRIDE, p, n, weights + 2 * PANEL, self.moments + p + p * p, p)
                 for c in range(p):
                     for k in range(n // LANES):
                         i = k * LANES
-                        store(weights + i, load(weights + 3 * PANEL + i) * load(x + c * stride + i))
-                    add_gram(x, stride, c + 1, n, weights, self.moments + p + (2 + c) * p * p, p)
+                        store(weights + i, load(weights + 3 * PANEL + i) * load(x + c * STRIDE + i))
+                    add_gram(x, STRIDE, c + 1, n, weights, self.moments + p + (2 + c) * p * p, p)
             start += n
 
     cdef void load_everyone(self, Variant variant) noexcept nogil:
@@ -119,25 +141,14 @@ cdef class Expansion(Wrapper):
 
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil:
         """Take the variant's people out of the moments. Unless ``third_order``, only d = 0 may be evaluated."""
-        cdef Py_ssize_t c, j, n = 0, p = self.p
-        cdef const double* ahead
+        cdef Py_ssize_t j, n = 0, p = self.p
         self.expanded, self.pending, self.carrier_leverage = True, variant, 0
         copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
+        self.add_moments(variant.people, variant.n, -1, third_order)
         for j in range(variant.n):
-            ahead = self.people + variant.people[min(j + 8, variant.n - 1)] * (p + EXTRA)
-            for c in range((p + EXTRA) // 8 + 1):
-                prefetch(ahead + 8 * c)
-            self.put(j, variant.people[j], 0)
-        self.end_rows(variant.n)
-        self.add_moments(-1, third_order)
-        for j in range(variant.n):
-            if isnan(variant.doses[j]):
-                continue
-            if n < j:
-                self.put(n, variant.people[j], 0)
-            (<double*>self.family.x)[p * self.family.stride + n] = variant.doses[j]
-            self.carrier_leverage = max(self.carrier_leverage, self.family.eta[n])
-            n += 1
+            if not isnan(variant.doses[j]):
+                self.put(n, variant.people[j], variant.doses[j])
+                n += 1
         self.end_rows(n)
         mirror(self.moments + p, p)
         mirror(self.moments + p + p * p, p)
