@@ -97,7 +97,7 @@ def errors(found, j, y, X, doses):
     if np.ptp(y) == 0 or linalg.null_space(np.linalg.qr(np.c_[np.ones(len(y)), X, doses], mode="r"), 1e-9).size:
         return {"beta": 0 if found.status[j] in ("monomorphic", "one_outcome", "collinear") else np.inf}
     fit = rf.logistic(y, np.c_[doses, X], penalty="firth")
-    statistic, limits = fit.lr_test("x0").statistic, np.ravel(fit.confidence_interval(names=["x0"]))
+    statistic, limits = fit.lr_test("x0").statistic, np.ravel(fit.confidence_interval(names=["x0"], method="profile"))
 
     def deviance(value):
         return fit.lr_test(f"x0 = {value:.12f}").statistic if np.isfinite(value) else np.nan
