@@ -44,6 +44,8 @@ from rarefit.prediction.results import RandomEffects as RandomEffects
 from rarefit.prediction.results import RandomEffectsByTerm as RandomEffectsByTerm
 from rarefit.prediction.varying import NewClusterRange as NewClusterRange
 from rarefit.scanning.genes import collapse_variants as collapse_variants
+from rarefit.scanning.plink import Plink as Plink
+from rarefit.scanning.plink import read_plink as read_plink
 from rarefit.scanning.result import Scan as Scan
 from rarefit.scanning.scan import scan as scan
 from rarefit.tables.confidence_limits import OddsRatioInterval as OddsRatioInterval

@@ -323,7 +323,7 @@ def test_bad_input_is_named(study, message, call):
 def test_errors_recommend_only_what_a_scan_has(study):
     y, counts, X, _ = study
     gap, text = np.where(X[:, 0] > 2, np.nan, y), np.resize(list("abc"), len(y))
-    outcomes = [(outcome, X) for outcome in (gap, text, counts[:, 3], y / 2, y + 1, np.c_[y, 1 - y])]
+    outcomes = [(outcome, X) for outcome in (gap, text, counts[:, 3], y / 2, y + 1, np.c_[y, y][:, :, None])]
     covariates = [(y, each) for each in (gap, text, {"Intercept": X[:, 0]}, np.ones((len(y), 1001)), X[1:], 0 * y)]
     for outcome, adjusted in outcomes + covariates:
         with pytest.raises(ValueError, match=r"^(y|covariates)\b") as caught:

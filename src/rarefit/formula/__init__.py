@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rarefit.runtime.parallel import Progress, Workers
     from rarefit.runtime.seeds import Rng
 
-__all__ = ["diagnose", "logistic", "ordinal", "power", "power_curve"]
+__all__ = ["diagnose", "logistic", "ordinal", "power", "power_curve", "scan"]
 
 
 def _enter() -> Mapping[str, Any]:
@@ -248,3 +248,57 @@ def power_curve(
         raise TypeError("design must be a function from a size to a design. For one design, call formula.power.")
     plan = Plan(h, params, sd, corr, alpha, alternative, n_simulations, read_seed(rng), workers)
     return trace_power(lambda size: planned_model(formula, design(size), scope, **model), sizes, target, plan, progress)
+
+
+def scan(
+    formula: str,
+    data: Any,
+    genotypes: Any,
+    *,
+    id: str | Iterable[str] | None = "IID",
+    event: Hashable | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+    offset: Any = None,
+    plink_codes: bool = True,
+    **options: Any,
+) -> Any:
+    """Test each variant against a binary outcome, with people matched to their genotypes by ID.
+
+    Parameters
+    ----------
+    formula : str
+        The outcome and covariates, such as ``"Y ~ age + C(centre)"``. With ``"Y1 + Y2 ~ age"``, several outcomes are
+        scanned in one pass, each among the people who have it.
+    data
+        See `rarefit.formula.logistic`. Its rows may be in any order. People who are only in ``data`` or only in
+        ``genotypes`` are left out, and counted in the result.
+    genotypes
+        From `rarefit.read_plink` or `rarefit.collapse_variants`, or a pandas frame indexed by ID.
+    id : str, pair of str, or None
+        The column of IDs, or those of FID and IID. None pairs rows by position, and takes genotypes in any form.
+    event : optional
+        The outcome value that marks a case: 2 in PLINK's coding.
+    missing : {"raise", "drop"}
+        What to do about people with genotypes who lack a covariate, the offset or the only outcome.
+    offset : str, array_like or mapping, optional
+        The name of a column, or one value for each row of ``data``; or one of those for each chromosome.
+    plink_codes : bool
+        Whether -9 and "NONE" are missing values, as is 0 beside 1 and 2 in an outcome or a column named sex.
+    **options
+        The other keywords of `rarefit.scan`, such as ``min_count`` and ``workers``.
+
+    Returns
+    -------
+    Scan, or dict of Scan
+        For several outcomes, one under the name of each.
+    """
+    scope = _enter()
+    from rarefit.formula.scans import read_scan_formula
+    from rarefit.scanning.genotypes import Labels
+    from rarefit.scanning.scan import scan_outcomes
+
+    outcomes, n_people = read_scan_formula(
+        formula, data, scope, genotypes, id=id, event=event, missing=missing, offset=offset, plink_codes=plink_codes
+    )
+    labels = Labels("data", data.index) if id is None and hasattr(data, "iloc") else Labels()
+    return scan_outcomes(outcomes, genotypes, n_people, labels, **options)

@@ -9,27 +9,17 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
 from rarefit._optional import require
-from rarefit._types import Floats, Indices
+from rarefit._types import Indices, frozen
 from rarefit.data.columns import as_array, check_aligned, find_missing, is_number, read_numbers
+from rarefit.scanning.calls import Calls, Sample
+from rarefit.scanning.plink import Plink, Records
 
 _CELLS_AT_ONCE = 2**22
 _VARIANTS_AT_ONCE = 256
 _LARGEST_DOSE = 2.005  # Imputed dosages are rounded.
 _BED_MISSING = -127  # In int8, from PLINK readers.
+DESCRIPTIONS = "chromosome", "position", "allele", "other_allele"
 _TEXT_ADVICE = "Code each call as its copies of one allele, and leave out any column of people's names."
-
-
-class Calls(NamedTuple):
-    """Compressed sparse columns. A missing call is NaN; a ``flipped`` variant's doses count its other allele."""
-
-    starts: Indices
-    people: Indices
-    doses: Floats
-    flipped: NDArray[np.bool]
-
-    def variant(self, j: int) -> tuple[Indices, Floats]:
-        part = slice(self.starts[j], self.starts[j + 1])
-        return self.people[part], self.doses[part]
 
 
 class Piece(NamedTuple):
@@ -40,9 +30,28 @@ class Piece(NamedTuple):
     stop: int
     first: int
     missing_code: float | None
+    chromosome: str | None = None
+
+    @property
+    def copies(self) -> NDArray[np.int8] | None:
+        """Each person's ploidy, unless all have two copies."""
+        return self.block.copies if isinstance(self.block, Records) else None
 
     def read(self, *, haploid: bool = False) -> Calls:
         """If ``haploid``, a variant with no dose above 1 has one copy in each person, and so may be flipped."""
+        everyone = Sample(self.block.shape[0]).with_ploidy(self.copies)
+        return everyone.rarer(self.entries(), haploid=haploid and not isinstance(self.block, Records))[0]
+
+    def loaded(self) -> "Piece":
+        """With its own copy of the calls, unless they are in a file."""
+        if isinstance(self.block, Records):
+            return self
+        return self._replace(block=_Loaded(self.entries(), self.block.shape))
+
+    def entries(self) -> Calls:
+        """The calls, for either allele."""
+        if isinstance(self.block, Records | _Loaded):
+            return self.block.calls()
         starts, people, values = (_sparse_entries if _is_sparse(self.block) else _dense_entries)(*self[:3])
         doses = values.astype(np.float64)
         code = _BED_MISSING if self.missing_code is None and values.dtype == np.int8 else self.missing_code
@@ -55,8 +64,15 @@ class Piece(NamedTuple):
                 f"{self.first + np.searchsorted(starts, at, 'right') - 1}. If that marks a missing call, pass it as "
                 "missing_code=."
             )
-        calls = Calls(starts, people, doses, np.zeros(len(starts) - 1, bool))
-        return _for_rarer_allele(calls, self.block.shape[0], haploid)
+        return Calls(starts, people, doses, np.zeros(len(starts) - 1, bool))
+
+
+class _Loaded(NamedTuple):
+    held: Calls
+    shape: tuple[int, int]
+
+    def calls(self) -> Calls:
+        return self.held
 
 
 @dataclass
@@ -66,10 +82,21 @@ class Labels:
     source: str = "an earlier block"
     index: Any = None
     names: list[Any] = field(default_factory=list)
+    described: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
 
     def add(self, block: Any) -> None:
         self.index = check_aligned({self.source: self.index, "genotypes": getattr(block, "index", None)})
         self.names += list(block.column_names if hasattr(block, "column_names") else getattr(block, "columns", ()))
+        for name in DESCRIPTIONS:  # A frame would offer a variant of that name.
+            if not hasattr(block, "iloc") and (values := getattr(block, name, None)) is not None:
+                self.described.setdefault(name, []).append(values)
+
+    def descriptions(self, n_variants: int) -> dict[str, Any]:
+        """Each of `DESCRIPTIONS` for all the variants met, or None."""
+        joined = {name: np.concatenate(parts) for name, parts in self.described.items()}
+        return {
+            name: frozen(joined[name]) if len(joined.get(name, ())) == n_variants > 0 else None for name in DESCRIPTIONS
+        }
 
     def check_variants(self, argument: str, values: Any) -> None:
         """Check a Series with an entry for each variant, unless its index only numbers the rows of its own table."""
@@ -93,7 +120,7 @@ def split(genotypes: Any, n_people: int | None, missing_code: float | None, labe
         raise ValueError(f"missing_code must lie outside 0 to 2, which are doses, but is {show(missing_code)}.")
     first = 0
     for given in genotypes if is_stream(genotypes) else [genotypes]:
-        block = _as_block(given)
+        block = given if isinstance(given, Plink) else _as_block(given)
         n_rows, n_variants = block.shape
         n_people = n_rows if n_people is None else n_people
         if n_rows != n_people:
@@ -101,6 +128,10 @@ def split(genotypes: Any, n_people: int | None, missing_code: float | None, labe
             raise ValueError(f"genotypes has {counted(n_rows, 'row')}, but there are {n_people:,} people. {advice}.")
         labels.add(given)
         start = 0
+        if isinstance(block, Plink):
+            for chromosome, records in block.blocks(min(max(_CELLS_AT_ONCE // n_rows, 1), _VARIANTS_AT_ONCE)):
+                yield Piece(records, 0, records.shape[1], first + start, None, chromosome)
+                start += records.shape[1]
         while start < n_variants:
             if _is_sparse(block):
                 stop = int(np.searchsorted(block.indptr, int(block.indptr[start]) + _CELLS_AT_ONCE // 8))
@@ -112,12 +143,6 @@ def split(genotypes: Any, n_people: int | None, missing_code: float | None, labe
         first += n_variants
 
 
-def join(blocks: list[Calls]) -> Calls:
-    sizes = np.concatenate([[0], *(np.diff(calls.starts) for calls in blocks)])
-    _, people, doses, flipped = map(np.concatenate, zip(*blocks, strict=True))
-    return Calls(np.cumsum(sizes, dtype=np.intp), people, doses, flipped)
-
-
 def _is_sparse(block: Any) -> bool:
     return hasattr(block, "tocsc")
 
@@ -125,7 +150,10 @@ def _is_sparse(block: Any) -> bool:
 def _as_block(given: Any) -> Any:
     """Something two-dimensional whose columns can be sliced, without reading what is on disk."""
     if isinstance(given, str | bytes) or hasattr(given, "__fspath__") or hasattr(given, "read"):
-        raise TypeError(f"genotypes must be an array or an iterator of arrays, not {show(given)}. Read the file first.")
+        raise TypeError(
+            f"genotypes must be an array or an iterator of arrays, not {show(given)}. Read the file first, as with "
+            "read_plink."
+        )
     if _is_sparse(given):
         block = (given if given.ndim == 2 else given.tocoo().reshape(-1, 1)).tocsc()
         block.check_format()  # The kernels trust its indices.
@@ -169,25 +197,3 @@ def _dense_entries(block: Any, start: int, stop: int) -> tuple[Indices, Indices,
         order = variants.astype(np.uint16).argsort(kind="stable")
         people, variants = people[order], variants[order]
     return np.searchsorted(variants, np.arange(stop - start + 1)), people, values[people, variants]
-
-
-def _for_rarer_allele(calls: Calls, n_people: int, haploid: bool) -> Calls:
-    """Count the other allele where it is the rarer. A carrier flag has no other allele."""
-    n_missing = np.diff(np.searchsorted(np.flatnonzero(np.isnan(calls.doses)), calls.starts))
-    crowded = np.flatnonzero(2 * np.diff(calls.starts) >= n_people - n_missing)
-    changed = {}
-    for j in crowded.tolist():
-        people, doses = calls.variant(j)
-        most = 2.0 if (doses > 1.005).any() else 1.0
-        if (haploid or most == 2) and 2 * np.nansum(doses) > most * (n_people - np.isnan(doses).sum()):
-            others = np.full(n_people, most)
-            others[people] = np.maximum(most - doses, 0)
-            people = np.flatnonzero(others)
-            changed[j] = people, others[people]
-    if not changed:
-        return calls
-    calls.flipped[list(changed)] = True
-    columns = [changed.get(j) or calls.variant(j) for j in range(len(calls.flipped))]
-    starts = np.cumsum([0, *(len(people) for people, _ in columns)], dtype=np.intp)
-    people, doses = map(np.concatenate, zip(*columns, strict=True))
-    return Calls(starts, people, doses, calls.flipped)

@@ -1,28 +1,44 @@
 """The table that a scan returns."""
 
-from collections.abc import Hashable
+import os
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._kernels.scan.variants import COLUMNS, STATUSES
+from rarefit._kernels.scan.variants import COLUMNS, LEAST_CARRIED, STATUSES
 from rarefit._kernels.tables import fisher
 from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, counted
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import format_pvalue, log_upper_tail
-from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number, ratio
-from rarefit.data.observations import Observations
+from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number, one_line, ratio
 from rarefit.scanning import pvalues
+from rarefit.scanning.calls import Calls
+from rarefit.scanning.outcomes import Outcome
 
 _SHOWN = 10
 _EVIDENCE = np.array(["fewer cases", "", "more cases"])
+_SHARED = "chromosome position allele other_allele n allele_count allele_frequency score score_variance"
 _FRAME = (
-    "beta se low high firth_statistic firth_pvalue pvalue logpvalue case_carriers control_carriers "
+    f"{_SHARED} beta se low high firth_statistic firth_pvalue pvalue logpvalue case_carriers control_carriers "
     "expected_case_carriers evidence flipped n_missing fisher_pvalue status pvalue_method"
 )
+_WRITTEN = (
+    f"{_SHARED} pvalue logpvalue case_carriers control_carriers expected_case_carriers flipped beta low high status"
+)
+_PENALIZED = {"beta": "firth_beta", "low": "firth_low", "high": "firth_high"}
+
+
+class Rows(NamedTuple):
+    """A block's rows from the kernel, the copies of the rarer allele and of both, and which were too rare to test."""
+
+    table: Floats
+    flipped: NDArray[np.bool]
+    counts: Floats
+    skipped: NDArray[np.bool]
 
 
 def _from_logarithm(logpvalue: Floats) -> Floats:
@@ -39,7 +55,7 @@ class Scan(Reportable):
     ----------
     beta, se, low, high : ndarray
         Firth's log odds ratio for each copy of the allele that ``genotypes`` counts, its standard error, and its
-        profile limits (None unless asked for).
+        profile limits (None unless asked for). Pool studies by ``score``, since pooling these compounds the penalty.
     firth_statistic : ndarray
         The penalized likelihood-ratio statistic.
     logpvalue : ndarray
@@ -55,17 +71,23 @@ class Scan(Reportable):
         1 if that allele goes with more cases than expected, -1 if with fewer. Unlike ``beta``, no penalty moves it.
     case_carriers, control_carriers, expected_case_carriers : ndarray
         Of the rarer allele, which is the other one where ``flipped``.
-    n_missing : ndarray
-        The people left out for want of a call.
+    allele_count, allele_frequency : ndarray
+        The copies of that allele among the people with a call, and their share. A male has one copy of X.
+    n, n_missing : ndarray
+        The people with a call, and those left out for want of one.
+    chromosome, position, allele, other_allele : ndarray or None
+        From `read_plink`. ``allele`` is the one that ``genotypes`` counts.
     status : ndarray of str
-        "expansion", "full_fit" or "cases_only" with results; "monomorphic", "one_outcome", "collinear" or
-        "not_converged" without.
+        "expansion", "full_fit" or "cases_only" with results; "monomorphic", "below_min_count", "one_outcome",
+        "collinear" or "not_converged" without.
     pvalue_method : ndarray of str
         "convolution" or "saddlepoint".
     names : tuple or None
         The variants' names, if they were given or came with the genotypes.
     event : hashable or None
         The value of ``y`` that marks a case; None for a plain 1 or True.
+    left_out : dict
+        How many people were left out of every variant, by reason.
     """
 
     beta: Floats
@@ -85,7 +107,14 @@ class Scan(Reportable):
     control_carriers: NDArray[np.int64]
     expected_case_carriers: Floats
     flipped: NDArray[np.bool]
+    allele_count: Floats
+    allele_frequency: Floats
+    n: NDArray[np.int64]
     n_missing: NDArray[np.int64]
+    chromosome: NDArray[Any] | None
+    position: NDArray[Any] | None
+    allele: NDArray[Any] | None
+    other_allele: NDArray[Any] | None
     status: NDArray[np.str_]
     pvalue_method: NDArray[np.str_]
     names: tuple[Any, ...] | None
@@ -93,6 +122,7 @@ class Scan(Reportable):
     n_controls: int
     confidence_level: float | None
     event: Hashable | None
+    left_out: Mapping[str, int]
 
     def __len__(self) -> int:
         return len(self.beta)
@@ -141,11 +171,25 @@ class Scan(Reportable):
         columns = {name: values for name in _FRAME.split() if (values := getattr(self, name)) is not None}
         return data_frame(columns, self.names and list(self.names)).rename_axis("variant")
 
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a tab-separated file to share, compressed if its name ends in .gz.
+
+        It has the scores, which can be pooled over studies, and no standard error of ``firth_beta``, which cannot.
+        """
+        columns = {"variant": np.array([one_line(str(name)) for name in self.names or range(len(self))], object)}
+        for name in _WRITTEN.split():
+            if (values := getattr(self, name)) is not None:
+                columns[_PENALIZED.get(name, name)] = values
+        formats = ["%.7g" if values.dtype.kind == "f" else "%s" for values in columns.values()]
+        cells = np.array([values.astype(object) for values in columns.values()]).T
+        np.savetxt(path, cells, formats, "\t", header="\t".join(columns), comments="", encoding="utf-8")
+
     def report(self) -> Report:
         statuses, counts = np.unique(self.status, return_counts=True)
         facts = [
             ("People", f"{counted(self.n_cases, 'case')} and {counted(self.n_controls, 'control')}"),
             *([] if self.event is None else [("Event", f"y = {self.event}")]),
+            *([("Left out", ", ".join(f"{n:,} {why}" for why, n in self.left_out.items()))] if self.left_out else []),
             ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
         ]
         header = ("Variant", "Case carriers", "Expected", "Control carriers", "Carriers have", "Firth OR", "p-value")
@@ -173,22 +217,35 @@ class Scan(Reportable):
         return Report(f"Scan of {counted(len(self), 'variant')}", facts, [Table(header, rows, caption)], notes)
 
 
-def gather(
-    table: Floats,
-    flipped: NDArray[np.bool],
-    data: Observations,
-    rule: pvalues.Rule,
-    names: tuple[Any, ...] | None,
-    level: float | None,
-) -> Scan:
-    """From the kernel's rows, which are about the rarer allele."""
+def tally_untested(table: Floats, calls: Calls, skipped: NDArray[np.bool], y: Floats) -> None:
+    """Count the carriers and missing calls of variants that the kernel did not see."""
+    variant, case = np.arange(len(table)).repeat(np.diff(calls.starts)), y[calls.people] == 1
+    carried, missing = calls.doses >= LEAST_CARRIED, np.isnan(calls.doses)
+    chosen = {
+        "case_carriers": carried & case,
+        "control_carriers": carried & ~case,
+        "missing_cases": missing & case,
+        "missing_controls": missing & ~case,
+    }
+    for name, entries in chosen.items():
+        table[:, COLUMNS.index(name)] += np.bincount(variant[entries], minlength=len(table))
+    table[skipped, COLUMNS.index("expected_case_carriers")] = np.nan
+
+
+def gather(blocks: list[Rows], outcome: Outcome, rule: pvalues.Rule, **about: Any) -> Scan:
+    """From the kernel's rows, which are about the rarer allele. ``about`` has the fields that all outcomes share."""
+    none = Rows(np.empty((0, len(COLUMNS))), np.empty(0, bool), np.empty((0, 2)), np.empty(0, bool))
+    table, flipped, counts, skipped = map(np.concatenate, zip(none, *blocks, strict=True))
+    data = outcome.data
     row, n_cases = dict(zip(COLUMNS, table.T, strict=True)), int(data.y.sum())
     n_controls = len(data.y) - n_cases
     cases, controls = row["case_carriers"], row["control_carriers"]
     others = n_cases - row["missing_cases"] - cases, n_controls - row["missing_controls"] - controls
     cells = np.column_stack([cases, others[0], controls, others[1]]).astype(np.uint32)
     tested = row["status"] <= STATUSES.index("full_fit")
-    status = np.array([*STATUSES[:-1], "not_converged"])[row["status"].astype(np.intp)]
+    status = np.array([*STATUSES[:-1], "not_converged", "below_min_count"])[
+        np.where(skipped, -1, row["status"]).astype(np.intp)
+    ]
     status[tested & (cases > 0) & (controls == 0)] = "cases_only"
     sign = np.where(flipped, -1.0, 1.0)
     arrays = {
@@ -202,7 +259,11 @@ def gather(
         "score_variance": row["score_variance"],
     }
     columns: dict[str, Any] = {name: np.where(tested, values, np.nan) for name, values in arrays.items()}
+    allele_count = np.where(flipped, counts[:, 1] - counts[:, 0], counts[:, 0])
     columns |= {
+        "allele_count": allele_count,
+        "allele_frequency": allele_count / np.where(counts[:, 1] > 0, counts[:, 1], np.nan),
+        "n": (len(data.y) - row["missing_cases"] - row["missing_controls"]).astype(np.int64),
         "fisher_logpvalue": fisher.pvalues(cells, fisher.RULES["minlike"], 1)[1],
         "direction": np.where(tested, sign * np.sign(row["score"]), 0).astype(np.int8),
         "case_carriers": cases.astype(np.int64),
@@ -214,8 +275,6 @@ def gather(
         "pvalue_method": np.where(tested, np.where(row["saddlepoint"] > 0, "saddlepoint", "convolution"), ""),
     }
     columns = {name: frozen(values) for name, values in columns.items()}
-    if level is None:
+    if about["confidence_level"] is None:
         columns |= {"low": None, "high": None}
-    return Scan(
-        **columns, names=names, n_cases=n_cases, n_controls=n_controls, confidence_level=level, event=data.event
-    )
+    return Scan(**columns, **about, n_cases=n_cases, n_controls=n_controls, event=data.event, left_out=outcome.left_out)

@@ -1,45 +1,46 @@
 """Run a scan: read blocks of genotypes, share them among workers, and gather the rows."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from rarefit._kernels.core.workspace import Signal
-from rarefit._kernels.scan.variants import COLUMNS, STATUSES, Scanner
-from rarefit._messages import counted
+from rarefit._kernels.scan.variants import STATUSES, Scanner
+from rarefit._messages import counted, show
 from rarefit._types import Floats
 from rarefit.common.chi_square import critical_value
-from rarefit.data.columns import Caller, as_column
-from rarefit.data.inputs import read_binary
+from rarefit.data.columns import as_column, is_number
 from rarefit.data.observations import Observations
 from rarefit.inference.asymptotic import lr_statistic
 from rarefit.inference.profiles import Profiles
-from rarefit.models.design import RedundantColumnError, describe_redundancy
+from rarefit.models.design import RedundantColumnError
 from rarefit.models.estimation import estimate
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.model import Model
 from rarefit.runtime.parallel import Progress, Workers, run_each
+from rarefit.scanning.calls import Calls, Sample
 from rarefit.scanning.cohort import Cohort, cohorts
-from rarefit.scanning.genotypes import Calls, Labels, Piece, is_stream, join, split
+from rarefit.scanning.genotypes import Labels, Piece, is_stream, split
+from rarefit.scanning.outcomes import Outcome, read_outcomes
 from rarefit.scanning.pvalues import Rule
-from rarefit.scanning.result import Scan, gather
+from rarefit.scanning.result import Rows, Scan, gather, tally_untested
 
 # Every task sent to an executor carries the cohort, so it must be long enough to repay that.
 _REMOTE_VARIANTS, _REMOTE_CALLS = 4096, 2**21
-_CALLER = Caller("covariates", ("event",))
-
-Rows = tuple[Floats, NDArray[np.bool]]
 
 
 def scan(
-    y: ArrayLike,
+    y: Any,
     genotypes: Any,
     covariates: Any = None,
     *,
+    offset: Any = None,
+    min_count: float = 1,
     names: ArrayLike | None = None,
     event: Hashable | None = None,
     missing_code: float | None = None,
@@ -48,18 +49,23 @@ def scan(
     confidence_level: float | None = None,
     workers: Workers = 1,
     progress: Progress = None,
-) -> Scan:
+) -> Any:
     """Test each variant against a binary outcome, adjusted for covariates.
 
     Parameters
     ----------
-    y : array_like of shape (people,)
-        Whether each person is a case.
-    genotypes : array_like, sparse matrix or iterator of those, of shape (people, variants)
+    y : array_like of shape (people,) or (people, outcomes)
+        Whether each person is a case. Several outcomes are scanned in one pass, and each may have missing values.
+    genotypes : Plink, array_like, sparse matrix or iterator of those, of shape (people, variants)
         Carrier flags, allele counts or dosages, from 0 to 2. A person whose call is NaN, masked, or -127 in int8 is
         left out of that variant.
     covariates : array_like or data frame of shape (people, k), optional
         Numeric columns, without an intercept. A batch or centre needs a 0/1 column for each level but one.
+    offset : array_like, or mapping or data frame of those, optional
+        Added to each person's log odds, such as a polygenic prediction. With `read_plink`, there may be one for each
+        chromosome, under its name.
+    min_count : float
+        A variant with fewer copies of its rarer allele is counted but not tested.
     names : sequence, optional
         One for each variant; by default, the columns of a data frame or of `collapse_variants`.
     event : optional
@@ -79,40 +85,79 @@ def scan(
 
     Returns
     -------
-    Scan
+    Scan, or dict of Scan
+        For several outcomes, one under the name or number of each column of ``y``.
     """
+    outcomes, index = read_outcomes(y, covariates, offset, genotypes, event)
+    source = next((name for name, each in (("y", y), ("covariates", covariates)) if hasattr(each, "iloc")), "offset")
+    return scan_outcomes(
+        outcomes,
+        genotypes,
+        len(next(iter(outcomes.values())).everyone.y),
+        Labels() if index is None else Labels(source, index),
+        min_count=min_count,
+        names=names,
+        missing_code=missing_code,
+        two_sided=two_sided,
+        midp=midp,
+        confidence_level=confidence_level,
+        workers=workers,
+        progress=progress,
+    )
+
+
+def scan_outcomes(
+    outcomes: Mapping[Hashable, Outcome],
+    genotypes: Any,
+    n_people: int,
+    labels: Labels,
+    *,
+    min_count: float = 1,
+    names: ArrayLike | None = None,
+    missing_code: float | None = None,
+    two_sided: str = "distance",
+    midp: bool = False,
+    confidence_level: float | None = None,
+    workers: Workers = 1,
+    progress: Progress = None,
+) -> Scan | dict[Hashable, Scan]:
+    """Scan them all in one pass over the genotypes. An outcome whose key is None is the only one."""
     rule = Rule(two_sided, midp)
-    data = read_binary(y, covariates, event=event, estimable=False, caller=_CALLER)
-    if data.y.min() == data.y.max():
-        raise ValueError(f"y has no {'controls' if data.y[0] else 'cases'}, so no variant can be tested.")
-    try:
-        model = Model(Binomial(data), "firth")
-    except RedundantColumnError as error:
-        raise ValueError(
-            f"covariates has redundant columns: {describe_redundancy(error.partners)}. Drop those named first; the "
-            "scan adds its own intercept."
-        ) from None
-    labels = Labels() if data.index is None else Labels("y" if hasattr(y, "iloc") else "covariates", data.index)
+    if not (is_number(min_count) and min_count >= 0):
+        raise ValueError(f"min_count must be a number of copies, 0 or more, not {show(min_count)}.")
     drop = 0.0 if confidence_level is None else critical_value(confidence_level) / 2
-    pieces = split(genotypes, len(data.y), missing_code, labels)
-    tasks: Iterable[Piece | Calls] = pieces
-    if isinstance(workers, Executor):
-        tasks = _bundles(pieces)
-    elif is_stream(genotypes):  # The iterator may fill the same buffer again.
-        tasks = map(Piece.read, pieces)
     shape: tuple[int, ...] = getattr(genotypes, "shape", ())
     total = shape[1] if len(shape) == 2 else None
     given = None if names is None else as_column(names, "names").tolist()
     _check_names(given, total)
-    blocks = run_each(
-        _Job(replace(data, index=None, event=None), *cohorts(model), drop), tasks, _count, total, workers, progress
+    samples = [outcome.sample(n_people) for outcome in outcomes.values()]
+    by_chromosome = any(outcome.offsets for outcome in outcomes.values())
+
+    def tasks() -> Iterator[_Task]:
+        """A chromosome's fits are made as it is reached, so that few are held at once."""
+        pieces = split(genotypes, n_people, missing_code, labels)
+        for chromosome, run in groupby(pieces, lambda piece: piece.chromosome if by_chromosome else None):
+            models = (outcome.model(chromosome) for outcome in outcomes.values())
+            jobs = tuple(_Job(model.data, *cohorts(model), drop) for model in models)
+            if isinstance(workers, Executor):
+                yield from (_Task(jobs, bundle) for bundle in _bundles(run))
+            else:  # An iterator may fill the same buffer again.
+                yield from (_Task(jobs, [piece.loaded() if is_stream(genotypes) else piece]) for piece in run)
+
+    done = run_each(
+        _Pass(samples, float(min_count)), tasks(), lambda task: _count(task.pieces), total, workers, progress
     )
-    table = np.concatenate([np.empty((0, len(COLUMNS))), *(rows for rows, _ in blocks)])
-    flipped = np.concatenate([np.empty(0, bool), *(flags for _, flags in blocks)])
-    _check_names(given, len(table))
+    blocks = [block for each in done for block in each]
+    n_variants = sum(len(block[0].flipped) for block in blocks)
+    _check_names(given, n_variants)
     labels.check_variants("names", names)
     found = given or labels.names
-    return gather(table, flipped, data, rule, tuple(found) if len(found) == len(table) > 0 else None, confidence_level)
+    about = labels.descriptions(n_variants) | {"names": tuple(found) if len(found) == n_variants > 0 else None}
+    scans = {
+        key: gather([block[k] for block in blocks], outcome, rule, confidence_level=confidence_level, **about)
+        for k, (key, outcome) in enumerate(outcomes.items())
+    }
+    return scans.get(None, scans)
 
 
 def _check_names(names: list[Any] | None, n_variants: int | None) -> None:
@@ -123,19 +168,57 @@ def _check_names(names: list[Any] | None, n_variants: int | None) -> None:
         )
 
 
-def _count(task: Piece | Calls) -> int:
-    return task.stop - task.start if isinstance(task, Piece) else len(task.flipped)
+def _count(pieces: Iterable[Piece]) -> int:
+    return sum(piece.stop - piece.start for piece in pieces)
 
 
-def _bundles(pieces: Iterator[Piece]) -> Iterator[Calls]:
-    held: list[Calls] = []
+def _bundles(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
+    held: list[Piece] = []
+    n_variants = n_calls = 0
     for piece in pieces:
-        held.append(piece.read())
-        if sum(map(_count, held)) >= _REMOTE_VARIANTS or sum(len(calls.doses) for calls in held) >= _REMOTE_CALLS:
-            yield join(held)
-            held = []
+        held.append(loaded := piece.loaded())
+        n_variants += piece.stop - piece.start
+        n_calls += 0 if loaded is piece else len(loaded.entries().doses)
+        if n_variants >= _REMOTE_VARIANTS or n_calls >= _REMOTE_CALLS:
+            yield held
+            held, n_variants, n_calls = [], 0, 0
     if held:
-        yield join(held)
+        yield held
+
+
+class _Task(NamedTuple):
+    jobs: tuple["_Job", ...]  # One for each outcome.
+    pieces: list[Piece]
+
+
+class _Pass(NamedTuple):
+    """Reads each piece once, and tests it against every outcome, among that outcome's sample of the people."""
+
+    samples: list[Sample]
+    min_count: float
+
+    def start(self, signal: Signal) -> Callable[[_Task], list[list[Rows]]]:
+        started: dict[_Job, Callable[[Calls], Floats]] = {}
+
+        def test(job: _Job, calls: Calls, counts: Floats) -> Rows:
+            skipped = (counts[:, 0] < self.min_count) & (counts[:, 0] > 0)
+            if not skipped.any():
+                return Rows(started[job](calls), calls.flipped, counts, skipped)
+            table = started[job](calls.without(skipped))
+            tally_untested(table, calls.without(~skipped), skipped, job.data.y)
+            return Rows(table, calls.flipped, counts, skipped)
+
+        def run(task: _Task) -> list[list[Rows]]:
+            if task.jobs[0] not in started:
+                started.clear()
+                started.update({job: job.start(signal) for job in task.jobs})
+            pairs, blocks = list(zip(task.jobs, self.samples, strict=True)), []
+            for piece in task.pieces:
+                calls = piece.entries()
+                blocks.append([test(job, *sample.with_ploidy(piece.copies).rarer(calls)) for job, sample in pairs])
+            return blocks
+
+        return run
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,12 +228,11 @@ class _Job:
     plain: Cohort
     drop: float
 
-    def start(self, signal: Signal) -> Callable[[Piece | Calls], Rows]:
+    def start(self, signal: Signal) -> Callable[[Calls], Floats]:
         certain = self.plain.max_leverage == 0  # The covariates predict every outcome.
         scanner = Scanner(self.firth.expansion(), self.plain.expansion(), 0 if certain else self.drop, signal)
 
-        def run(task: Piece | Calls) -> Rows:
-            calls = task.read() if isinstance(task, Piece) else task
+        def run(calls: Calls) -> Floats:
             rows = scanner.run(*calls[:3])
             unsolved = rows[:, 0] >= STATUSES.index("not_converged")
             for j in np.flatnonzero(unsolved & rows[:, -2:].any(axis=1)).tolist():  # The last two count missing calls.
@@ -159,7 +241,7 @@ class _Job:
             for j in np.flatnonzero(certain & (rows[:, 0] <= STATUSES.index("full_fit"))).tolist():
                 if not signal.stop:
                     rows[j, 1:6] = self._ordinary_fit(*calls.variant(j))
-            return rows, calls.flipped
+            return rows
 
         return run
 
