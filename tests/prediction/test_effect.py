@@ -159,20 +159,37 @@ def test_default_values_follow_the_formulas_reference(trial):
         lambda: rf.logistic(EVENTS * (1 - ARM[:, 0]), ARM, groups=GROUPS),
         lambda: rf.logistic(EVENTS * (1 - ARM[:, 0]), ARM, penalty="firth"),
         lambda: rf.logistic(1 - ARM[:, 0], ARM, groups=GROUPS),
-        lambda: rf.logistic(np.isin(GROUPS, [0, 1, 2, 4]), ARM, groups=GROUPS),
+        pytest.param(
+            lambda: rf.logistic(np.isin(GROUPS, [0, 1, 2, 4]), ARM, groups=GROUPS),
+            marks=pytest.mark.filterwarnings("ignore:.*could not be refitted"),  # A few do, and widen the limits.
+        ),
         lambda: rf.logistic(np.arange(48) % 4 == GROUPS % 2 * 9 * (GROUPS > 4), ARM, groups=GROUPS),
         lambda: rf.logistic(np.arange(48) > 30, np.c_[ARM, np.arange(48)]),
     ],
     ids=["no events", "Firth", "complete", "infinite tau", "zero tau", "separated by a covariate"],
 )
 @pytest.mark.parametrize(("scale", "ends"), [("difference", (-1, 1)), ("ratio", (0, math.inf))])
-@pytest.mark.filterwarnings("ignore:.*could not be refitted")  # A few do near infinite tau, and widen the limits.
 def test_limits_stay_defined_and_in_range(make, scale, ends):
     effect = make().effect("x0", scale=scale, n_resamples=20)
     low, high = effect.confidence_interval(0.9)
     assert ends[0] <= low < high <= ends[1]
     assert math.isnan(effect.estimate) or low <= effect.estimate <= high
     assert (low <= effect.margin <= high) == (effect.pvalue > 0.1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "seed"),
+    [("y ~ arm + age", 2), ("z ~ arm + low + (1 | site)", 2), ("y ~ arm + age + (1 | site)", 1)],
+    ids=["an arm runs off", "a stratum runs off", "a replicate's tau runs off"],
+)
+def test_every_replicate_is_refitted_when_a_group_has_no_events(formula, seed, recwarn):
+    rng, rows = np.random.default_rng(seed), np.arange(240)
+    data = {"site": rows // 20, "arm": rows % 2, "low": rows // 2 % 3 == 0, "age": rng.normal(60, 10, 240)}
+    data["y"], data["z"] = ((rng.random(240) < 0.06) & (data[name] == 0) for name in ("arm", "low"))
+    effect = rf.formula.logistic(formula, data).effect("arm", n_resamples=300)
+    low, high = effect.confidence_interval()
+    assert not [str(each.message) for each in recwarn]
+    assert -1 < low < effect.estimate < high < 1
 
 
 def test_planes_that_leap_between_hills_give_way_to_steps(monkeypatch):

@@ -120,7 +120,7 @@ class Model:
         solver = new_solver(kernels.objective, restriction, thorough, signal)
         p = self.layout.coefficients.stop
         if self.random and restriction is not None and restriction.rows[:, p:].any() and restriction.rows[:, :p].any():
-            return self.penalty.search(self.random.tied_search(solver, kernels.integrated))
+            return self.penalty.search(self.random.tied_search(solver, kernels.integrated, thorough))
         return self.penalty.search(self.random.search(solver, kernels.integrated, moderate))
 
     def fitter(self, kernels: Kernels) -> tuple[Fitter, Search]:

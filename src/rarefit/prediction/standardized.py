@@ -26,6 +26,9 @@ _MODERATE = 3.0  # The most by which a start moves any log odds from the fit wit
 _FEW_EVENTS = 20  # With fewer on one side of an ordinal split, its own threshold is sparse.
 _MANY_EVENTS = 100  # With more at the lesser risk, the likelihood is too sharp to have rival maxima along a curve.
 _PARALLEL = 1e-9
+# A row or an arm with a smaller share of a gradient has run off along a separation, and is given none. Otherwise a
+# refit could meet a plane by running much further that way, which changes no risk.
+_RUN_OFF = 1e-6
 
 
 def _difference_curve(m: float, value: float) -> tuple[float, float]:
@@ -82,6 +85,8 @@ class Risks:
         shrink = fit.model.random.shrinkage(theta)
         point = Estimate(fit.model, shrink * theta, 0.0, fit.information, fit.modes, None)
         found, jacobian = Predictor(point, "population", 0.95).linearized(self.arms.rows)
+        sizes = np.abs(jacobian).max(axis=0).reshape(len(found), 2, -1) * self.arms.shares
+        jacobian = jacobian * (sizes > _RUN_OFF * sizes.sum(axis=-1, keepdims=True)).reshape(found.shape)
         return np.maximum(self._average(found), _TINY), shrink * self._average(jacobian)
 
     @cached_property
@@ -170,6 +175,7 @@ class Comparison(Implicit):
         m, t = np.log(chances[0] / chances[1]) @ halves
         of_m, of_t = (np.array([1, -1]) @ (gradients / chances) @ halves).T
         wanted, slope = self.scale.curve(m, value + self.origin)
+        slope = round(slope) if 1 - abs(slope) < _RUN_OFF else slope
         # Random effects flatten the log odds. Undoing that keeps the equation nearly linear in their size too.
         random = self.risks.estimate.model.random
         variance, gradient = random.variance(theta * (shrink := random.shrinkage(theta)))

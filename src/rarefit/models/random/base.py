@@ -106,7 +106,7 @@ class RandomStructure:
         """The search that this likelihood needs, which also bounds the structure's parameters."""
         return Search(solver)
 
-    def tied_search(self, solver: Newton, integrated: Likelihood) -> Search:
+    def tied_search(self, solver: Newton, integrated: Likelihood, thorough: bool) -> Search:
         """The same under a restriction that ties its parameters to the coefficients."""
         return self.search(solver, integrated, False)
 

@@ -62,9 +62,12 @@ class RandomIntercept(RandomStructure):
         assert isinstance(integrated, Mixed)
         return TauSearch(solver, integrated, MODERATE_TAU if moderate else LARGEST_TAU)
 
-    def tied_search(self, solver: Newton, integrated: likelihood.Likelihood) -> Search:
-        """One climb, since a walk along tau holds it apart from any restriction."""
-        solver.bound(integrated.size - 1, 0, _HUGE_SPREAD)
+    def tied_search(self, solver: Newton, integrated: likelihood.Likelihood, thorough: bool) -> Search:
+        """One climb, since a walk along tau holds it apart from any restriction.
+
+        A profile finds the rest of the way to infinity itself. A replicate cannot, so it climbs on.
+        """
+        solver.bound(integrated.size - 1, 0, _HUGE_SPREAD if thorough else LARGEST_TAU)
         return Search(solver)
 
     def of_size(self, sd: float) -> Floats:
