@@ -111,7 +111,7 @@ cdef bint convolve(Sum carried, double scale, double least_rounded, double tie, 
                    Tails* tails) noexcept nogil:
     """Each dose times ``scale`` is rounded, or below ``least_rounded`` shared between two bins so as to keep its mean.
 
-    Every operation adds positive numbers, so the error is relative. ``none`` is the chance of no event, if none was seen.
+    Every operation adds positive numbers, so the error is relative. ``none`` is the chance of no event, if observed.
     """
     cdef Py_ssize_t i, j, step, observed, top
     cdef double* chances = work
