@@ -65,7 +65,7 @@ def simulated(rng, rate, kind, size, n_outcomes, count):
     for _ in range(n_outcomes):
         X, log_odds = population(rng, rate)
         y = draw_events(rng, log_odds)
-        found = rf.scan(y, with_missing_calls(rng, null_variants(rng, X, kind, size, count), y), X)
+        found = rf.scan(y, with_missing_calls(rng, null_variants(rng, X, kind, size, count), y), X, min_count=0)
         tested = found.status != "monomorphic"  # Its only carrier has no call.
         assert not np.isnan(found.pvalue[tested]).any(), "a variant was not tested"
         inflations.append(found.inflation)
@@ -104,7 +104,7 @@ def tilted(rng, rate, kind, size, n_draws):
     norms = np.array([log_mgf(t) for t in tilts])
     for t in rng.choice(tilts, n_draws):
         y = draw_events(rng, log_odds + t * residual)
-        found = rf.scan(y, np.where(rng.random(PEOPLE) < MISSING, np.nan, doses), X)
+        found = rf.scan(y, np.where(rng.random(PEOPLE) < MISSING, np.nan, doses), X, min_count=0)
         ratio = 1 / np.mean(np.exp(tilts * (residual @ y) - norms))
         draws.append([ratio * (p[0] <= FAR_LEVEL) for p in pvalues(found)])
     return np.array(draws)

@@ -35,12 +35,12 @@ def test_every_rule_has_the_enumerated_pvalue(choices, intercept, missing):
         sums, chances = outcomes @ doses[held], np.where(outcomes, risk[held], 1 - risk[held]).prod(axis=1)
         observed = y[held] @ doses[held]
         as_far, farther = enumerated(sums, chances, observed)
-        found = rf.scan(y, doses, z)
+        found = rf.scan(y, doses, z, min_count=0)
         assert_allclose([found.pvalue, np.exp(found.log_chance_farther)], [as_far, farther], 1e-3)
         assert_allclose(np.exp(found.least_logpvalue), enumerated(sums, chances, sums)[0].min(), 1e-3)
-        assert_allclose(rf.scan(y, doses, z, midp=True).pvalue, (as_far + farther) / 2, 1e-3)
+        assert_allclose(rf.scan(y, doses, z, min_count=0, midp=True).pvalue, (as_far + farther) / 2, 1e-3)
         upper = chances @ (0.5 + 0.5 * np.sign(np.round(sums - observed, 7)))
-        central = rf.scan(y, doses, z, two_sided="central", midp=True)
+        central = rf.scan(y, doses, z, min_count=0, two_sided="central", midp=True)
         assert_allclose(central.pvalue, 2 * min(upper, 1 - upper), 1e-3)
         assert central.log_chance_as_far == found.logpvalue
 
