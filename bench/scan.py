@@ -8,9 +8,10 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 import rarefit as rf
+import scan_files
 import workloads
 from firth import PEER, STANDARD_ERROR_FRACTION, STATISTIC_TOLERANCE, peer_fit
 from harness import best_times, cost, megabytes, speedup
@@ -20,6 +21,7 @@ N_PEER_VARIANTS = 20
 N_COMMON_VARIANTS = 100
 PLINK_CASE_CARRIERS = 50
 PLINK_FRACTION = 0.25  # Of a standard error: it has no penalty, and holds the covariates' coefficients fixed.
+FROM_FILES = sys.executable, Path(__file__).resolve().with_name("scan_files.py")
 
 variants = cache(workloads.variants)
 
@@ -64,19 +66,76 @@ def beside_plink(seed, goal, **shape):
 
     options = "plink2 --bfile exome --pheno exome.tsv --pheno-name Y --covar exome.tsv --covar-col-nums 3-15"
     options += " --glm cc-residualize hide-covar --threads 1 --memory 2000"
-    commands = [sys.executable, Path(__file__).resolve().with_name("scan_files.py"), "exome"], options.split()
+    commands = [*FROM_FILES, "exome", "Y"], options.split()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workloads.exome(folder / "exome", seed, **shape)
         runs = [partial(subprocess.run, command, cwd=folder, check=True, capture_output=True) for command in commands]
         times = best_times(*runs, seconds=0, min_rounds=1)
-        ours, theirs = (pd.read_table(folder / file) for file in ("exome.rarefit.tsv", "plink2.Y.glm.logistic.hybrid"))
+        ours, theirs = (pd.read_table(folder / file) for file in ("exome.Y.tsv", "plink2.Y.glm.logistic.hybrid"))
     # Only with many case carriers does Firth's estimate come near that of maximum likelihood.
     compared = (ours.expected_case_carriers > PLINK_CASE_CARRIERS) & ~ours.flipped & (theirs.A1 == theirs.ALT)
     assert compared.any(), "no variant is common enough to compare"
-    np.testing.assert_allclose(((np.log(theirs.OR) - ours.beta) / ours.se)[compared], 0, atol=PLINK_FRACTION)
+    np.testing.assert_allclose(
+        ((np.log(theirs.OR) - ours.firth_beta) * ours.score_variance**0.5)[compared], 0, atol=PLINK_FRACTION
+    )
     peer = " ".join(subprocess.check_output(["plink2", "--version"], text=True).split()[:2])
     return speedup(*times, f"{peer}, cc-residualize", goal)
+
+
+def ten_outcomes(seed, as_processes):
+    """From files to results files. Each further outcome is a shuffle of the first, with its gaps."""
+    import pandas as pd
+
+    outcomes, rng = [f"Y{k}" for k in range(10)], np.random.default_rng([seed, 1])
+    with tempfile.TemporaryDirectory() as name:
+        workloads.exome(prefix := Path(name) / "exome", seed)
+        table = pd.read_table(f"{prefix}.tsv")
+        table = table.assign(**{outcome: rng.permutation(table.Y) for outcome in outcomes[1:]}, Y0=table.Y)
+        table.to_csv(f"{prefix}.tsv", sep="\t", index=False, na_rep="NA")
+
+        def run(*groups):
+            for group in groups:
+                if as_processes:
+                    subprocess.run([*FROM_FILES, prefix, *group], check=True)
+                else:
+                    scan_files.main(prefix, *group)
+
+        run(outcomes)
+        together = pd.read_table(f"{prefix}.Y9.tsv").pvalue
+        times = best_times(partial(run, outcomes), partial(run, *zip(outcomes)), seconds=0, min_rounds=1)
+        np.testing.assert_allclose(pd.read_table(f"{prefix}.Y9.tsv").pvalue, together, rtol=1e-3)
+    return speedup(*times, "ten scans", 2)
+
+
+def scan_exome(prefix):
+    scan_files.main(prefix, "Y")
+    return resident_bytes("VmHWM")
+
+
+def exome_memory(seed):
+    with tempfile.TemporaryDirectory() as name, fresh_process() as process:
+        workloads.exome(prefix := Path(name) / "exome", seed)
+        return cost(process.submit(scan_exome, prefix).result(), 1e9, "the limit", 1, megabytes)
+
+
+def hard_cohort(seed, trouble):
+    """A further rare variant's time, beside its time in the usual cohort."""
+    usual = y, genotypes, X = variants(seed)
+    rng = np.random.default_rng([seed, 1])
+    if trouble == "5% missing calls":
+        genotypes = genotypes[:, :1000].toarray()
+        genotypes[rng.random(genotypes.shape) < 0.05] = np.nan
+        genotypes = sparse.csc_array(genotypes)
+    elif trouble == "100 cases":
+        y = np.isin(np.arange(len(y)), rng.choice(np.flatnonzero(y), 100, replace=False))
+    else:
+        centre = rng.integers(22, size=len(y))
+        y, X = y * (centre != 1), np.c_[X, centre[:, None] == np.arange(1, 22)]
+    cohorts = (y, genotypes, X), usual
+    times = best_times(*(partial(scan, y, part, X) for y, whole, X in cohorts for part in (whole, whole[:, :1])))
+    ours, base = (times[0] - times[1]) / genotypes.shape[1], (times[2] - times[3]) / usual[1].shape[1]
+    return cost(ours, base, "without", 10)
 
 
 def two_threads(seed):
@@ -124,6 +183,11 @@ def cases(seed):
         yield "exome of 20,000 variants, files to results, beside plink2", partial(beside_plink, seed, 50)
         common_only = partial(beside_plink, seed, 2, count=2_000, common=True)
         yield "2,000 common variants, files to results, beside plink2", common_only
+    yield "peak memory, exome from files to results", partial(exome_memory, seed)
+    yield "ten outcomes from files to results, as processes", partial(ten_outcomes, seed, True)
+    yield "ten outcomes from files to results, in one process", partial(ten_outcomes, seed, False)
+    for trouble in "5% missing calls", "100 cases", "a case-free centre among 22":
+        yield f"scan, per rare variant, with {trouble}", partial(hard_cohort, seed, trouble)
     for frequency in 0.05, 0.3:
         yield f"scan, per variant of allele frequency {frequency}", partial(common, seed, frequency)
     yield "scan of 50,000 variants on two threads", partial(two_threads, seed)

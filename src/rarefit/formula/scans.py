@@ -123,11 +123,11 @@ def _match(table: Table, keys: list[str], genotypes: Any) -> tuple[Indices, int]
         )
     if len(keys) < index.nlevels:
         raise ValueError(f"An IID does not tell the people in genotypes apart. Pass id={list(index.names)}.")
-    own = [read_column(table[key], repr(key)) for key in keys[-index.nlevels :]]
-    known = np.flatnonzero(~np.any([column.find_missing() for column in own], axis=0))
+    own = [pd.Series(read_column(table[key], repr(key)).values, dtype=object) for key in keys[-index.nlevels :]]
+    known = np.flatnonzero(np.all([column.notna() & (column != "") for column in own], axis=0))
     sides: tuple[list[Any], list[Any]] = [], []
     for level, column in enumerate(own):
-        pair = [pd.Index(column.values[known]).infer_objects(), index.get_level_values(level)]
+        pair = [pd.Index(column.to_numpy()[known]).infer_objects(), index.get_level_values(level)]
         as_numbers = any(each.dtype.kind in "iuf" for each in pair)  # A reader turns 007 into 7.
         for side, ids in zip(sides, pair, strict=True):
             text = ids.astype(np.int64 if ids.dtype.kind == "f" and not (ids % 1).any() else ids.dtype).astype(str)

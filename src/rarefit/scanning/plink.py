@@ -173,8 +173,8 @@ class Plink:
         """Runs of at most ``size`` variants, each with its chromosome."""
         chromosomes = self.chromosome
         changes = np.flatnonzero(chromosomes[1:] != chromosomes[:-1]) + 1
-        text = self.people["SEX"].str.upper().to_numpy() if "SEX" in self.people else np.full(len(self.people), "")
-        sex = ((text == "1") | (text == "M")) + 2 * ((text == "2") | (text == "F"))
+        text = self.people.reindex(columns=["SEX"])["SEX"]
+        sex = (text.isin(["1", "M", "m"]) + 2 * text.isin(["2", "F", "f"])).to_numpy()
         for first, end in pairwise([0, *changes.tolist(), len(chromosomes)] if len(chromosomes) else []):
             name = chromosomes[first]
             copies = np.array(_COPIES[name], np.int8)[sex] if name in _COPIES else None
