@@ -43,6 +43,8 @@ from rarefit.prediction.results import Prediction as Prediction
 from rarefit.prediction.results import RandomEffects as RandomEffects
 from rarefit.prediction.results import RandomEffectsByTerm as RandomEffectsByTerm
 from rarefit.prediction.varying import NewClusterRange as NewClusterRange
+from rarefit.scanning.combination import CombinedScan as CombinedScan
+from rarefit.scanning.combination import combine_scans as combine_scans
 from rarefit.scanning.genes import collapse_variants as collapse_variants
 from rarefit.scanning.plink import Plink as Plink
 from rarefit.scanning.plink import read_plink as read_plink

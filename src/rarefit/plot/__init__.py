@@ -5,6 +5,7 @@ Each function draws on ``ax``, or on a new figure, and returns the axes. None sh
 
 from rarefit.plot.batches import tables
 from rarefit.plot.coefficients import cluster_effects, forest
+from rarefit.plot.genome import manhattan
 from rarefit.plot.likelihood import bootstrap, profile
 from rarefit.plot.observed import events, proportions
 from rarefit.plot.planning import power
@@ -16,6 +17,7 @@ __all__ = [
     "cluster_effects",
     "events",
     "forest",
+    "manhattan",
     "power",
     "probabilities",
     "profile",

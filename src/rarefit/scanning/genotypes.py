@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from rarefit._messages import counted, show
 from rarefit._optional import require
-from rarefit._types import Indices, frozen
+from rarefit._types import Floats, Indices, frozen
 from rarefit.data.columns import as_array, check_aligned, find_missing, is_number, read_numbers
 from rarefit.scanning.calls import Calls, Sample
+from rarefit.scanning.collapsed import Genes
 from rarefit.scanning.plink import Plink, Records
 
 _CELLS_AT_ONCE = 2**22
@@ -31,16 +32,17 @@ class Piece(NamedTuple):
     first: int
     missing_code: float | None
     chromosome: str | None = None
+    least_carried: Floats | None = None  # Marks the sums of `Genes`.
 
     @property
     def copies(self) -> NDArray[np.int8] | None:
         """Each person's ploidy, unless all have two copies."""
         return self.block.copies if isinstance(self.block, Records) else None
 
-    def read(self, *, haploid: bool = False) -> Calls:
-        """If ``haploid``, a variant with no dose above 1 has one copy in each person, and so may be flipped."""
+    def read(self, *, haploid: bool = False) -> tuple[Calls, Floats]:
+        """As `Sample.rarer`, for everyone. If ``haploid``, a variant with no dose above 1 may be flipped too."""
         everyone = Sample(self.block.shape[0]).with_ploidy(self.copies)
-        return everyone.rarer(self.entries(), haploid=haploid and not isinstance(self.block, Records))[0]
+        return everyone.rarer(self.entries(), haploid=haploid and not isinstance(self.block, Records))
 
     def loaded(self) -> "Piece":
         """With its own copy of the calls, unless they are in a file."""
@@ -57,7 +59,7 @@ class Piece(NamedTuple):
         code = _BED_MISSING if self.missing_code is None and values.dtype == np.int8 else self.missing_code
         if code is not None:
             doses[doses == code] = np.nan
-        if (bad := (doses < 0) | (doses > _LARGEST_DOSE)).any():
+        if (bad := (doses < 0) | (doses > (_LARGEST_DOSE if self.least_carried is None else np.inf))).any():
             at = int(bad.argmax())
             raise ValueError(
                 f"genotypes must be from 0 to 2, but person {people[at]} has {show(doses[at])} for variant "
@@ -132,13 +134,19 @@ def split(genotypes: Any, n_people: int | None, missing_code: float | None, labe
             for chromosome, records in block.blocks(min(max(_CELLS_AT_ONCE // n_rows, 1), _VARIANTS_AT_ONCE)):
                 yield Piece(records, 0, records.shape[1], first + start, None, chromosome)
                 start += records.shape[1]
+        chromosomes, sums = (given.chromosome, given.least_carried) if isinstance(given, Genes) else (None, None)
         while start < n_variants:
             if _is_sparse(block):
                 stop = int(np.searchsorted(block.indptr, int(block.indptr[start]) + _CELLS_AT_ONCE // 8))
             else:
                 stop = start + _CELLS_AT_ONCE // max(n_rows, 1)
             stop = min(max(stop, start + 1), start + _VARIANTS_AT_ONCE, n_variants)
-            yield Piece(block, start, stop, first + start, missing_code)
+            name = None if chromosomes is None else chromosomes[start]
+            if chromosomes is not None:
+                stop = start + int(np.append(chromosomes[start:stop] != name, True).argmax())
+            yield Piece(
+                block, start, stop, first + start, missing_code, name, None if sums is None else sums[start:stop]
+            )
             start = stop
         first += n_variants
 

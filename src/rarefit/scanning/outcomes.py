@@ -15,6 +15,7 @@ from rarefit.models.design import RedundantColumnError, describe_redundancy
 from rarefit.models.families.binomial import Binomial
 from rarefit.models.model import Model
 from rarefit.scanning.calls import Sample
+from rarefit.scanning.collapsed import Genes
 from rarefit.scanning.plink import Plink
 
 _CALLER = Caller("covariates", ("event",))
@@ -75,13 +76,13 @@ def by_chromosome(offset: Any, genotypes: Any) -> dict[str, Any]:
     pairs = named_columns(offset)
     if pairs is None or (len(pairs) == 1 and not isinstance(offset, Mapping)):
         return {}
-    if not isinstance(genotypes, Plink):
+    if not isinstance(genotypes, Plink | Genes) or genotypes.chromosome is None:
         raise ValueError(
             "An offset for each chromosome needs genotypes from read_plink. With others, scan each chromosome with "
             "its own offset."
         )
     given = {genotypes.spell(name): values for name, values in pairs}
-    needed = genotypes.variants["chromosome"].unique().tolist()
+    needed = [name for name in dict.fromkeys(genotypes.chromosome.tolist()) if name]  # An empty gene has none.
     if lacking := [name for name in needed if name not in given]:
         raise ValueError(f"offset has nothing for chromosome {show_some(lacking)}. It has {show_some(list(given))}.")
     return {name: given[name] for name in needed}

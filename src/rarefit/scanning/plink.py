@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -182,9 +183,10 @@ class Plink:
                 part = slice(start, min(start + size, end))
                 yield name, Records(self._file, self._records[part], self._alleles[part], copies)
 
-    def spell(self, name: Any) -> str:
-        """A chromosome's name as ``variants`` spells it."""
-        return _chromosome(str(name), self._autosomes)
+    @property
+    def spell(self) -> Callable[[Any], str]:
+        """Gives a chromosome's name as ``variants`` spells it, and pickles without the files."""
+        return partial(_chromosome, autosomes=self._autosomes)
 
 
 def read_plink(prefix: str | os.PathLike[str], *, autosomes: int = 22) -> Plink:
@@ -227,7 +229,8 @@ def _cause(error: Exception) -> str:
     return (message.decode(errors="replace") if isinstance(message, bytes) else str(message)).strip()
 
 
-def _chromosome(code: str, autosomes: int) -> str:
+def _chromosome(given: object, autosomes: int) -> str:
+    code = str(given)
     name = code.upper().removeprefix("CHR")
     if not name.isdecimal():
         return "MT" if name == "M" else name if name in (*_COPIES, "XY", "PAR1", "PAR2") else code

@@ -19,7 +19,7 @@ from rarefit.scanning import pvalues
 from rarefit.scanning.calls import Calls
 from rarefit.scanning.outcomes import Outcome
 
-_SHOWN = 10
+SHOWN = 10
 _EVIDENCE = np.array(["fewer cases", "", "more cases"])
 _SHARED = "chromosome position allele other_allele n allele_count allele_frequency score score_variance"
 _FRAME = (
@@ -41,7 +41,7 @@ class Rows(NamedTuple):
     skipped: NDArray[np.bool]
 
 
-def _from_logarithm(logpvalue: Floats) -> Floats:
+def from_logarithm(logpvalue: Floats) -> Floats:
     """Never 0: a p-value too small for a double is the smallest normal one."""
     with np.errstate(under="ignore"):
         return frozen(np.maximum(np.exp(logpvalue), np.finfo(float).tiny))
@@ -130,7 +130,7 @@ class Scan(Reportable):
     @cached_property
     def pvalue(self) -> Floats:
         """The calibrated p-value: by default, the chance of a score at least as far from its mean."""
-        return _from_logarithm(self.logpvalue)
+        return from_logarithm(self.logpvalue)
 
     @cached_property
     def inflation(self) -> float:
@@ -145,12 +145,12 @@ class Scan(Reportable):
     @cached_property
     def firth_pvalue(self) -> Floats:
         """From chi-square, and so too small where carriers and cases are few."""
-        return _from_logarithm(self.firth_logpvalue)
+        return from_logarithm(self.firth_logpvalue)
 
     @cached_property
     def fisher_pvalue(self) -> Floats:
         """Fisher's two-sided exact test of carriers by outcome, with no covariates."""
-        return _from_logarithm(self.fisher_logpvalue)
+        return from_logarithm(self.fisher_logpvalue)
 
     @property
     def evidence(self) -> NDArray[np.str_]:
@@ -193,7 +193,7 @@ class Scan(Reportable):
             ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
         ]
         header = ("Variant", "Case carriers", "Expected", "Control carriers", "Carriers have", "Firth OR", "p-value")
-        shown, evidence = np.argsort(self.logpvalue, kind="stable")[:_SHOWN], self.evidence
+        shown, evidence = np.argsort(self.logpvalue, kind="stable")[:SHOWN], self.evidence
         rows = [
             (
                 f"{self.names[j] if self.names else j}{' (flipped)' * bool(self.flipped[j])}",
@@ -213,7 +213,7 @@ class Scan(Reportable):
         ]
         if self.flipped[shown].any():
             notes.append("A flipped variant's carriers have the rarer allele, and its OR is for the one counted.")
-        caption = f"The {_SHOWN} smallest p-values" if len(self) > _SHOWN else ""
+        caption = f"The {SHOWN} smallest p-values" if len(self) > SHOWN else ""
         return Report(f"Scan of {counted(len(self), 'variant')}", facts, [Table(header, rows, caption)], notes)
 
 

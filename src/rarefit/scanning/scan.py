@@ -29,6 +29,7 @@ from rarefit.scanning.genotypes import Labels, Piece, is_stream, split
 from rarefit.scanning.outcomes import Outcome, read_outcomes
 from rarefit.scanning.pvalues import Rule
 from rarefit.scanning.result import Rows, Scan, gather, tally_untested
+from rarefit.scanning.sums import scan_sums
 
 # Every task sent to an executor carries the cohort, so it must be long enough to repay that.
 _REMOTE_VARIANTS, _REMOTE_CALLS = 4096, 2**21
@@ -200,7 +201,10 @@ class _Pass(NamedTuple):
     def start(self, signal: Signal) -> Callable[[_Task], list[list[Rows]]]:
         started: dict[_Job, Callable[[Calls], Floats]] = {}
 
-        def test(job: _Job, calls: Calls, counts: Floats) -> Rows:
+        def test(job: _Job, sample: Sample, piece: Piece, entries: Calls) -> Rows:
+            calls, counts = sample.with_ploidy(piece.copies).rarer(entries, flip=piece.least_carried is None)
+            if piece.least_carried is not None:
+                return scan_sums(started[job], calls, piece.least_carried, job.plain, self.min_count)
             skipped = (counts[:, 0] < self.min_count) & (counts[:, 0] > 0)
             if not skipped.any():
                 return Rows(started[job](calls), calls.flipped, counts, skipped)
@@ -215,7 +219,7 @@ class _Pass(NamedTuple):
             pairs, blocks = list(zip(task.jobs, self.samples, strict=True)), []
             for piece in task.pieces:
                 calls = piece.entries()
-                blocks.append([test(job, *sample.with_ploidy(piece.copies).rarer(calls)) for job, sample in pairs])
+                blocks.append([test(job, sample, piece, calls) for job, sample in pairs])
             return blocks
 
         return run
