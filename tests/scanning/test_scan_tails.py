@@ -80,6 +80,21 @@ def test_nearly_equal_weights_keep_their_steps():
     )
 
 
+@pytest.mark.parametrize(("n_cases", "size"), [(400, 12), (400, 300), (10_000, 40), (10_000, 400)])
+@pytest.mark.parametrize("excess", [-2, 1, 3])
+def test_weighted_burdens_above_2(n_cases, size, excess):
+    rate, steps = n_cases / 20_000, np.resize([3, 5, 14], size)
+    y, carried = flags(n_cases, size, max(round(size * rate + excess * np.sqrt(size * rate * (1 - rate))), 0))
+    genotypes, chances = np.zeros((20_000, 3)), [1]
+    genotypes[carried[:, 0]] = steps[:, None] == [3, 5, 14]
+    for step in steps:
+        chances = np.convolve(chances, np.r_[1 - rate, np.zeros(step - 1), rate])
+    found = rf.scan(y, rf.collapse_variants(genotypes, ["G"] * 3, how="sum", weights=[7.5, 12.5, 35]))
+    exact = enumerated(np.arange(len(chances)), chances, steps @ y[carried[:, 0]])[0]
+    # The saddlepoint also allows for the intercept, which takes 2% of the variance at most.
+    assert_allclose(found.logpvalue, np.log(exact), 1e-6 if found.pvalue_method[0] == "convolution" else 0.03, 1e-9)
+
+
 def test_an_unknown_rule_is_refused():
     with pytest.raises(ValueError, match=r"two_sided must be one of .*distance"):
         rf.scan([0, 1], [0, 1], two_sided="minlike")
