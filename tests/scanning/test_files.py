@@ -202,6 +202,8 @@ def test_genes_keep_the_ids_of_the_files(tmp_path, calls, data):
         ("Y ~ age", {"age": np.arange(N) % 40 - 20}, "plink_codes=False"),
         ("Y ~ age + (1 | centre)", {}, "fixed covariates"),
         ("Y ~ age + loco1", {"loco1": lambda data: 2 * data.age}, "redundant"),
+        ("Y ~ agee", {}, "Did you mean 'age'"),
+        ("Y ~ `age", {}, "Cannot use the formula"),
         ("Y + Z ~ age + Z", {}, "also a predictor"),
     ],
 )
@@ -220,3 +222,29 @@ def test_files_that_are_absent_or_disagree_are_refused(tmp_path, calls, data):
     with pytest.raises(TypeError, match="id=None"):
         rf.formula.scan("Y ~ age", data, calls, event=2)
     assert_same(rf.formula.scan("Y ~ age", data, calls, id=None, event=2), by_arrays(data, calls))
+
+
+def test_a_list_of_files_is_one_scan(tmp_path, calls, data):
+    genotypes, options = write(tmp_path, calls), {"event": 2, "offset": {1: "loco1", 2: "loco2"}}
+    found = rf.formula.scan("Y ~ age", data.assign(IID=data.IID + " "), [genotypes[:, :6], genotypes[:, 6:]], **options)
+    assert_same(found, rf.formula.scan("Y ~ age", data, genotypes, **options))
+    assert found.chromosome.tolist() == CHROMOSOMES
+    assert "Y = 2" in repr(found)
+
+
+def test_an_offset_in_another_order_is_refused(tmp_path, calls, data):
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        rf.formula.scan("Y ~ 1", data, write(tmp_path, calls), event=2, offset=data.loco1[::-1])
+
+
+@pytest.mark.parametrize("held", [lambda y: y.astype("Int64"), lambda y: y.map("{:g}".format).replace("nan", "NA")])
+def test_gaps_in_integers_and_in_numbers_left_as_text(tmp_path, calls, data, held):
+    table = data.assign(Y=held(data.Y.mask(data.index < 5)))
+    found = rf.formula.scan("Y ~ age", table, write(tmp_path, calls), event=2, missing="drop")
+    assert_same(found, by_arrays(data, calls, slice(5, None)))
+
+
+def test_a_dot_stands_for_no_id_offset_or_outcome(tmp_path, calls, data):
+    table, genotypes = data[["IID", "Y", "Z", "age", "loco1"]], write(tmp_path, calls)
+    found = rf.formula.scan("Y + Z ~ .", table, genotypes, event=2, offset="loco1")
+    assert_same(found["Y"], by_arrays(data, calls, offset=data.loco1.to_numpy()))

@@ -273,7 +273,8 @@ def scan(
         See `rarefit.formula.logistic`. Its rows may be in any order. People who are only in ``data`` or only in
         ``genotypes`` are left out, and counted in the result.
     genotypes
-        From `rarefit.read_plink` or `rarefit.collapse_variants`, or a pandas frame indexed by ID.
+        From `rarefit.read_plink` or `rarefit.collapse_variants`, or a pandas frame indexed by ID; or a list of those
+        with the same people.
     id : str, pair of str, or None
         The column of IDs, or those of FID and IID. None pairs rows by position, and takes genotypes in any form.
     event : optional

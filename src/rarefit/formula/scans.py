@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
+from numpy.typing import NDArray
 
 from rarefit._messages import check_choice, counted, show, show_some
 from rarefit._types import Indices
@@ -18,10 +20,11 @@ from rarefit.data.observations import Observations
 from rarefit.formula.parsing import parse_formula
 from rarefit.formula.reading import read_formula
 from rarefit.formula.table import Column, Table, read_column
+from rarefit.formula.variables import Resolver
 from rarefit.scanning.outcomes import Outcome, by_chromosome, take_outcome
 
 _CALLER = Caller("covariates", ("event",))
-_USED = "people scanned"  # A column that is missing for everyone else, so that they shape no term.
+_USED = "the data"  # A column that is missing for everyone else, so that they shape no term.
 
 
 def read_scan_formula(
@@ -47,14 +50,16 @@ def read_scan_formula(
     offsets = {f"offset[{name!r}]": each for name, each in given.items()} or {"offset": offset}
     named = [each for each in offsets.values() if isinstance(each, str)]
     left, right = _split(formula)
-    parsed = [parse_formula(f"{each} ~ {right}" if right else formula, table, keys + named) for each in left]
+    reserved = keys + named + [each.strip("`") for each in left]
+    parsed = [parse_formula(f"{each} ~ {right}" if right else formula, table, reserved) for each in left]
     if parsed[0].bars or parsed[0].strata or not parsed[0].fixed.intercept:
         raise ValueError(
             f"A scan takes an intercept and fixed covariates, unlike {show(formula)}. Write C(centre) for a grouping, "
             "and allow for relatives with offset=."
         )
-    outcome_names = {name for each in parsed for name in each.outcome.names if name in table}
-    predictors = {name for each in parsed[0].predictors for name in each.names if name in table} - outcome_names
+    resolve = Resolver(table, scope).resolve
+    outcome_names = {name for each in parsed for name in resolve(each.outcome).columns if name in table}
+    predictors = {name for each in parsed[0].predictors for name in resolve(each).columns if name in table}
     columns = {name: table[name] for name in (*outcome_names, *predictors, *named)}
     if plink_codes:
         whole = {each.outcome.text for each in parsed}  # In an expression, 0 may be a grade.
@@ -63,22 +68,27 @@ def read_scan_formula(
     def read_outcome(column: Column, X: Any, *, outcome_name: str, **_: Any) -> Observations:
         return read_binary(column.values, X, event=event, outcome_name=outcome_name, estimable=False, caller=_CALLER)
 
-    own = {name: columns[name] for name in outcome_names} | {_USED: np.where(places >= 0, 0.0, np.nan)}
+    def only(people: NDArray[np.bool]) -> dict[str, Any]:
+        """With the index of the data, against which any other Series is checked."""
+        marks = np.where(people, 0.0, np.nan)
+        return {_USED: pd.Series(marks, data.index) if hasattr(data, "iloc") else marks}
+
+    own = {name: columns[name] for name in outcome_names} | only(places >= 0)
     ys = [read_formula(f"{each} ~ 1", own, scope, read_outcome, event, "drop", False, used=_USED) for each in left]
     have = [y.source_of(np.arange(len(y.y))) for y in ys]
-    used = np.full(len(places), np.nan)
-    used[np.concatenate(have)] = 0
+    used = np.zeros(len(places), bool)
+    used[np.concatenate(have)] = True
     read: dict[str, Any] = {}
 
     def read_covariates(column: Column, X: Any, **arguments: Any) -> Observations:
         read.update({name: read_offset(arguments.pop(key)) for name, key in zip(given, offsets, strict=False)})
         return read_binary(column.values, X, caller=_CALLER, **arguments)
 
-    rest = {name: values for name, values in columns.items() if name not in outcome_names} | {_USED: used}
-    shared = read_formula(f"`{_USED}` ~ {right}", rest, scope, read_covariates, None, "drop", **offsets)
+    rest = {name: columns[name] for name in (*predictors, *named)} | only(used)
+    shared = read_formula(f"`{_USED}` ~ {right or 1}", rest, scope, read_covariates, None, "drop", **offsets)
     row_of = np.full(len(places), -1)
     row_of[shared.source_of(np.arange(len(shared.y)))] = np.arange(len(shared.y))
-    n_matched, outcomes = np.count_nonzero(places >= 0), {}
+    n_matched, outcomes = int(np.count_nonzero(places >= 0)), {}
     for y, rows in zip(ys, have, strict=True):
         kept = np.flatnonzero(row_of[rows] >= 0)
         kept = kept[places[rows[kept]].argsort()]
@@ -92,7 +102,7 @@ def read_scan_formula(
         if not len(kept):
             raise ValueError(f"Nobody has genotypes, every covariate and {y.outcome_name!r}.")
         counts = {"not in data": n_people - n_matched, "no genotypes": len(places) - n_matched, **gaps}
-        left_out, rows = {reason: int(n) for reason, n in counts.items() if n}, rows[kept]
+        left_out, rows = {reason: n for reason, n in counts.items() if n}, rows[kept]
         key: Hashable = y.outcome_name if len(ys) > 1 else None
         outcomes[key] = take_outcome(
             shared, read, row_of[rows], y.take_rows(kept), people=places[rows], left_out=left_out
@@ -102,8 +112,11 @@ def read_scan_formula(
 
 def _split(formula: str) -> tuple[list[str], str]:
     """The outcomes that are added before "~", and what follows it."""
-    hidden = list(formula)
-    for token in tokenize(formula):  # A sign inside a name or a call separates nothing.
+    try:
+        hidden, tokens = list(formula), list(tokenize(formula))
+    except FormulaicError:  # The parser will say why.
+        return [formula], ""
+    for token in tokens:  # A sign inside a name or a call separates nothing.
         if token.kind.name in ("NAME", "PYTHON"):
             hidden[token.source_start : token.source_end + 1] = "_" * (token.source_end + 1 - token.source_start)
     left = "".join(hidden).partition("~")[0]
@@ -115,7 +128,7 @@ def _match(table: Table, keys: list[str], genotypes: Any) -> tuple[Indices, int]
     """The position in the genotypes of each row of the table, or -1; and their number of people."""
     if not keys:
         return np.arange(n := max(table.lengths, default=0)), n
-    index = getattr(genotypes, "index", None)
+    index = getattr(genotypes[0] if isinstance(genotypes, list | tuple) and genotypes else genotypes, "index", None)
     if not isinstance(index, pd.Index):
         raise TypeError(
             "genotypes has no IDs. Pass what read_plink returns, or a pandas frame indexed by ID; or, only if its rows "
@@ -131,6 +144,7 @@ def _match(table: Table, keys: list[str], genotypes: Any) -> tuple[Indices, int]
         as_numbers = any(each.dtype.kind in "iuf" for each in pair)  # A reader turns 007 into 7.
         for side, ids in zip(sides, pair, strict=True):
             text = ids.astype(np.int64 if ids.dtype.kind == "f" and not (ids % 1).any() else ids.dtype).astype(str)
+            text = text.str.strip()
             side.append(text.str.replace(r"^0+(\d+)$", r"\1", regex=True) if as_numbers else text)
     ours, theirs = (pd.MultiIndex.from_arrays(side) if len(side) > 1 else side[0] for side in sides)
     for what, ids in ("data", ours), ("genotypes", theirs):
@@ -152,11 +166,16 @@ def _match(table: Table, keys: list[str], genotypes: Any) -> tuple[Indices, int]
 def _without_codes(values: Any, name: str, is_outcome: bool) -> Any:
     """A column with gaps where PLINK would read a missing value."""
     column = read_column(values, repr(name))
-    stored = pd.Series(column.stored)
-    numbers = pd.to_numeric(stored, errors="coerce").to_numpy(float) if stored.dtype.kind not in "mM" else np.empty(0)
-    if not len(numbers):
+    if column.stored.dtype.kind in "mM":
         return values
-    coded = (numbers == -9) | (column.stored == "NONE" if column.stored.dtype.kind in "OU" else False)
+    stored = pd.Series(column.stored, dtype=object if column.stored.dtype.kind in "OUT" else None)
+    numbers = pd.to_numeric(stored, errors="coerce").to_numpy(float, na_value=np.nan)
+    coded = numbers == -9
+    if stored.dtype == object:
+        coded |= stored.isin(["NONE"]).to_numpy()
+        words = stored[np.isnan(numbers)].dropna()
+        if len(words) and words.isin(["NA", "nan"]).all() and column.categories is None:  # Numbers, left as text.
+            coded, stored = coded | np.isnan(numbers), pd.Series(numbers)
     if (numbers == -9).any() and (near := numbers[(numbers < -7) & ~coded]).size:
         raise ValueError(
             f"{name!r} holds -9, PLINK's code for a missing value, but also {show(near[0])}. Make every value that is "

@@ -89,8 +89,8 @@ class Labels:
     def add(self, block: Any) -> None:
         self.index = check_aligned({self.source: self.index, "genotypes": getattr(block, "index", None)})
         self.names += list(block.column_names if hasattr(block, "column_names") else getattr(block, "columns", ()))
-        for name in DESCRIPTIONS:  # A frame would offer a variant of that name.
-            if not hasattr(block, "iloc") and (values := getattr(block, name, None)) is not None:
+        for name in DESCRIPTIONS:
+            if isinstance(values := getattr(block, name, None), np.ndarray):  # Not a frame's variant of that name.
                 self.described.setdefault(name, []).append(values)
 
     def descriptions(self, n_variants: int) -> dict[str, Any]:

@@ -76,13 +76,15 @@ def by_chromosome(offset: Any, genotypes: Any) -> dict[str, Any]:
     pairs = named_columns(offset)
     if pairs is None or (len(pairs) == 1 and not isinstance(offset, Mapping)):
         return {}
-    if not isinstance(genotypes, Plink | Genes) or genotypes.chromosome is None:
+    blocks = genotypes if isinstance(genotypes, list | tuple) and genotypes else [genotypes]
+    if not all(isinstance(each, Plink | Genes) and each.chromosome is not None for each in blocks):
         raise ValueError(
             "An offset for each chromosome needs genotypes from read_plink. With others, scan each chromosome with "
             "its own offset."
         )
-    given = {genotypes.spell(name): values for name, values in pairs}
-    needed = [name for name in dict.fromkeys(genotypes.chromosome.tolist()) if name]  # An empty gene has none.
+    given = {blocks[0].spell(name): values for name, values in pairs}
+    met = dict.fromkeys(name for each in blocks for name in each.chromosome.tolist())
+    needed = [name for name in met if name]  # An empty gene has none.
     if lacking := [name for name in needed if name not in given]:
         raise ValueError(f"offset has nothing for chromosome {show_some(lacking)}. It has {show_some(list(given))}.")
     return {name: given[name] for name in needed}

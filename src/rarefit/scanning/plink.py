@@ -22,7 +22,7 @@ from rarefit.common.report import DataFrame
 from rarefit.scanning.calls import Calls
 
 _FILESETS = {".pgen": ((".pvar", ".pvar.zst", ".bim"), (".psam", ".fam")), ".bed": ((".bim",), (".fam",))}
-_FAM = ("FID", "IID", "PAT", "MAT", "SEX", "PHENO1")
+_FAM: tuple[str, ...] = ("FID", "IID", "PAT", "MAT", "SEX", "PHENO1")
 _MISSING = -9
 _GLANCE = 64  # People enough to see that nearly everyone has two copies.
 _COPIES = {"X": (2, 1, 2), "Y": (1, 1, 0), "MT": (1, 1, 1)}  # Of someone of unknown sex, a male and a female.

@@ -84,8 +84,10 @@ class Scan(Reportable):
         "convolution" or "saddlepoint".
     names : tuple or None
         The variants' names, if they were given or came with the genotypes.
+    outcome : str
+        The outcome's name.
     event : hashable or None
-        The value of ``y`` that marks a case; None for a plain 1 or True.
+        Its value that marks a case; None for a plain 1 or True.
     left_out : dict
         How many people were left out of every variant, by reason.
     """
@@ -121,6 +123,7 @@ class Scan(Reportable):
     n_cases: int
     n_controls: int
     confidence_level: float | None
+    outcome: str
     event: Hashable | None
     left_out: Mapping[str, int]
 
@@ -188,7 +191,7 @@ class Scan(Reportable):
         statuses, counts = np.unique(self.status, return_counts=True)
         facts = [
             ("People", f"{counted(self.n_cases, 'case')} and {counted(self.n_controls, 'control')}"),
-            *([] if self.event is None else [("Event", f"y = {self.event}")]),
+            *([] if self.event is None else [("Event", f"{self.outcome} = {self.event}")]),
             *([("Left out", ", ".join(f"{n:,} {why}" for why, n in self.left_out.items()))] if self.left_out else []),
             ("Status", ", ".join(f"{count:,} {status}" for status, count in zip(statuses, counts, strict=True))),
         ]
@@ -277,4 +280,12 @@ def gather(blocks: list[Rows], outcome: Outcome, rule: pvalues.Rule, **about: An
     columns = {name: frozen(values) for name, values in columns.items()}
     if about["confidence_level"] is None:
         columns |= {"low": None, "high": None}
-    return Scan(**columns, **about, n_cases=n_cases, n_controls=n_controls, event=data.event, left_out=outcome.left_out)
+    return Scan(
+        **columns,
+        **about,
+        n_cases=n_cases,
+        n_controls=n_controls,
+        outcome=data.outcome_name,
+        event=data.event,
+        left_out=outcome.left_out,
+    )
