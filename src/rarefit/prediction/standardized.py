@@ -31,6 +31,10 @@ _PARALLEL = 1e-9
 _RUN_OFF = 1e-6
 
 
+def _still_moving(sizes: Floats) -> NDArray[np.bool]:
+    return np.asarray(sizes > _RUN_OFF * sizes.sum(axis=-1, keepdims=True))
+
+
 def _difference_curve(m: float, value: float) -> tuple[float, float]:
     k = value / math.sqrt(1 - value**2)
     return math.atanh(value) + math.asinh(k * math.cosh(m)), k * math.sinh(m) / math.hypot(1, k * math.cosh(m))
@@ -86,7 +90,7 @@ class Risks:
         point = Estimate(fit.model, shrink * theta, 0.0, fit.information, fit.modes, None)
         found, jacobian = Predictor(point, "population", 0.95).linearized(self.arms.rows)
         sizes = np.abs(jacobian).max(axis=0).reshape(len(found), 2, -1) * self.arms.shares
-        jacobian = jacobian * (sizes > _RUN_OFF * sizes.sum(axis=-1, keepdims=True)).reshape(found.shape)
+        jacobian = jacobian * _still_moving(sizes).reshape(found.shape)
         return np.maximum(self._average(found), _TINY), shrink * self._average(jacobian)
 
     @cached_property
@@ -173,14 +177,14 @@ class Comparison(Implicit):
         chances, gradients = self.risks.at(theta)
         halves = np.array([[1, -1], [1, 1]]) / 2
         m, t = np.log(chances[0] / chances[1]) @ halves
-        of_m, of_t = (np.array([1, -1]) @ (gradients / chances) @ halves).T
         wanted, slope = self.scale.curve(m, value + self.origin)
-        slope = round(slope) if 1 - abs(slope) < _RUN_OFF else slope
+        by_arm = np.array([1, -1]) @ (gradients / chances) * (halves @ [-slope, 1])
         # Random effects flatten the log odds. Undoing that keeps the equation nearly linear in their size too.
         random = self.risks.estimate.model.random
         variance, gradient = random.variance(theta * (shrink := random.shrinkage(theta)))
         square = 1 + LOGISTIC_PRECISION * variance
-        row = of_t - slope * of_m + (t - wanted) * LOGISTIC_PRECISION * shrink * gradient / (2 * square)
+        row = by_arm @ _still_moving(np.abs(by_arm).max(axis=0))
+        row += (t - wanted) * LOGISTIC_PRECISION * shrink * gradient / (2 * square)
         return np.append(row, row @ theta + wanted - t) * math.sqrt(square) / shrink, abs(t - wanted)
 
     def judged(self, row: Floats) -> Floats:

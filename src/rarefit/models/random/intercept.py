@@ -65,9 +65,10 @@ class RandomIntercept(RandomStructure):
     def tied_search(self, solver: Newton, integrated: likelihood.Likelihood, thorough: bool) -> Search:
         """One climb, since a walk along tau holds it apart from any restriction.
 
-        A profile finds the rest of the way to infinity itself. A replicate cannot, so it climbs on.
+        A profile finds the rest of the way to infinity itself. A replicate climbs on without a bound, at which a long
+        step would be cut short, and so leave the restriction.
         """
-        solver.bound(integrated.size - 1, 0, _HUGE_SPREAD if thorough else LARGEST_TAU)
+        solver.bound(integrated.size - 1, 0, _HUGE_SPREAD if thorough else math.inf)
         return Search(solver)
 
     def of_size(self, sd: float) -> Floats:
