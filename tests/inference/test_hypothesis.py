@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import rarefit as rf
 from rarefit.inference.hypothesis import parse_hypothesis
 from rarefit.models.parameters import Layout, Parameter, RandomParameter
 
@@ -147,3 +148,11 @@ def test_rank_is_judged_whatever_the_scale_of_rows_and_columns():
         else:
             with pytest.raises(ValueError, match="rank deficient"):
                 parse((scaled, 0))
+
+
+@pytest.mark.parametrize("groups", [None, [0, 0, 1, 1]])
+def test_tau_is_offered_only_where_there_are_groups(groups):
+    fit = rf.logistic([1, 2, 3, 2], [[0], [1], [0], [1]], trials=[5] * 4, groups=groups)
+    with pytest.raises(ValueError, match="It has") as error:
+        fit.lr_test("dose")
+    assert ("'tau'" in str(error.value)) == (groups is not None)

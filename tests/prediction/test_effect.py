@@ -192,6 +192,20 @@ def test_every_replicate_is_refitted_when_a_group_has_no_events(formula, seed, r
     assert -1 < low < effect.estimate < high < 1
 
 
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ arm + (1 | site)", {"margin": 0.05, "alternative": "less"}), ("y ~ arm * age", {})],
+    ids=["replicates without events", "a risk that levels off above 0"],
+)
+def test_a_small_trial_with_an_empty_arm_has_no_failed_replicates(formula, options, recwarn):
+    rng, rows = np.random.default_rng(5), np.arange(120)
+    data = {"site": rows // 15, "arm": rows % 2, "age": rng.normal(60, 10, 120).round(), "w": rng.integers(1, 3, 120)}
+    data["y"] = (rng.random(120) < 0.1) & (data["arm"] == 0)
+    low, high = rf.formula.logistic(formula, data).effect("arm", n_resamples=100, **options).confidence_interval()
+    assert not [str(each.message) for each in recwarn]
+    assert low < -0.15 < high < 0
+
+
 def test_planes_that_leap_between_hills_give_way_to_steps(monkeypatch):
     fit = MODELS["mixed"]()
     wanted = tuple(fit.effect("x0", method="profile").confidence_interval())
@@ -233,7 +247,21 @@ def test_it_prints_pickles_and_is_worded(trial):
     text = fit.methods(effect)
     assert f"{100 * effect.risks[1]:.3g}% for placebo" in text
     assert "with t at 2" in text
-    assert f"The risk difference was {effect.estimate:.3g} (95% calibrated" in text
+    assert f"The risk difference for placebo against <b> was {effect.estimate:.3g} (95% calibrated" in text
+    assert fit.methods(pickle.loads(pickle.dumps(effect))) == text
+
+
+def test_a_one_sided_interval_is_labelled():
+    text = repr(two_arms((7, 2), (20, 25)).effect("x0", margin=0.1, alternative="less", method="profile"))
+    assert "risk difference = 0.1, against less than 0.1" in text
+    assert "One-sided 95% interval" in text
+
+
+@pytest.mark.parametrize("call", ["effect", "contrast"])
+def test_methods_refuses_another_fits_result(trial, call):
+    crude, adjusted = (rf.formula.logistic(formula, trial) for formula in ("y ~ arm", "y ~ arm + age"))
+    with pytest.raises(ValueError, match="another fit"):
+        adjusted.methods(getattr(crude, call)("arm"))
 
 
 @pytest.mark.parametrize(
@@ -241,6 +269,7 @@ def test_it_prints_pickles_and_is_worded(trial):
     [
         ("y ~ arm + strata(site)", "arm", {}, "no probabilities"),
         ("y ~ arm", "Arm", {}, "no variable 'Arm'"),
+        ("y ~ arm + (1 | site)", "arm", {"at": {"site": 1}}, "labels the clusters"),
         ("y ~ t", "t", {}, r"values=\(0, 2\)"),
         ("y ~ t", "t", {"values": (1, 1)}, "nothing to compare"),
         ("y ~ t", "t", {"values": (0, 1, 2)}, "must be a pair"),

@@ -43,7 +43,7 @@ def _read_named(given: Any, what: str, wanted: Sequence[tuple[str, ...]]) -> dic
             raise TypeError(f"{what}[{key!r}] must be one number, not {show(value)}.")
         values[spellings[key]] = read_finite(value, f"{what}[{key!r}]").item()
     if missing := [name for name in names if name not in values]:
-        raise ValueError(f"{what} has no value for {show_some(missing, _LISTED)}, and none is taken as 0. {needs}")
+        raise ValueError(f"{what} has no value for {show_some(missing, _LISTED)}, and there is no default. {needs}")
     return {name: values[name] for name in names}
 
 

@@ -1,7 +1,7 @@
 """Read constraints such as "2*a - b/2 = 1" in which names may hold any character."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import pairwise, permutations
 
 import numpy as np
@@ -43,8 +43,10 @@ class ConstraintReader:
     An expression is held as its multiples of the parameters followed by its constant.
     """
 
-    def __init__(self, text: str, columns: Mapping[str, tuple[int, ...]], n_params: int) -> None:
-        self.text, self.columns, self.n_params = text, columns, n_params
+    def __init__(
+        self, text: str, columns: Mapping[str, tuple[int, ...]], n_params: int, unlisted: Container[str] = ()
+    ) -> None:
+        self.text, self.columns, self.n_params, self.unlisted = text, columns, n_params, unlisted
         self.tokens = [*_tokens(text), ""]
         self.starts = [*(match.start() for match in _TOKEN.finditer(text)), len(text)]
         self.position = 0
@@ -179,7 +181,7 @@ class ConstraintReader:
             depth += (token in ("(", "[")) - (token in (")", "]"))
             end += 1
         name = self.text[self.starts[self.position] : self.starts[end]].strip().strip("`")
-        listed = [known for known in self.columns if known != "sd(groups)"]
+        listed = [known for known in self.columns if known not in self.unlisted]
         return ValueError(
             f"The model has no term or coefficient {show(name)}.{suggestion(name, self.columns)} "
             f"It has {show_some(listed, 12)}."

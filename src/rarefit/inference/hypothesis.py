@@ -176,6 +176,7 @@ def _parse_texts(texts: list[str], layout: Layout) -> Hypothesis:
         "sd(groups)": 0,
     }
     columns = {**{name: (j,) for j, name in enumerate(layout.names)}, **layout.terms}
+    unlisted = {"sd(groups)"} if layout.random else others.keys() - columns.keys()
     columns |= {name: (p + j,) for name, j in others.items() if name not in columns}
     names, parts = (*layout.names, *random), []
     for text in texts[: len(names) + 1]:  # That many are already sure to be refused as dependent.
@@ -185,7 +186,7 @@ def _parse_texts(texts: list[str], layout: Layout) -> Hypothesis:
             found = _read_equality(call[1], call[2], layout)
             parts.append(replace(found, R=np.pad(found.R, [(0, 0), (0, len(random))])))
         else:
-            R, r = ConstraintReader(text, columns, len(names)).read()
+            R, r = ConstraintReader(text, columns, len(names), unlisted).read()
             parts.append(Hypothesis(R, r, describe(R, r, names)))
     R, r = np.concatenate([part.R for part in parts]), np.concatenate([part.r for part in parts])
     label = ", ".join(part.label for part in parts)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit._messages import counted, show, show_some, suggestion
+from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats
 from rarefit.data.columns import check_aligned, is_number, read_numbers
 from rarefit.data.labels import label_column, read_labels
@@ -20,6 +20,7 @@ from rarefit.fit import Fit
 from rarefit.plot import canvas
 from rarefit.prediction.relative import NO_RISKS, RelativeOdds
 from rarefit.prediction.results import LevelPrediction, Prediction
+from rarefit.prediction.settings import check_variables
 
 _FEWEST_ON_A_CURVE = 3
 _GRID, _BINS, _MOST_CURVES = 60, 10, 10  # Points on a curve; observed shares along it; colours in the usual cycle.
@@ -109,12 +110,8 @@ def risks(
         raise TypeError("at must be a dict with one value for each variable that it holds, such as {'age': 50}.")
     data = data.take_rows(np.flatnonzero(family.row_sizes > 0))
     known = {**data.covariates} | ({} if data.offset is None else {"offset": data.offset})
-    for name in (named := [x, *[by] * (by is not None), *at]):
-        if not isinstance(name, str) or name not in known:
-            raise ValueError(
-                f"The model has no variable {show(name)}.{suggestion(str(name), known)} It has "
-                f"{show_some(known) or 'none'}."
-            )
+    check_variables(data, named := [x, *[by] * (by is not None), *at], known)
+    for name in named:
         if named.count(name) > 1:
             raise ValueError(f"{name!r} can be only one of x, by and at.")
     if not all(map(is_number, known[x])):

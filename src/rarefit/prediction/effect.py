@@ -204,12 +204,13 @@ class Effect(Reportable):
 
     def report(self) -> Report:
         test, logged = self.test, SCALES[self.scale].logged
-        side = "" if self.alternative == "two-sided" else f", against {self.alternative}"
+        side = f", against {self.alternative} than {self.margin:g}" * (self.alternative != "two-sided")
         facts = [("At", ", ".join(f"{name} = {value}" for name, value in self.at.items()))] * bool(self.at)
         facts += [("Averaged over", self._population), ("Hypothesis", test.hypothesis + side)]
         risks = [(str(value), number(risk)) for value, risk in zip(self.values, self.risks, strict=True)]
         label = f"{self.values[1]} {'/' if logged else '-'} {self.values[0]}"
-        header = "", self._name.capitalize(), "SE of log" if logged else "SE", "95% interval", "p-value", "Reference"
+        interval = "One-sided " * bool(side) + "95% interval"
+        header = "", self._name.capitalize(), "SE of log" if logged else "SE", interval, "p-value", "Reference"
         row = label, number(self.estimate), number(self.se), self._limits_text(0.95), pvalue_text(test), test.reference
         notes = ["The interval has a gap, in which the null value is rejected."] * self._limits(0.95).has_gap
         notes += ["A dash marks a risk that the fit leaves undetermined."] * bool(np.isnan(self.risks).any())

@@ -21,15 +21,24 @@ class Arms(NamedTuple):
     shares: Floats
 
 
+def check_variables(data: Observations, names: list[Any], known: Mapping[str, Any]) -> None:
+    listed = f"The model's variables are {show_some(known, 12)}." if known else "The model has no predictors."
+    for name in names:
+        if isinstance(name, str) and name in known:
+            continue
+        if any(str(name) == each.name for each in data.groupings):
+            raise ValueError(
+                f"{name!r} labels the clusters, so it cannot be set. For the risks in one cluster, use "
+                f"predict(kind='cluster'). {listed}"
+            )
+        raise ValueError(f"There is no variable {show(name)}.{suggestion(str(name), known)} {listed}")
+
+
 def read_arms(model: Model, variable: str, values: Any, at: Any) -> Arms:
     data, columns = model.data, model.data.covariates
     if not hasattr(at, "keys"):
         raise TypeError(f"at must map variables to values, such as {{'month': 12}}, not {show(at)}.")
-    for name in variable, *at.keys():
-        if not (isinstance(name, str) and name in columns):
-            hint = suggestion(name, columns) if isinstance(name, str) else ""
-            known = f"Its variables are {show_some(list(columns), 12)}." if columns else "It has no predictors."
-            raise ValueError(f"The model has no variable {show(name)}.{hint} {known}")
+    check_variables(data, [variable, *at.keys()], columns)
     if variable in at:
         raise ValueError(f"{variable!r} is what is compared, so at cannot fix it. Give its two values in values=.")
     sizes = np.ones(len(data.y)) if data.sizes is None else data.sizes

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from rarefit._messages import counted, show, show_some
 from rarefit._version import __version__
 from rarefit.common.chi_square import read_level
@@ -12,6 +14,7 @@ from rarefit.diagnostics.checks.limits import limit_findings
 from rarefit.diagnostics.comparison import TestComparison
 from rarefit.inference.anova import Anova
 from rarefit.inference.calibrated.method import read_method
+from rarefit.inference.contrasts import Contrast
 from rarefit.inference.exact.testing import ExactTest
 from rarefit.inference.interactions import describe_places, places
 from rarefit.inference.resampling.inversion import BootstrapInterval
@@ -24,7 +27,7 @@ from rarefit.reporting.results import Reported, Results, name_bootstrap
 def methods(
     estimate: Estimate, test: object, confidence_level: float, interval: object, options: dict[str, Any]
 ) -> str:
-    model, tests, level = estimate.model, _read_tests(test), read_level(confidence_level)
+    model, tests, level = estimate.model, _read_tests(test, estimate), read_level(confidence_level)
     if isinstance(interval, BootstrapInterval):
         level = interval.confidence_level
     elif not (isinstance(interval, str) and interval in ("calibrated", "profile", "wald")):
@@ -42,12 +45,16 @@ def methods(
     return " ".join([*sentences, f"Computations used rarefit {__version__}."])
 
 
-def _read_tests(test: object) -> list[Reported]:
+def _read_tests(test: object, estimate: Estimate) -> list[Reported]:
     test = list(test.values()) if isinstance(test, Anova) else test
     tests: list[Any] = [] if test is None else list(test) if isinstance(test, list | tuple) else [test]
     for one in tests:
         if not isinstance(one, Reported):
             raise TypeError(f"test must be a result such as fit.test('treated'), or a list of them, not {show(one)}.")
+        if isinstance(one, Contrast | Effect) and not np.array_equal(one._estimate.theta, estimate.theta, True):
+            raise ValueError(
+                "That result is of another fit, which this text would misdescribe. Call its own methods()."
+            )
     return [one.bootstrap if isinstance(one, TestComparison) else one for one in tests]
 
 

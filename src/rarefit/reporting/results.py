@@ -65,19 +65,17 @@ class Results:
         sentences, large = [], False
         for result in results:
             assert not isinstance(result, TestComparison)
+            large |= result.pvalue > min(1 - self.confidence_level, 0.05)
             if isinstance(result, ExactTest):
                 sentences += self._exact(result)
-                large |= result.pvalue > min(1 - self.confidence_level, 0.05)
                 continue
             if isinstance(result, Effect):
                 sentences += [*self._effect(result), self._test(result.test)]
-                large |= result.pvalue > min(1 - self.confidence_level, 0.05)
                 continue
             test, null = result.test if isinstance(result, Contrast) else result, getattr(result, "_null", None)
             if null is not None and len(null.R) == 1 and null.R.shape[1] == len(self._model.layout.names):
                 sentences.append(f"{self._estimate(null, test)}.")
             sentences.append(self._test(test))
-            large |= test.pvalue > min(1 - self.confidence_level, 0.05)
         return sentences + [_LARGE] * large
 
     def _effect(self, effect: Effect) -> list[str]:
@@ -90,8 +88,9 @@ class Results:
         return [
             f"Risks of {effect.outcome} were standardized by setting {effect._setting} and averaging the model's "
             f"predictions over {effect._population}: {other} and {reference}.",
-            f"The {effect._name} was {_in_words(effect.estimate, False)} ({sided}{100 * level:g}% {kind}-likelihood "
-            f"interval {effect._limits_text(level)}).",
+            f"The {effect._name} for {effect.values[1]} against {effect.values[0]} was "
+            f"{_in_words(effect.estimate, False)} ({sided}{100 * level:g}% {kind}-likelihood interval "
+            f"{effect._limits_text(level)}).",
         ]
 
     def _exact(self, test: ExactTest) -> list[str]:
