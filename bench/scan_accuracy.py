@@ -81,6 +81,17 @@ def variants(y, X, rng):
         yield "every case", y * 1.0
 
 
+def common_variants(y, X, rng):
+    """Yield counts and unrounded dosages whose frequency depends on the outcome, a covariate or its square."""
+    leading = X[:, 0] if X.shape[1] else rng.standard_normal(len(y))
+    pulls = {"associated": 0.7 * y, "structured": leading + 0.4 * y, "in one population": 4 * (leading > 1) - 3.0}
+    for kind, pull in pulls.items():
+        for frequency in 0.01, 0.1:
+            counts = rng.binomial(2, special.expit(special.logit(frequency) + pull))
+            yield f"{kind}, frequency {frequency}", counts.astype(float)
+        yield f"{kind}, common dosages", np.abs(counts - rng.beta(0.3, 4, len(y)))
+
+
 def with_gaps(doses, y, rng):
     """Drop calls at random, or mostly among cases, or in a run of people that may hold whole centres."""
     n = len(y)
@@ -125,7 +136,7 @@ def errors(found, j, y, X, doses):
 def check(name, rng):
     """Print a row, and any variant past a limit; return how many those are."""
     y, X = cohort(name, rng)
-    labels, columns = zip(*variants(y, X, rng), strict=True)
+    labels, columns = zip(*variants(y, X, rng), *common_variants(y, X, rng), strict=True)
     columns = [2 - doses if rng.random() < 0.2 else doses for doses in columns]
     genotypes = np.column_stack(columns + [with_gaps(doses, y, rng) for doses in columns])
     worst, n_wrong = dict.fromkeys(LIMITS, 0.0), 0

@@ -67,7 +67,7 @@ def study():
 @pytest.mark.parametrize("confidence_level", [None, 0.95])
 def test_each_row_is_a_firth_fit(setting, confidence_level):
     y, X = cohort(*setting)
-    genotypes = variants(y, X)
+    genotypes = np.c_[variants(y, X), 1 + 0.02 * np.random.default_rng(3).standard_normal(len(y))]
     found = rf.scan(y, genotypes, X, confidence_level=confidence_level)
     assert {"expansion", "full_fit"} <= set(found.status)
     for j, doses in enumerate(genotypes.T):

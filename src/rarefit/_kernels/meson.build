@@ -9,7 +9,7 @@ scalar_modules = [
   'random/tau_search',
   'resampling/first_step', 'resampling/likelihood_ratio', 'resampling/prepared', 'resampling/replicates',
   'resampling/samplers',
-  'scan/calibration', 'scan/variants',
+  'scan/calibration', 'scan/dense', 'scan/variants',
   'scan/calls',
   'solve/fitter', 'solve/newton', 'solve/profile', 'solve/search', 'solve/walk',
   'tables/hypergeometric', 'tables/network', 'tables/nodes', 'tables/random_tables', 'tables/risks',

@@ -1,8 +1,10 @@
 """Everyone in a scan, as seen from a fit to the covariates alone."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarefit._kernels.families.binary import Binary
 from rarefit._kernels.scan.expansion import Expansion
@@ -10,6 +12,7 @@ from rarefit._types import Floats, Indices
 from rarefit.models.design import blank_design
 from rarefit.models.estimation import Estimate, estimate
 from rarefit.models.model import Model
+from rarefit.scanning.panels import Table, single_risks, table_of
 
 _MOST_EXPANDED = 150  # Covariates; the expansion keeps their cube.
 _CERTAIN = 100.0  # The log odds of an outcome that the covariates predict perfectly.
@@ -35,7 +38,7 @@ class Sample:
     other_leverage: float
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Cohort:
     """What ``_kernels/scan/expansion.pyx`` describes. Without ``moments``, every variant gets the full fit.
 
@@ -62,6 +65,16 @@ class Cohort:
     sample: Sample
     influential: Indices
     moments: Floats | None = None
+
+    @cached_property
+    def table(self) -> Table:
+        """Made for the first common variant, and shared by threads."""
+        return table_of(self.people, self.leverage_gram)
+
+    @cached_property
+    def single_risks(self) -> NDArray[np.float32]:
+        """Likewise."""
+        return single_risks(self.people)
 
     def expansion(self) -> Expansion:
         """A kernel with its own room for everyone, which stays untouched until a variant needs it."""

@@ -24,6 +24,9 @@ cdef inline ScoreTest untested() noexcept nogil:
     return ScoreTest(Tails(NAN, NAN, NAN, NAN), NAN, 0, NAN, NAN)
 
 
+cdef bint may_convolve(Doses summary, double unexplained) noexcept nogil
+
+
 @cython.final
 cdef class Calibrator(Workspace):
     cdef Expansion plain

@@ -25,6 +25,10 @@ cdef double LARGEST_SKEW_TERM = 0.03  # About the relative error in a tail from 
 LEAST_CARRIED = CARRIER
 
 
+cdef bint may_convolve(Doses summary, double unexplained) noexcept nogil:
+    return unexplained > MOSTLY_UNEXPLAINED or summary.total <= FEW_COPIES * summary.most
+
+
 @cython.final
 cdef class Calibrator(Workspace):
     """Tests the variant whose rows ``plain`` has loaded. That is centred on the covariates' maximum-likelihood fit."""
@@ -72,8 +76,7 @@ cdef class Calibrator(Workspace):
             self.family.odds[i] = exp(self.family.eta[i]) if doses[i] > 0 else 0
         cdef Sum carried = Sum(doses, self.family.odds, self.family.events, self.family.n_rows)
         test.least_logpvalue = least_logpvalue(carried)
-        test.saddlepoint = not ((unexplained > MOSTLY_UNEXPLAINED or summary.total <= FEW_COPIES * summary.most)
-                                and convolved_tails(carried, self.bins, &test.tails))
+        test.saddlepoint = not (may_convolve(summary, unexplained) and convolved_tails(carried, self.bins, &test.tails))
         return not test.saddlepoint or self.approximate(carried, test)
 
     cdef bint approximate(self, Sum carried, ScoreTest* test) noexcept nogil:

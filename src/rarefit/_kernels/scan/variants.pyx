@@ -7,6 +7,7 @@ from libc.math cimport INFINITY, NAN, exp, fabs, isnan, log, sqrt
 from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, solve
 from rarefit._kernels.core.arrays cimport copy, doubles, fill, indices, new_doubles
 from rarefit._kernels.scan.calibration cimport Calibrator, Doses, ScoreTest, untested
+from rarefit._kernels.scan.dense cimport Dense, Effect
 from rarefit._kernels.scan.expansion cimport ExpandedJeffreys, Expansion, Variant
 from rarefit._kernels.core.workspace cimport Signal, Workspace
 from rarefit._kernels.solve.newton cimport Newton, goal_of
@@ -61,10 +62,12 @@ cdef class Scanner(Workspace):
     cdef ExpandedJeffreys penalized
     cdef Search full, null, local_full, local_null
     cdef Calibrator calibrator
+    cdef Dense dense
     cdef Profiler profiler, local_profiler
     cdef Signal signal
     cdef Doses doses
     cdef double drop, n_cases
+    cdef double* outcomes  # Each is followed by the person's risk.
     cdef double* theta
     cdef double* null_theta
     cdef double* nudged
@@ -73,9 +76,13 @@ cdef class Scanner(Workspace):
 
     def __init__(self, Expansion firth, Expansion plain, double drop, Signal signal):
         cdef Py_ssize_t person, n = firth.size
+        cdef const double* fitted
         self.firth, self.plain, self.penalized, self.drop = firth, plain, ExpandedJeffreys(firth), drop
+        self.dense, self.outcomes = Dense(firth, plain, drop), self.zeros(2 * plain.n_people)
         for person in range(plain.n_people):
-            self.n_cases += plain.people[person * (plain.p + 3) + plain.p + 1]
+            fitted = plain.people + person * (plain.p + 3) + plain.p
+            self.outcomes[2 * person], self.outcomes[2 * person + 1] = fitted[1], 1 / (1 + exp(-fitted[0]))
+            self.n_cases += fitted[1]
         self.local_full, self.local_null = Search(Newton(self.penalized, True)), Search(Newton(self.penalized, True))
         self.full, self.null = Multistart(self.local_full), Multistart(self.local_null)
         self.calibrator = Calibrator(plain, signal)
@@ -105,19 +112,22 @@ cdef class Scanner(Workspace):
                 if self.signal.stop:
                     break
                 variant = Variant(person + start[j], dose + start[j], start[j + 1] - start[j])
-                rows[j].status = <int>self.fill_row(variant, rows + j)
+                self.doses = self.count(variant, rows + j)
+                rows[j].status = <int>self.fill_row(variant, rows + j, self.dense.suits(self.doses))
         return result.reshape(n, len(COLUMNS))
 
-    cdef Status fill_row(self, Variant variant, Row* row) noexcept nogil:
+    cdef Status fill_row(self, Variant variant, Row* row, bint common) noexcept nogil:
         cdef Status status = FULL_FIT
+        cdef Effect effect
         cdef bint rare = self.firth.cohort_moments != NULL and 2 * variant.n < self.firth.n_people
-        row[0] = Row(0, NAN, NAN, NAN, NAN, NAN, untested(), 0, 0, 0, 0, 0)
-        self.doses = self.count(variant, row)
         if self.doses.n_dosed == 0 or (variant.n == self.firth.n_people and self.doses.least == self.doses.most):
             return MONOMORPHIC
         if row.missing_cases == self.n_cases or row.missing_controls == self.firth.n_people - self.n_cases:
             return ONE_OUTCOME
-        if rare:
+        if common and self.dense.fit(variant, self.doses, &effect, &row.test, &row.expected_case_carriers):
+            row.beta, row.se, row.statistic = effect.beta, effect.se, effect.statistic
+            row.low, row.high, status = effect.low, effect.high, EXPANSION
+        elif rare:
             self.firth.load_carriers(variant, True)
             status = self.fit(row)
             if status == NOT_CONVERGED and self.firth.n_influential:
@@ -126,7 +136,7 @@ cdef class Scanner(Workspace):
         if status != EXPANSION:
             self.firth.load_everyone(variant)
             status = self.fit(row)
-        if status == EXPANSION or status == FULL_FIT:
+        if (status == EXPANSION or status == FULL_FIT) and isnan(row.test.score):
             if rare:
                 self.plain.load_carriers(variant, self.doses.n_missing > 0)
             if not (rare and self.calibrator.calibrate(self.doses, &row.test, &row.expected_case_carriers)):
@@ -136,24 +146,22 @@ cdef class Scanner(Workspace):
         return status
 
     cdef Doses count(self, Variant variant, Row* row) noexcept nogil:
-        cdef Py_ssize_t j, p = self.plain.p
-        cdef Doses d = Doses(0, 0, 0, INFINITY, 0, True)
+        """Begin the row. Doses come in no order that a branch could learn, so the loop has only the rare one."""
+        cdef Py_ssize_t j, n_missing = 0, n_whole = 0
+        cdef double dose, carrier, total = 0, least = INFINITY, most = 0
+        cdef double cases = 0, carriers = 0, expected = 0, missing_cases = 0
         cdef const double* fitted
-        cdef double dose
         for j in range(variant.n):
-            dose, fitted = variant.doses[j], self.plain.people + variant.people[j] * (p + 3) + p
+            dose, fitted = variant.doses[j], self.outcomes + 2 * variant.people[j]
             if isnan(dose):
-                d.n_missing += 1
-                row.missing_cases += fitted[1]
+                n_missing, missing_cases = n_missing + 1, missing_cases + fitted[0]
                 continue
-            d = Doses(d.n_missing, d.n_dosed + 1, d.total + dose, min(d.least, dose), max(d.most, dose),
-                      d.whole and dose == <int>dose)
-            if dose >= CARRIER:
-                row.case_carriers += fitted[1]
-                row.control_carriers += 1 - fitted[1]
-                row.expected_case_carriers += 1 / (1 + exp(-fitted[0]))
-        row.missing_controls = d.n_missing - row.missing_cases
-        return d
+            total, least, most = total + dose, min(least, dose), max(most, dose)
+            n_whole, carrier = n_whole + (dose == <int>dose), <int>min(dose / CARRIER, 1.0)
+            cases, carriers, expected = cases + carrier * fitted[0], carriers + carrier, expected + carrier * fitted[1]
+        row[0] = Row(0, NAN, NAN, NAN, NAN, NAN, untested(), cases, carriers - cases, expected, missing_cases,
+                     n_missing - missing_cases)
+        return Doses(n_missing, variant.n - n_missing, total, least, most, n_whole + n_missing == variant.n)
 
     cdef double factorize(self, Expansion expansion) noexcept nogil:
         """Factor the last information, and return the share of the variant's that the covariates leave."""

@@ -1,0 +1,1 @@
+FEWEST: float
