@@ -151,6 +151,7 @@ class Plink:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of people and of variants."""
         return len(self.people), len(self.variants)
 
     @property

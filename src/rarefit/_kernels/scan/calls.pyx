@@ -12,6 +12,7 @@ import numpy as np
 cnp.import_array()
 
 cdef double LARGEST_FLAG = 1.005  # Imputed dosages are rounded.
+cdef Py_ssize_t CROWDED = 3  # The commoner allele is in at least one person in this many: on X, the females.
 
 
 def list_calls(cnp.ndarray block):
@@ -66,8 +67,9 @@ def select(calls, cnp.ndarray places, cnp.ndarray shares, double total_share, Py
     cdef const double* old_dose = doubles(calls.doses)
     cdef const Py_ssize_t* place = indices(places)
     cdef const double* share = doubles(shares)
-    # Only a variant that lists a good part of the people can be flipped, and then it may list them all.
-    size += n * np.count_nonzero(8 * np.diff(calls.starts) >= n) if flip else 0
+    for j in range(n_variants):  # Once flipped, a variant may list everyone.
+        if flip and CROWDED * (old_start[j + 1] - old_start[j]) >= n:
+            size += max(n - (old_start[j + 1] - old_start[j]), 0)
     starts, people, doses = new_indices(n_variants + 1), np.empty(size + 1, np.intp), np.empty(size + 1)
     flipped, counts, others = calls.flipped.copy(), new_doubles(2 * n_variants), np.empty(n)
     cdef Py_ssize_t* start = indices(starts)
@@ -91,7 +93,7 @@ def select(calls, cnp.ndarray places, cnp.ndarray shares, double total_share, Py
                 else:
                     copies += weight * value
             most = 2
-            if flip and 2 * copies >= called > 0 and 8 * (old_start[j + 1] - old_start[j]) >= n:
+            if flip and 2 * copies >= called > 0 and CROWDED * (old_start[j + 1] - old_start[j]) >= n:
                 most = 1 + is_flipped[j]
                 for i in range(start[j], at):
                     if dose[i] > LARGEST_FLAG:
