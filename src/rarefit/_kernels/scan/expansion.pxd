@@ -25,10 +25,11 @@ cdef class Expansion(Wrapper):
     cdef Py_ssize_t n_influential
     cdef Py_ssize_t* joined_people
     cdef double* joined_doses
-    cdef bint expanded
+    cdef bint expanded, for_penalty  # Only a penalty needs the curvature and ``hat_moments``.
     cdef Remainder remainder
     cdef Variant pending  # Whom the remainder has yet to leave out.
     cdef double* moments
+    cdef double* hat_moments
     cdef double* shifted_information
     cdef double* weights
     cdef double* panel

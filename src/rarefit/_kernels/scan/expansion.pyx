@@ -12,7 +12,7 @@ from libc.math cimport INFINITY, exp, isnan, sqrt
 from rarefit._kernels.core.algebra cimport add_gram, add_products, add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport copy, copy_of, doubles, fill, indices, padded
 from rarefit._kernels.penalties.jeffreys cimport mirror_tensor
-from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexp, vexpit
+from rarefit._kernels.core.lanes cimport LANES, load, prefetch, splat, store, vec, vexp
 
 cnp.import_array()
 
@@ -44,14 +44,15 @@ cdef class Expansion(Wrapper):
         self.influential, self.n_influential = indices(cohort.influential), len(cohort.influential)
         self.joined_people = <Py_ssize_t*>self.take(self.n_people, sizeof(Py_ssize_t))
         self.joined_doses = self.zeros(self.n_people)
-        self.shifted_information, self.weights = self.zeros(p * p), self.zeros(4 * PANEL)
+        self.shifted_information, self.weights = self.zeros(p * p), self.zeros(5 * PANEL)
+        self.hat_moments = self.zeros(p * p)
         if self.cohort_moments:
             self.moments = self.zeros(p * (1 + p * (2 + p)))
 
     def total_moments(self):
         """Those of the whole cohort."""
         cdef Py_ssize_t size = self.p * (1 + self.p * (2 + self.p))
-        self.moments = self.zeros(size)
+        self.moments, self.for_penalty = self.zeros(size), True
         with nogil:
             self.add_moments(NULL, self.n_people, 1, True)
         return copy_of(self.moments, size)
@@ -65,7 +66,7 @@ cdef class Expansion(Wrapper):
         x[p * stride] = dose
         (<double*>self.family.offset)[row] = source[p + LOG_ODDS]
         self.family.events[row], self.family.totals[row] = source[p + OUTCOME], 1
-        self.carrier_leverage = max(self.carrier_leverage, source[p + LEVERAGE])
+        self.carrier_leverage = max(self.carrier_leverage, source[p + LEVERAGE] if dose else 0)
 
     cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil:
         """End the rows here, and blank the rest of their last block."""
@@ -114,10 +115,13 @@ cdef class Expansion(Wrapper):
                 store(weights + 2 * PANEL + i,
                       0.5 * sign * variance * (1.0 - 6.0 * variance) * load(extra + LEVERAGE * STRIDE + i))
                 store(weights + 3 * PANEL + i, sign * variance * (1.0 - 2.0 * risk))
+                store(weights + 4 * PANEL + i, sign * variance * variance * load(extra + LEVERAGE * STRIDE + i))
             add_products(x, STRIDE, p, n, weights, self.moments)
             add_gram(x, STRIDE, p, n, weights + PANEL, self.moments + p, p)
-            if third_order:
+            if self.for_penalty:
                 add_gram(x, STRIDE, p, n, weights + 2 * PANEL, self.moments + p + p * p, p)
+                add_gram(x, STRIDE, p, n, weights + 4 * PANEL, self.hat_moments, p)
+            if third_order:
                 for c in range(p):
                     for k in range(n // LANES):
                         i = k * LANES
@@ -144,6 +148,7 @@ cdef class Expansion(Wrapper):
         cdef Py_ssize_t j, n = 0, p = self.p
         self.expanded, self.pending, self.carrier_leverage = True, variant, 0
         copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
+        copy(self.hat_gram, p * p * self.for_penalty, self.hat_moments)
         self.add_moments(variant.people, variant.n, -1, third_order)
         for j in range(variant.n):
             if not isnan(variant.doses[j]):
@@ -230,6 +235,7 @@ cdef class ExpandedJeffreys(Jeffreys):
 
     def __init__(self, Expansion expansion):
         Jeffreys.__init__(self, expansion.family, expansion, 1)
+        expansion.for_penalty = True
         self.expansion, self.covariance = expansion, self.zeros(expansion.p * expansion.p)
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
@@ -248,26 +254,17 @@ cdef class ExpandedJeffreys(Jeffreys):
             slope = dot(curvature + a * p, theta, p)
             value += 0.5 * theta[a] * slope
             self.gradient[a] += slope + 0.5 * dot(self.covariance, curvature + (1 + a) * p * p, p * p)
-            add_scaled(1, self.expansion.hat_gram + a * p, a + 1, self.information + a * size)
+            add_scaled(1, self.expansion.hat_moments + a * p, a + 1, self.information + a * size)
         return value
 
     cdef void inform(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t a, k, p = self.expansion.p, n = padded(self.family.n_rows), stride = self.family.stride
-        cdef vec eta, variance, leverage, z
+        cdef Py_ssize_t a, p = self.expansion.p
         Jeffreys.inform(self, theta)
         if not self.partial:
             return
-        for k in range(n // LANES):  # The carriers have just been counted, and are in hat_gram too.
-            eta, leverage = load(self.family.offset + k * LANES), splat(0)
-            for a in range(p):
-                z = load(self.family.x + a * stride + k * LANES)
-                leverage = leverage + z * z
-            variance = vexpit(eta) * vexpit(-eta)
-            store(self.scratch + k * LANES, -(variance * variance * leverage))
-        add_gram(self.family.x, stride, p, n, self.scratch, self.information, self.size)
         for a in range(p):
             add_scaled(1, self.expansion.shifted_information + a * p, a + 1, self.information + a * self.size)
-            add_scaled(1, self.expansion.hat_gram + a * p, a + 1, self.information + a * self.size)
+            add_scaled(1, self.expansion.hat_moments + a * p, a + 1, self.information + a * self.size)
 
     cdef double error(self, const double* theta) noexcept nogil:
         """Of twice the value near the last evaluation. The penalty's curvature ignores how leverages have moved."""

@@ -13,6 +13,7 @@ cdef class Remainder(Workspace):
     cdef double other_leverage
     cdef double* weight
     cdef double* shift
+    cdef double* spread
     cdef double* work
     cdef double* terms
     cdef double* kept

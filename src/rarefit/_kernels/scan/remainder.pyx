@@ -26,7 +26,7 @@ cdef class Remainder(Workspace):
         self.variance, self.leverage = self.risk + self.stride, self.risk + 2 * self.stride
         self.chance, self.other_leverage = self.risk + 3 * self.stride, sample.other_leverage
         self.weight, self.shift, self.work = self.zeros(self.stride), self.zeros(self.stride), self.zeros(self.stride)
-        self.terms, self.kept = self.zeros(self.stride), self.zeros(self.stride)
+        self.terms, self.kept, self.spread = self.zeros(self.stride), self.zeros(self.stride), self.zeros(self.stride)
 
     cdef void leave_out(self, const Py_ssize_t* people, Py_ssize_t n) noexcept nogil:
         """Stand for everyone but these, who are in order."""
@@ -51,9 +51,9 @@ cdef class Remainder(Workspace):
         """Of the log likelihood after a move and, given the covariates' block of the inverse information, its penalty."""
         cdef Py_ssize_t i, k
         cdef vec s, risk, w, tilt, odds, growth, term
-        fill(self.work, self.stride, 0)
+        fill(self.spread, self.stride, 0)
         if covariance:
-            add_row_forms(self.z, self.stride, self.p, self.stride, covariance, self.p, self.work)
+            add_row_forms(self.z, self.stride, self.p, self.stride, covariance, self.p, self.spread)
         for k in range(self.stride // LANES):
             i = k * LANES
             s, risk, w = load(self.shift + i), load(self.risk + i), load(self.variance + i)
@@ -62,7 +62,7 @@ cdef class Remainder(Workspace):
             term = s * (risk + 0.5 * s * w * (1.0 + s * tilt * (1.0 / 3))) - vlog1p(growth)
             if covariance:
                 term = term + 0.5 * w * (
-                    (odds / ((1.0 + growth) * (1.0 + growth)) - 1.0 - tilt * s) * load(self.work + i)
+                    (odds / ((1.0 + growth) * (1.0 + growth)) - 1.0 - tilt * s) * load(self.spread + i)
                     - (0.5 - 3.0 * w) * s * s * load(self.leverage + i))
             store(self.terms + i, term)
 
@@ -77,15 +77,17 @@ cdef class Remainder(Workspace):
         return fabs(total(summed)) + STANDARD_ERRORS * sqrt(total(variance))
 
     cdef double information(self, const double* path) noexcept nogil:
-        """The same for the information along a path, after a move."""
+        """The same for the information along a path, with its hat values, once a penalty's terms have been found."""
         cdef Py_ssize_t i, k
-        cdef vec s, risk, odds, growth
+        cdef vec s, risk, w, odds, ratio
         combine(self.z, self.stride, self.p, self.stride, path, NULL, self.work)
         for k in range(self.stride // LANES):
             i = k * LANES
-            s, risk = load(self.shift + i), load(self.risk + i)
+            s, risk, w = load(self.shift + i), load(self.risk + i), load(self.variance + i)
             odds = vexp(s)
-            growth = 1.0 + risk * (odds - 1.0)
-            store(self.work + i, load(self.work + i) * load(self.work + i) * load(self.variance + i)
-                  * (odds / (growth * growth) - 1.0 - (1.0 - 2.0 * risk) * s))
+            ratio = 1.0 + risk * (odds - 1.0)
+            ratio = odds / (ratio * ratio)
+            store(self.work + i, load(self.work + i) * load(self.work + i) * w * (
+                ratio - 1.0 - (1.0 - 2.0 * risk) * s
+                + w * (ratio * ratio * load(self.spread + i) - load(self.leverage + i))))
         return self.size(self.work, NULL)

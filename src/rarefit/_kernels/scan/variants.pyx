@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, exp, fabs, isnan, log, sqrt
 
-from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, solve
+from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, mirror, solve
 from rarefit._kernels.core.arrays cimport copy, doubles, fill, indices, new_doubles
 from rarefit._kernels.scan.calibration cimport Calibrator, Doses, ScoreTest, untested
 from rarefit._kernels.scan.dense cimport Dense, Effect
@@ -71,6 +71,7 @@ cdef class Scanner(Workspace):
     cdef double* theta
     cdef double* null_theta
     cdef double* nudged
+    cdef double* bend
     cdef double* path
     cdef double* factor
 
@@ -94,7 +95,7 @@ cdef class Scanner(Workspace):
         axis[n - 1] = 1
         self.profiler = Profiler(self.null, axis, new_doubles(n))
         self.local_profiler = Profiler(self.local_null, axis, new_doubles(n))
-        self.nudged = self.zeros(n)
+        self.nudged, self.bend = self.zeros(n), self.zeros(n)
         self.theta, self.null_theta, self.path = self.zeros(n), self.zeros(n), self.zeros(n)
         self.factor = self.zeros(n * n)
 
@@ -268,15 +269,33 @@ cdef class Scanner(Workspace):
         return self.firth.error(self.theta, coupling) - self.firth.error(self.theta, 0) <= TOLERANCE
 
     cdef bint sampled(self, double statistic) noexcept nogil:
-        """The same from a sample of the omitted terms: for the standard error, the statistic and the estimate."""
-        cdef Py_ssize_t p = self.firth.p
-        cdef double step = NUDGE / self.path[p]
-        copy(self.theta, p + 1, self.nudged)
-        add_scaled(step, self.path, p + 1, self.nudged)
-        return (self.penalized.anchor(self.theta)
-                and self.firth.remainder.information(self.path) <= TOLERANCE * self.path[p]
-                and 2 * self.penalized.drift(self.null_theta) <= TOLERANCE * max(statistic, 1.0)
-                and self.penalized.drift(self.nudged) <= TOLERANCE * step)
+        """The same from a sample of the omitted terms."""
+        cdef Py_ssize_t p = self.firth.p, n = p + 1
+        cdef double variance = self.path[p]
+        if not (self.penalized.anchor(self.theta) and self.firth.remainder.information(self.path) <= TOLERANCE * variance):
+            return False
+        fill(self.bend, n, 0)
+        self.add_bend(-0.5 / NUDGE)
+        if not self.error_along(self.path, NUDGE / variance) <= TOLERANCE:
+            return False
+        # An error in any coefficient changes the weights, and so the log of the standard error by bend times it.
+        self.add_bend(0.5 / NUDGE)
+        solve(self.factor, n, n, self.bend)
+        return (self.error_along(self.bend, NUDGE / variance) <= TOLERANCE
+                and 2 * self.penalized.drift(self.null_theta) <= TOLERANCE * max(statistic, 1.0))
+
+    cdef void add_bend(self, double factor) noexcept nogil:
+        """Add a multiple of the last information times path."""
+        cdef Py_ssize_t c, n = self.firth.size
+        mirror(self.firth.information, n)
+        for c in range(n):
+            self.bend[c] += factor * dot(self.firth.information + c * n, self.path, n)
+
+    cdef double error_along(self, const double* direction, double step) noexcept nogil:
+        """The slope of the omitted terms at the anchor. Along a column of the covariance, it is that estimate's error."""
+        copy(self.theta, self.firth.size, self.nudged)
+        add_scaled(step, direction, self.firth.size, self.nudged)
+        return self.penalized.drift(self.nudged) / step
 
     cdef double limit(self, Profiler profiler, double top, double se, int side) noexcept nogil:
         """A profile limit, sought from the outermost maximum above the cutoff; NaN if the expansion is too rough."""
