@@ -59,15 +59,16 @@ cdef class Calibrator(Workspace):
         cholesky(self.factor, n, 1e-30, 0)
         cdef double variance = self.factor[n * n - 1] * self.factor[n * n - 1]
         cdef double unexplained = variance / self.plain.information[n * n - 1]
-        # An error in d reaches the score only through the carriers' leverage.
-        cdef double exposure = sqrt(min(max(self.plain.carrier_leverage, 1 - unexplained), 1.0))
-        if not self.plain.within(self.theta, TOLERANCE * sqrt(dot(self.theta, self.theta, p)) / max(exposure, 1e-300)):
-            return False
         # These coefficients turn a row into its dose less what the covariates predict of that.
         fill(self.path, p, 0)
         add_scaled(-1, self.plain.information + p * n, p, self.path)
         solve(self.factor, n, p, self.path)
         self.path[p] = 1
+        # An error in d reaches the score only through the carriers' leverage, and few carriers' risks in proportion.
+        cdef double exposure = sqrt(min(max(self.plain.max_leverage, 1 - unexplained), 1.0))
+        if not (self.plain.error(self.theta, 0) * exposure <= TOLERANCE * sqrt(dot(self.theta, self.theta, p))
+                or self.plain.score_error(self.theta, self.path) <= TOLERANCE * min(sqrt(variance), variance / summary.most)):
+            return False
         test.score, test.score_variance = dot(self.path, self.plain.gradient, n), variance
         if not (unexplained > 1e-9 and variance > 1e-30):  # The covariates alone predict the carriers' outcomes.
             test[0] = ScoreTest(Tails(0, -INFINITY, 0, -INFINITY), 0, 0, 0, 0)

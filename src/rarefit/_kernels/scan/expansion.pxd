@@ -20,7 +20,7 @@ cdef class Expansion(Wrapper):
     cdef const double* hat_gram
     cdef const double* origin
     cdef Py_ssize_t n_people, p
-    cdef double max_leverage, carrier_leverage  # The largest z'z of anyone, and of a carrier last loaded.
+    cdef double max_leverage
     cdef const Py_ssize_t* influential
     cdef Py_ssize_t n_influential
     cdef Py_ssize_t* joined_people
@@ -43,7 +43,7 @@ cdef class Expansion(Wrapper):
     cdef bint move_sample(self, const double* theta) noexcept nogil
     cdef double error(self, const double* theta, double rest) noexcept nogil
     cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil
-    cdef bint within(self, const double* theta, double tolerance) noexcept nogil
+    cdef double score_error(self, const double* theta, const double* path) noexcept nogil
 
 
 cdef class ExpandedJeffreys(Jeffreys):

@@ -66,7 +66,6 @@ cdef class Expansion(Wrapper):
         x[p * stride] = dose
         (<double*>self.family.offset)[row] = source[p + LOG_ODDS]
         self.family.events[row], self.family.totals[row] = source[p + OUTCOME], 1
-        self.carrier_leverage = max(self.carrier_leverage, source[p + LEVERAGE] if dose else 0)
 
     cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil:
         """End the rows here, and blank the rest of their last block."""
@@ -146,7 +145,7 @@ cdef class Expansion(Wrapper):
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil:
         """Take the variant's people out of the moments. Unless ``third_order``, only d = 0 may be evaluated."""
         cdef Py_ssize_t j, n = 0, p = self.p
-        self.expanded, self.pending, self.carrier_leverage = True, variant, 0
+        self.expanded, self.pending = True, variant
         copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
         copy(self.hat_gram, p * p * self.for_penalty, self.hat_moments)
         self.add_moments(variant.people, variant.n, -1, third_order)
@@ -223,10 +222,9 @@ cdef class Expansion(Wrapper):
         self.remainder.find_terms(covariance)
         return self.remainder.size(self.remainder.terms, NULL) < LARGEST_REMAINDER
 
-    cdef bint within(self, const double* theta, double tolerance) noexcept nogil:
-        """Whether twice the value is so accurate."""
-        return self.error(theta, 0) <= tolerance or (
-            self.sample(theta, NULL) and 2 * self.remainder.size(self.remainder.terms, NULL) <= tolerance)
+    cdef double score_error(self, const double* theta, const double* path) noexcept nogil:
+        """Of the unpenalized slope along a path, from the sample."""
+        return self.remainder.slope(path) if self.sample(theta, NULL) else INFINITY
 
 
 @cython.final

@@ -21,4 +21,5 @@ cdef class Remainder(Workspace):
     cdef bint move(self, const double* d) noexcept nogil
     cdef void find_terms(self, const double* covariance) noexcept nogil
     cdef double size(self, const double* terms, const double* less) noexcept nogil
+    cdef double slope(self, const double* path) noexcept nogil
     cdef double information(self, const double* path) noexcept nogil

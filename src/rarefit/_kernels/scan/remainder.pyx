@@ -76,6 +76,19 @@ cdef class Remainder(Workspace):
             summed, variance = summed + term, variance + term * term * (1.0 - load(self.chance + i))
         return fabs(total(summed)) + STANDARD_ERRORS * sqrt(total(variance))
 
+    cdef double slope(self, const double* path) noexcept nogil:
+        """The same for the log likelihood's slope along a path, after a move."""
+        cdef Py_ssize_t i, k
+        cdef vec s, risk, odds
+        combine(self.z, self.stride, self.p, self.stride, path, NULL, self.work)
+        for k in range(self.stride // LANES):
+            i = k * LANES
+            s, risk = load(self.shift + i), load(self.risk + i)
+            odds = vexp(s)
+            store(self.work + i, load(self.work + i) * load(self.variance + i)
+                  * ((odds - 1.0) / (1.0 + risk * (odds - 1.0)) - s * (1.0 + s * (0.5 - risk))))
+        return self.size(self.work, NULL)
+
     cdef double information(self, const double* path) noexcept nogil:
         """The same for the information along a path, with its hat values, once a penalty's terms have been found."""
         cdef Py_ssize_t i, k

@@ -40,7 +40,7 @@ COLUMNS = (
 )
 
 cdef double TOLERANCE = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
-cdef double NUDGE = 0.01  # A change in the estimate over which the expansion's error is as good as linear.
+cdef double NUDGE = 1e-3  # A change in the estimate over which the expansion's error is as good as linear.
 cdef double CARRIER = LEAST_CARRIED
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
 cdef double UNIMODAL_RANGE = 3.5  # Of the carriers' log odds. Two maxima need 4; the rest allows for the refit.
@@ -66,6 +66,7 @@ cdef class Scanner(Workspace):
     cdef Profiler profiler, local_profiler
     cdef Signal signal
     cdef Doses doses
+    cdef bint nearly  # The expansion had one maximum and only just missed it, so the full fit need not search.
     cdef double drop, n_cases
     cdef double* outcomes  # Each is followed by the person's risk.
     cdef double* theta
@@ -197,6 +198,8 @@ cdef class Scanner(Workspace):
         cdef Py_ssize_t c, p = self.firth.p, n = p + 1
         cdef double carriers = row.case_carriers + row.control_carriers, restricted, value, error
         cdef void* profiler  # A reference cannot be assigned without the GIL.
+        cdef bint unimodal = self.has_one_maximum() or (self.nearly and not self.firth.expanded)
+        self.nearly = False
         fill(self.null_theta, n, 0)
         self.firth.evaluate(self.null_theta, 0, True)
         cdef double unexplained = self.factorize(self.firth)
@@ -207,7 +210,6 @@ cdef class Scanner(Workspace):
             return COLLINEAR
         if self.firth.expanded and self.factor[n * n - 1] < 1e-5:  # Only everyone's rows can resolve so little.
             return NOT_CONVERGED
-        cdef bint unimodal = self.has_one_maximum()
         # Under separation the covariates' fit is too far out to be a safe start.
         cdef bint separated = self.firth.max_leverage > SEPARATED and not self.firth.expanded
         if separated:
@@ -219,7 +221,7 @@ cdef class Scanner(Workspace):
         copy(self.null_theta, n, self.theta)
         if separated:
             copy(self.firth.origin, p, self.theta)
-        if self.firth.expanded and self.doses.least >= CARRIER:
+        if (self.firth.expanded or unimodal) and self.doses.least >= CARRIER:
             self.theta[p] = log((row.case_carriers + 0.5) * (carriers - row.expected_case_carriers + 0.01)
                                 / ((row.control_carriers + 0.5) * (row.expected_case_carriers + 1e-4)))
             self.theta[p] *= carriers / self.doses.total
@@ -242,6 +244,7 @@ cdef class Scanner(Workspace):
         solve(self.factor, n, n, self.path)
         row.beta, row.se, row.statistic = self.theta[p], sqrt(self.path[p]), 2 * max(value - restricted, 0.0)
         if not (self.bounded(error, row.statistic) or self.sampled(row.statistic)):
+            self.nearly = unimodal and self.firth.max_leverage <= SEPARATED and self.penalized.anchor(self.theta)
             return NOT_CONVERGED
         if self.drop > 0:
             profiler = <void*>self.local_profiler if unimodal else <void*>self.profiler
@@ -281,7 +284,7 @@ cdef class Scanner(Workspace):
         # An error in any coefficient changes the weights, and so the log of the standard error by bend times it.
         self.add_bend(0.5 / NUDGE)
         solve(self.factor, n, n, self.bend)
-        return (self.error_along(self.bend, NUDGE / variance) <= TOLERANCE
+        return (self.error_along(self.bend, NUDGE) <= TOLERANCE
                 and 2 * self.penalized.drift(self.null_theta) <= TOLERANCE * max(statistic, 1.0))
 
     cdef void add_bend(self, double factor) noexcept nogil:
