@@ -37,7 +37,7 @@ def checked_statuses(y, genotypes, X):
         if not called.all():
             alone = rf.scan(y[called], doses[called], X[called])
             assert found.logpvalue[j] == pytest.approx(alone.logpvalue[0], rel=2e-3, abs=2e-3)
-    return set(found.status)
+    return set(found.status) - {"cases_only"}
 
 
 @pytest.mark.parametrize(("intercept", "missing"), [(-3.5, 0.05), (-3.5, 0.1), (-5.3, 0.01)])

@@ -66,8 +66,9 @@ cdef class Calibrator(Workspace):
         self.path[p] = 1
         # An error in d reaches the score only through the carriers' leverage, and few carriers' risks in proportion.
         cdef double exposure = sqrt(min(max(self.plain.max_leverage, 1 - unexplained), 1.0))
+        cdef double allowed = TOLERANCE * min(sqrt(variance), variance / summary.most)
         if not (self.plain.error(self.theta, 0) * exposure <= TOLERANCE * sqrt(dot(self.theta, self.theta, p))
-                or self.plain.score_error(self.theta, self.path) <= TOLERANCE * min(sqrt(variance), variance / summary.most)):
+                or self.plain.score_error(self.theta, self.path) <= allowed):
             return False
         test.score, test.score_variance = dot(self.path, self.plain.gradient, n), variance
         if not (unexplained > 1e-9 and variance > 1e-30):  # The covariates alone predict the carriers' outcomes.

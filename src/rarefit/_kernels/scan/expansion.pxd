@@ -36,7 +36,8 @@ cdef class Expansion(Wrapper):
     cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil
     cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil
     cdef void gather(self, const Py_ssize_t* people, Py_ssize_t start, Py_ssize_t end) noexcept nogil
-    cdef void add_moments(self, const Py_ssize_t* people, Py_ssize_t count, double sign, bint third_order) noexcept nogil
+    cdef void add_moments(self, const Py_ssize_t* people, Py_ssize_t count, double sign,
+                          bint third_order) noexcept nogil
     cdef void load_everyone(self, Variant variant) noexcept nogil
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil
     cdef Variant with_influential(self, Variant variant) noexcept nogil

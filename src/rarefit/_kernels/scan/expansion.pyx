@@ -281,7 +281,7 @@ cdef class ExpandedJeffreys(Jeffreys):
         return near
 
     cdef double drift(self, const double* theta) noexcept nogil:
-        """The error in the value's change from the anchor. What the two points share, as from missing calls, cancels."""
+        """The error in the value's change from the anchor. What both points share, as from missing calls, cancels."""
         self.evaluate(theta, 0, False)
         if not self.expansion.sample(theta, self.covariance):
             return INFINITY

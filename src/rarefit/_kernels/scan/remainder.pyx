@@ -1,4 +1,4 @@
-"""What an expansion omits, estimated from a sample of the people it stands for, in which the influential are certain."""
+"""What an expansion omits, estimated from a sample of the people it stands for. Influential ones are all in it."""
 
 cimport cython
 cimport numpy as cnp
@@ -48,7 +48,7 @@ cdef class Remainder(Workspace):
         return sqrt(largest(most)) < LARGEST_SHIFT and sqrt(self.other_leverage * dot(d, d, self.p)) < LARGEST_UNSEEN
 
     cdef void find_terms(self, const double* covariance) noexcept nogil:
-        """Of the log likelihood after a move and, given the covariates' block of the inverse information, its penalty."""
+        """Of the log likelihood after a move and, given the covariates' covariance, of its penalty."""
         cdef Py_ssize_t i, k
         cdef vec s, risk, w, tilt, odds, growth, term
         fill(self.spread, self.stride, 0)

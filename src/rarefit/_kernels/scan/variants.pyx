@@ -275,7 +275,8 @@ cdef class Scanner(Workspace):
         """The same from a sample of the omitted terms."""
         cdef Py_ssize_t p = self.firth.p, n = p + 1
         cdef double variance = self.path[p]
-        if not (self.penalized.anchor(self.theta) and self.firth.remainder.information(self.path) <= TOLERANCE * variance):
+        if not (self.penalized.anchor(self.theta)
+                and self.firth.remainder.information(self.path) <= TOLERANCE * variance):
             return False
         fill(self.bend, n, 0)
         self.add_bend(-0.5 / NUDGE)
@@ -295,7 +296,7 @@ cdef class Scanner(Workspace):
             self.bend[c] += factor * dot(self.firth.information + c * n, self.path, n)
 
     cdef double error_along(self, const double* direction, double step) noexcept nogil:
-        """The slope of the omitted terms at the anchor. Along a column of the covariance, it is that estimate's error."""
+        """The slope of the omitted terms at the anchor. Along an estimate's covariances, it is its error."""
         copy(self.theta, self.firth.size, self.nudged)
         add_scaled(step, direction, self.firth.size, self.nudged)
         return self.penalized.drift(self.nudged) / step
