@@ -128,7 +128,7 @@ def errors(found, j, y, X, doses):
         result = {"statistic": max(statistic - found.firth_statistic[j], 0)}
         print(f"variant {j}: another maximum, {found.firth_statistic[j] - statistic:.2g} higher", file=sys.stderr)
     if not called.all():
-        logpvalue = rf.scan(y, doses, X).logpvalue[0]
+        logpvalue = rf.scan(y, doses, X, min_count=0).logpvalue[0]
         result["log p"] = abs(found.logpvalue[j] - logpvalue) / max(1, -logpvalue)
     return result
 
@@ -141,7 +141,7 @@ def check(name, rng):
     genotypes = np.column_stack(columns + [with_gaps(doses, y, rng) for doses in columns])
     worst, n_wrong = dict.fromkeys(LIMITS, 0.0), 0
     # Asking for limits sends more variants to the full fit, so the estimates are checked without them.
-    found, limits = rf.scan(y, genotypes, X), rf.scan(y, genotypes, X, confidence_level=0.95)
+    found, limits = (rf.scan(y, genotypes, X, min_count=0, confidence_level=level) for level in (None, 0.95))
     found = replace(found, low=limits.low, high=limits.high)
     for j, doses in enumerate(genotypes.T):
         misses = errors(found, j, y, X, doses)

@@ -4,6 +4,9 @@ from rarefit._kernels.core.likelihood cimport Wrapper
 from rarefit._kernels.scan.remainder cimport Remainder
 
 
+cdef double SECOND_ORDER
+
+
 cdef struct Variant:
     # The people whose dose is not 0, in order. A missing call is NaN.
     const Py_ssize_t* people
@@ -43,7 +46,7 @@ cdef class Expansion(Wrapper):
     cdef Variant with_influential(self, Variant variant) noexcept nogil
     cdef bint move_sample(self, const double* theta) noexcept nogil
     cdef double error(self, const double* theta, double rest) noexcept nogil
-    cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil
+    cdef double sample(self, const double* theta, const double* covariance) noexcept nogil
     cdef double score_error(self, const double* theta, const double* path) noexcept nogil
 
 
@@ -51,5 +54,5 @@ cdef class ExpandedJeffreys(Jeffreys):
     cdef Expansion expansion
     cdef double* covariance
     cdef double error(self, const double* theta) noexcept nogil
-    cdef bint anchor(self, const double* theta) noexcept nogil
+    cdef double anchor(self, const double* theta) noexcept nogil
     cdef double drift(self, const double* theta) noexcept nogil

@@ -26,7 +26,7 @@ cdef enum:
     EXTRA = 3
 
 cdef double LARGEST_SHIFT = 1.5  # In anyone's log odds. The series of log(1 + exp(x)) can diverge from pi on.
-cdef double LARGEST_REMAINDER = 5e-3  # Of the value. Beyond it, the remainder's effects are not linear in it.
+cdef double SECOND_ORDER = 2e-4  # Allowed in the value for effects that are not linear in the remainder.
 
 
 @cython.final
@@ -215,16 +215,21 @@ cdef class Expansion(Wrapper):
             form += theta[i] * dot(self.leverage_gram + i * self.p, theta, self.p)
         return exp(shift) * form * (square / 12 + rest)
 
-    cdef bint sample(self, const double* theta, const double* covariance) noexcept nogil:
-        """Find the remainder's terms, which is slower than ``error`` and far sharper; False if theta is too far out."""
+    cdef double sample(self, const double* theta, const double* covariance) noexcept nogil:
+        """Find the remainder's terms, which is slower than ``error`` and far sharper.
+
+        Returns the size of its effects on the value that are not linear in it.
+        """
         if not self.move_sample(theta):
-            return False
-        self.remainder.find_terms(covariance)
-        return self.remainder.size(self.remainder.terms, NULL) < LARGEST_REMAINDER
+            return INFINITY
+        cdef double square = self.remainder.find_terms(covariance)
+        cdef double size = self.remainder.size(self.remainder.terms, NULL)
+        # The remainder's slope, four times its size over d, moves the maximum, which gains half that squared.
+        return square + 8 * size * size / max(dot(theta, theta, self.p), 1e-300)
 
     cdef double score_error(self, const double* theta, const double* path) noexcept nogil:
         """Of the unpenalized slope along a path, from the sample."""
-        return self.remainder.slope(path) if self.sample(theta, NULL) else INFINITY
+        return self.remainder.slope(path) if self.sample(theta, NULL) < SECOND_ORDER else INFINITY
 
 
 @cython.final
@@ -273,16 +278,16 @@ cdef class ExpandedJeffreys(Jeffreys):
             square += gap * gap
         return self.expansion.error(theta, 0.5 * (moved + sqrt(square)))
 
-    cdef bint anchor(self, const double* theta) noexcept nogil:
-        """Measure ``drift`` from here; False if theta is too far out."""
+    cdef double anchor(self, const double* theta) noexcept nogil:
+        """Measure ``drift`` from here, and return the error of second order that it misses."""
         self.evaluate(theta, 0, False)
-        cdef bint near = self.expansion.sample(theta, self.covariance)
+        cdef double missed = self.expansion.sample(theta, self.covariance)
         copy(self.expansion.remainder.terms, self.expansion.remainder.stride, self.expansion.remainder.kept)
-        return near
+        return missed
 
     cdef double drift(self, const double* theta) noexcept nogil:
         """The error in the value's change from the anchor. What both points share, as from missing calls, cancels."""
         self.evaluate(theta, 0, False)
-        if not self.expansion.sample(theta, self.covariance):
+        if not self.expansion.sample(theta, self.covariance) < SECOND_ORDER:
             return INFINITY
         return self.expansion.remainder.size(self.expansion.remainder.terms, self.expansion.remainder.kept)

@@ -19,7 +19,7 @@ cdef class Remainder(Workspace):
     cdef double* kept
     cdef void leave_out(self, const Py_ssize_t* people, Py_ssize_t n) noexcept nogil
     cdef bint move(self, const double* d) noexcept nogil
-    cdef void find_terms(self, const double* covariance) noexcept nogil
+    cdef double find_terms(self, const double* covariance) noexcept nogil
     cdef double size(self, const double* terms, const double* less) noexcept nogil
     cdef double slope(self, const double* path) noexcept nogil
     cdef double information(self, const double* path) noexcept nogil

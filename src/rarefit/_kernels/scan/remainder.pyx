@@ -47,10 +47,13 @@ cdef class Remainder(Workspace):
             most = vmax(most, s * s)
         return sqrt(largest(most)) < LARGEST_SHIFT and sqrt(self.other_leverage * dot(d, d, self.p)) < LARGEST_UNSEEN
 
-    cdef void find_terms(self, const double* covariance) noexcept nogil:
-        """Of the log likelihood after a move and, given the covariates' covariance, of its penalty."""
+    cdef double find_terms(self, const double* covariance) noexcept nogil:
+        """Of the log likelihood after a move and, given the covariates' covariance, of its penalty.
+
+        Those take the log determinant as linear in the omitted information. Returns a bound on its square term.
+        """
         cdef Py_ssize_t i, k
-        cdef vec s, risk, w, tilt, odds, growth, term
+        cdef vec s, risk, w, tilt, odds, growth, term, share, square = splat(0)
         fill(self.spread, self.stride, 0)
         if covariance:
             add_row_forms(self.z, self.stride, self.p, self.stride, covariance, self.p, self.spread)
@@ -61,10 +64,12 @@ cdef class Remainder(Workspace):
             growth = risk * (odds - 1.0)
             term = s * (risk + 0.5 * s * w * (1.0 + s * tilt * (1.0 / 3))) - vlog1p(growth)
             if covariance:
+                share = odds / ((1.0 + growth) * (1.0 + growth)) - 1.0 - tilt * s
                 term = term + 0.5 * w * (
-                    (odds / ((1.0 + growth) * (1.0 + growth)) - 1.0 - tilt * s) * load(self.spread + i)
-                    - (0.5 - 3.0 * w) * s * s * load(self.leverage + i))
+                    share * load(self.spread + i) - (0.5 - 3.0 * w) * s * s * load(self.leverage + i))
+                square = square + load(self.weight + i) * w * share * share * load(self.spread + i)
             store(self.terms + i, term)
+        return total(square) / 4
 
     cdef double size(self, const double* terms, const double* less) noexcept nogil:
         """An upper confidence limit for the size of everyone's sum of these terms, less any others."""

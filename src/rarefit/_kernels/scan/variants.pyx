@@ -8,7 +8,7 @@ from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, mirror, so
 from rarefit._kernels.core.arrays cimport copy, doubles, fill, indices, new_doubles
 from rarefit._kernels.scan.calibration cimport Calibrator, Doses, ScoreTest, untested
 from rarefit._kernels.scan.dense cimport Dense, Effect
-from rarefit._kernels.scan.expansion cimport ExpandedJeffreys, Expansion, Variant
+from rarefit._kernels.scan.expansion cimport SECOND_ORDER, ExpandedJeffreys, Expansion, Variant
 from rarefit._kernels.core.workspace cimport Signal, Workspace
 from rarefit._kernels.solve.newton cimport Newton, goal_of
 from rarefit._kernels.solve.profile cimport Profiler
@@ -40,6 +40,7 @@ COLUMNS = (
 )
 
 cdef double TOLERANCE = 5e-4  # Bound on the expansion's error in an estimate, or relative error in a statistic.
+cdef double NEAR_MISS = 0.01  # An error of second order in the value that leaves the shape of the hill alone.
 cdef double NUDGE = 1e-3  # A change in the estimate over which the expansion's error is as good as linear.
 cdef double CARRIER = LEAST_CARRIED
 cdef double SEPARATED = 40  # A variance of someone's log odds that no well-determined fit has.
@@ -244,7 +245,8 @@ cdef class Scanner(Workspace):
         solve(self.factor, n, n, self.path)
         row.beta, row.se, row.statistic = self.theta[p], sqrt(self.path[p]), 2 * max(value - restricted, 0.0)
         if not (self.bounded(error, row.statistic) or self.sampled(row.statistic)):
-            self.nearly = unimodal and self.firth.max_leverage <= SEPARATED and self.penalized.anchor(self.theta)
+            self.nearly = (unimodal and self.firth.max_leverage <= SEPARATED
+                           and self.penalized.anchor(self.theta) < NEAR_MISS)
             return NOT_CONVERGED
         if self.drop > 0:
             profiler = <void*>self.local_profiler if unimodal else <void*>self.profiler
@@ -275,7 +277,7 @@ cdef class Scanner(Workspace):
         """The same from a sample of the omitted terms."""
         cdef Py_ssize_t p = self.firth.p, n = p + 1
         cdef double variance = self.path[p]
-        if not (self.penalized.anchor(self.theta)
+        if not (self.penalized.anchor(self.theta) < SECOND_ORDER
                 and self.firth.remainder.information(self.path) <= TOLERANCE * variance):
             return False
         fill(self.bend, n, 0)
@@ -318,4 +320,6 @@ cdef class Scanner(Workspace):
         cdef double allowed = TOLERANCE * fabs(slope)
         if isnan(result) or self.penalized.error(profiler.theta) <= 2 * allowed:
             return result
-        return result if self.penalized.anchor(self.theta) and self.penalized.drift(profiler.theta) <= allowed else NAN
+        if self.penalized.anchor(self.theta) < SECOND_ORDER and self.penalized.drift(profiler.theta) <= allowed:
+            return result
+        return NAN
