@@ -306,7 +306,9 @@ def valid_calls(frame):
     yield rf.wald_test, {"params": [1, 2], "cov": np.eye(2), "R": None, "r": None}
     yield rf.lr_test, {"loglik_full": -1, "loglik_reduced": -2, "df": 1}
     yield rf.scan, scanned | {"y": y} | dict.fromkeys(["covariates", "names", "event", "confidence_level"])
-    yield rf.collapse_variants, scanned | {"genes": ["A"]}
+    yield rf.collapse_variants, scanned | {"genes": ["A"], "how": "sum", "weights": [3], "max_frequency": 0.5}
+    gene = rf.scan(y, scanned["genotypes"], names=["A"])
+    yield rf.combine_scans, {"masks": gene, "variants": gene, "genes": ["A"]}
     for fit in rf.logistic(y, X, groups=frame.g), rf.ordinal(frame.grade, X):
         calls = calls_on(fit)
         calls["refit"]["outcomes"] = fit.simulate(2, rng=0)

@@ -1,6 +1,7 @@
 """Weighted sums and frequency masks."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -147,3 +148,13 @@ def test_genes_from_a_file_keep_their_people_and_places(study, tmp_path, how):
         expected = rf.scan(y[101:], in_memory[101:, [j]], offset=offset[101:])
         assert_allclose([found.beta[j], found.pvalue[j]], [expected.beta[0], expected.pvalue[0]], rtol=1e-6)
     assert list(rf.combine_scans(found).to_frame()["position"]) == [560, 11, 0, 30]
+
+
+def test_memory_does_not_grow_with_the_missing_calls():
+    calls, peaks = np.where(np.random.default_rng(0).random((1000, 4096)) < 0.2, -127, 0).astype(np.int8), []
+    for n in 512, 4096:
+        tracemalloc.start()
+        rf.collapse_variants(calls[:, :n], np.arange(n) // 32, how="sum")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
