@@ -6,6 +6,11 @@ from libc.math cimport (INFINITY, M_PI, M_SQRT1_2, cbrt, ceil, copysign, cos, er
 from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, total, vec, vexp, vlog1p, vmax, vmin, where_less
 
+cdef enum:
+    POOLED = 32  # Bins: the largest dose that may be pooled.
+
+cdef double POOLED_EXCESS = 3e-4  # Of the variance, which is under 1% of a tail as far out as 1e-12.
+cdef double MOST_RATE = 500  # Events expected in a pool, for the chance of none not to underflow.
 cdef double COUNT_STEPS = 60000  # People times bins, past which the saddlepoint is as good for counts, and quicker.
 cdef double DOSAGE_STEPS = 2 ** 18  # The same for other doses, if their sum is smooth.
 cdef double USUAL_BINS = 4096  # Enough for doses with three decimals and a few cases.
@@ -107,6 +112,52 @@ cdef bint convolved_tails(Sum carried, double* work, Tails* tails) noexcept nogi
                     none if cases == 0 else -1, work, tails)
 
 
+cdef double pool(Sum carried, double scale, Py_ssize_t top, double* chances, double* above) noexcept nogil:
+    """Start ``chances`` with the people whose dose is under the bins returned, as one compound Poisson sum.
+
+    That takes one pass of Panjer's recursion, however many they are. It overstates the variance by the squares of their
+    means, so as many are pooled as leave that negligible. Adds the chance of more than ``top`` to ``above``.
+    """
+    cdef Py_ssize_t i, j, step, limit = 0
+    cdef double rates[POOLED + 1]
+    cdef double excess[POOLED + 1]
+    cdef double dose, risk, variance = 0, rate = 0, recent = 0
+    fill(excess, POOLED + 1, 0)
+    fill(rates, POOLED + 1, 0)
+    for i in range(carried.n):
+        dose, risk = min(carried.doses[i] * scale, top + 1.0), carried.odds[i] / (1 + carried.odds[i])
+        step = <Py_ssize_t>min(dose, POOLED)
+        variance += risk * (1 - risk) * dose * dose
+        excess[step], rates[step] = excess[step] + risk * risk * dose * dose, rates[step] + risk * min(dose, 1.0)
+    variance *= POOLED_EXCESS
+    while limit < min(POOLED, top) and excess[limit] <= variance and rate + rates[limit] < MOST_RATE:
+        variance, rate, limit = variance - excess[limit], rate + rates[limit], limit + 1
+    fill(rates, POOLED + 1, 0)
+    for i in range(carried.n):
+        dose = carried.doses[i] * scale
+        if dose < limit:
+            dose, risk = dose if dose < LEAST_ROUNDED else floor(dose + 0.5), carried.odds[i] / (1 + carried.odds[i])
+            step = <Py_ssize_t>dose
+            rates[step] += risk * (step + 1 - dose)
+            rates[min(step + 1, POOLED)] += risk * (dose - step)
+    rate = 0
+    for step in range(1, limit + 1):
+        rate, rates[step] = rate + rates[step], step * rates[step]
+    chances[0] = exp(-rate)
+    for j in range(1, 2 * MOST_BINS):
+        risk = 0
+        for step in range(min(limit, j), 0, -1):
+            risk += rates[step] * chances[j - step]
+        chances[j] = risk / j if risk > LEAST_TAIL else 0
+        if j > top:
+            above[0], recent = above[0] + chances[j], recent + chances[j]
+            if (j - top) % POOLED == 0:
+                if recent <= 1e-9 * above[0]:
+                    break
+                recent = 0
+    return limit
+
+
 cdef bint convolve(Sum carried, double scale, double least_rounded, double tie, double none, double* work,
                    Tails* tails) noexcept nogil:
     """Each dose times ``scale`` is rounded, or below ``least_rounded`` shared between two bins so as to keep its mean.
@@ -117,6 +168,7 @@ cdef bint convolve(Sum carried, double scale, double least_rounded, double tie, 
     cdef double* chances = work
     cdef double* following = work + MOST_BINS
     cdef double dose, risk, other, further, distance, summed = 0.5, mean = 0, above = 0, below = 0, tied = 0
+    cdef double pooled = 0
     for i in range(carried.n):
         if carried.doses[i] > 0:
             dose = carried.doses[i] * scale
@@ -129,8 +181,10 @@ cdef bint convolve(Sum carried, double scale, double least_rounded, double tie, 
     top = max(observed, <Py_ssize_t>(mean + distance + tie))
     fill(chances, top + 1, 0)
     chances[0] = 1
+    if least_rounded and carried.n * top > MOST_STEPS:
+        pooled = pool(carried, scale, top, chances, &above)
     for i in range(carried.n):
-        if not carried.doses[i] > 0:
+        if not carried.doses[i] > 0 or carried.doses[i] * scale < pooled:
             continue
         dose = min(carried.doses[i] * scale, top + 1.0)
         step = <Py_ssize_t>(dose if dose < least_rounded else dose + 0.5)

@@ -160,7 +160,7 @@ cdef class Scanner(Workspace):
                 n_missing, missing_cases = n_missing + 1, missing_cases + fitted[0]
                 continue
             total, least, most = total + dose, min(least, dose), max(most, dose)
-            n_whole, carrier = n_whole + (dose == <int>dose), <int>min(dose / CARRIER, 1.0)
+            n_whole, carrier = n_whole + (dose == <int>dose), dose >= CARRIER
             cases, carriers, expected = cases + carrier * fitted[0], carriers + carrier, expected + carrier * fitted[1]
         row[0] = Row(0, NAN, NAN, NAN, NAN, NAN, untested(), cases, carriers - cases, expected, missing_cases,
                      n_missing - missing_cases)
