@@ -104,3 +104,23 @@ def test_only_common_variants_need_the_table(monkeypatch):
             backwards = rf.scan(y, genotypes[:, ::-1], X, workers=workers)
             assert np.array_equal(backwards.beta[::-1], alone.beta)
             assert np.array_equal(backwards.logpvalue[::-1], alone.logpvalue)
+
+
+@pytest.mark.parametrize(("risk", "case_carriers"), [(0.02, 0), (0.02, 9), (0.3, 17)])
+def test_thousands_of_small_dosages_are_pooled_without_changing_the_tail(risk, case_carriers):
+    rng, n, carriers = np.random.default_rng(4), 8000, int(2.5 / risk) + 10
+    y = (rng.random(n) < risk).astype(int)
+    y[:carriers] = np.arange(carriers) < case_carriers
+    doses = np.abs((np.arange(n) < carriers) - rng.beta(0.1, 30, n))
+    found = rf.scan(y, doses)
+    assert found.pvalue_method[0] == "convolution"
+    # Each dose is shared between two steps of 1/400, and the sum's transform is the product of everyone's.
+    steps, shares = np.divmod(400 * doses, 1)
+    size, chance = 2**15, y.mean()
+    transform = np.zeros(size // 2 + 1, complex)
+    angles = -2j * np.pi * np.arange(600) / size  # The small dosages damp every faster wave.
+    waves = np.exp(np.outer(steps, angles)) * (1 + np.outer(shares, np.expm1(angles)))
+    transform[:600] = np.exp(np.log(1 - chance + chance * waves).sum(axis=0))
+    distances = np.abs(np.arange(size) - 400 * chance * doses.sum())
+    expected = np.fft.irfft(transform)[distances >= 400 * abs(doses @ (y - chance))].sum()
+    assert found.pvalue[0] == pytest.approx(expected, rel=0.02)

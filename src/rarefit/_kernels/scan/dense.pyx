@@ -163,7 +163,7 @@ cdef class Dense(Workspace):
         return sqrt(max(dot(covariance, covariance, p * p) - trace * trace / p, 0.0))
 
     cdef double climb(self, bint free, double level, int side) noexcept nogil:
-        """Move ``theta`` to a maximum, with the variant's coefficient held unless ``free``, and return the value or NaN.
+        """Move ``theta`` to a maximum, holding the variant's coefficient unless ``free``; return the value or NaN.
 
         With a ``side``, stop instead where the profile has fallen to ``level``; without, that is the null's value.
         Leaves the last ``step``, and the whitened ``gradient`` and ``own`` part of the penalty's from before it.
