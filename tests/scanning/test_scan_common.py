@@ -1,6 +1,7 @@
 """Common variants and unrounded dosages, which are fitted in single precision."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -88,6 +89,18 @@ def test_pvalues_are_those_from_every_person_in_double_precision(setting, monkey
     assert found.score == pytest.approx(exact.score, abs=2e-3, rel=1e-4)
     assert found.score_variance == pytest.approx(exact.score_variance, rel=3e-4)
     assert found.expected_case_carriers == pytest.approx(exact.expected_case_carriers, rel=2e-3)
+
+
+def test_the_far_tail_of_a_few_dozen_carriers_is_not_left_to_the_series(monkeypatch):
+    y, genotypes = (np.arange(5000) < 80).astype(int), np.zeros((5000, 24))
+    for j, (controls, cases) in enumerate(product(range(150, 210, 10), range(4, 8))):
+        genotypes[100 : 100 + controls, j] = genotypes[:cases, j] = 1
+        genotypes[100:102, j] = 2
+    monkeypatch.setattr(cohort_module, "_MOST_EXPANDED", -1)
+    found = rf.scan(y, genotypes)
+    monkeypatch.setattr(dense, "FEWEST", np.inf)
+    assert set(found.pvalue_method) == {"saddlepoint"}
+    assert found.logpvalue == pytest.approx(rf.scan(y, genotypes).logpvalue, abs=0.005)
 
 
 def test_only_common_variants_need_the_table(monkeypatch):

@@ -8,7 +8,7 @@ where the information is the identity and the last axis is r: the dose less its 
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport NAN, exp, fabs, isnan, log, log1p, remainder, sqrt
+from libc.math cimport NAN, exp, expm1, fabs, isnan, log, log1p, remainder, sqrt, tgamma
 
 from rarefit._kernels.core.algebra cimport add_scaled, cholesky, dot, invert_lower
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
@@ -38,11 +38,13 @@ FEWEST = 30  # People with a dose. The fit would refuse fewer, unless the cohort
 
 
 cdef Cumulants series(const void* source, double t, bint with_value) noexcept nogil:
-    """The Generator of Moments."""
-    cdef const Moments* moments = <const Moments*>source
+    """The Generator of Moments, in which it notes the saddlepoints."""
+    cdef Moments* moments = <Moments*>source
     cdef Cumulants at = Cumulants(0, 0, 0, 0, moments.largest_weight)
     cdef double term = 1
     cdef int k
+    if with_value:
+        moments.tilts[t > 0] = max(moments.tilts[t > 0], fabs(t))
     for k in range(ORDER + 1):
         at.value += term * moments.cumulants[k]
         at.first += term * moments.cumulants[k + 1] if k + 1 <= ORDER else 0
@@ -50,6 +52,13 @@ cdef Cumulants series(const void* source, double t, bint with_value) noexcept no
         at.third += term * moments.cumulants[k + 3] if k + 3 <= ORDER else 0
         term *= t / (k + 1)
     return at
+
+
+cdef double omitted(const Moments* moments, double tilt) noexcept nogil:
+    """About the relative error in a tail, from the series' last two terms, of which either may happen to vanish."""
+    cdef double last = fabs(moments.cumulants[ORDER]) + fabs(moments.cumulants[ORDER - 1]) * moments.largest_weight / 2
+    last *= tilt ** ORDER / tgamma(ORDER + 1)
+    return expm1(min(last, 50.0)) + (tilt * moments.largest_weight > LARGEST_TILT)
 
 
 @cython.final
@@ -224,7 +233,7 @@ cdef class Dense(Workspace):
         cdef Py_ssize_t c, p = self.p, n = p + 1
         cdef double* residuals = self.step
         cdef double* products = self.best
-        cdef double se = self.whitener[n * n - 1], score, reach
+        cdef double se = self.whitener[n * n - 1], score, reach, share
         cdef Moments moments
         cdef Support support
         cdef Sum carried
@@ -274,10 +283,11 @@ cdef class Dense(Workspace):
                 and convolved_tails(carried, self.bins, &test.tails)):
             test.saddlepoint = False
             return True
+        moments.tilts[0] = moments.tilts[1] = 0
         test.tails = saddlepoint_tails(series, &moments, test.score, support, &reach)
-        return (reach * moments.largest_weight < LARGEST_TILT and not isnan(test.tails.at_least)
-                and reach ** 8 / 40320 * (fabs(moments.cumulants[8])
-                                          + fabs(moments.cumulants[7]) * moments.largest_weight / 2) < LAST_TERM)
+        share = -expm1(test.tails.side_at_least - test.tails.at_least)  # The far side's, of the p-value.
+        return (omitted(&moments, moments.tilts[test.score > 0])
+                + share * omitted(&moments, moments.tilts[test.score <= 0]) < LAST_TERM)
 
     cdef Sum gather(self, Variant variant, double tilt) noexcept nogil:
         """The people with a dose, at the risks of the last score, and with the small ``tilt`` that corrected it."""

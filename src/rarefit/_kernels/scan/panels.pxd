@@ -16,6 +16,7 @@ cdef struct Hats:
 
 cdef struct Moments:
     double cumulants[ORDER + 1]  # From the second on.
+    double tilts[2]  # For whoever sums them: how far down and up the series was taken.
     double largest_weight, expected_case_carriers
     double observed, mean, variance  # Of the sum of doses among events, were the risks known.
     double cases, log_every, log_none  # Of people with a dose: the events, and the chances that all or none are.
