@@ -80,3 +80,17 @@ def test_standard_error_forgets_the_hat_values_of_people_without_a_call():
     genotypes = flags(len(y), [2, 7, 8], [3, 9, 100])
     genotypes[[0, 11]] = np.nan
     assert checked_statuses(y, genotypes, np.c_[X[:, :2], np.arange(len(y)) < 12]) == {"expansion"}
+
+
+@pytest.mark.parametrize("seed", [2, 7, 174, 422])
+def test_far_maxima_of_a_few_unequal_doses(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((5_000, 2))
+    y = (rng.random(len(X)) < special.expit(3 * X.sum(axis=1) - 3)).astype(int)
+    doses = np.zeros(len(y))
+    outlying = np.argsort(3 * np.abs(X[:, 0]) + rng.gumbel(size=len(y)))[-3:]
+    doses[outlying] = rng.uniform(0.02, 1, 3)
+    fit = rf.logistic(y, np.c_[doses, X], penalty="firth")
+    found = rf.scan(y, doses, X, min_count=0, confidence_level=0.95)
+    limits = np.ravel(fit.confidence_interval(names=["x0"], method="profile"))
+    assert [found.beta[0], found.low[0], found.high[0]] == pytest.approx([fit.params[1], *limits], rel=1e-3)

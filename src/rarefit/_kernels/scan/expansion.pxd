@@ -29,6 +29,7 @@ cdef class Expansion(Wrapper):
     cdef Py_ssize_t* joined_people
     cdef double* joined_doses
     cdef bint expanded, for_penalty  # Only a penalty needs the curvature and ``hat_moments``.
+    cdef bint abandoned
     cdef Remainder remainder
     cdef Variant pending  # Whom the remainder has yet to leave out.
     cdef double* moments
@@ -37,14 +38,13 @@ cdef class Expansion(Wrapper):
     cdef double* weights
     cdef double* panel
     cdef void put(self, Py_ssize_t row, Py_ssize_t person, double dose) noexcept nogil
-    cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil
+    cdef void end_rows(self, Py_ssize_t n_rows, Py_ssize_t least) noexcept nogil
     cdef void gather(self, const Py_ssize_t* people, Py_ssize_t start, Py_ssize_t end) noexcept nogil
     cdef void add_moments(self, const Py_ssize_t* people, Py_ssize_t count, double sign,
                           bint third_order) noexcept nogil
     cdef void load_everyone(self, Variant variant) noexcept nogil
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil
     cdef Variant with_influential(self, Variant variant) noexcept nogil
-    cdef bint move_sample(self, const double* theta) noexcept nogil
     cdef double error(self, const double* theta, double rest) noexcept nogil
     cdef double sample(self, const double* theta, const double* covariance) noexcept nogil
     cdef double score_error(self, const double* theta, const double* path) noexcept nogil

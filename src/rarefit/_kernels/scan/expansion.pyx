@@ -67,10 +67,10 @@ cdef class Expansion(Wrapper):
         (<double*>self.family.offset)[row] = source[p + LOG_ODDS]
         self.family.events[row], self.family.totals[row] = source[p + OUTCOME], 1
 
-    cdef void end_rows(self, Py_ssize_t n_rows) noexcept nogil:
-        """End the rows here, and blank the rest of their last block."""
-        cdef Py_ssize_t c, spare = padded(n_rows) - n_rows
-        self.family.n_rows = n_rows
+    cdef void end_rows(self, Py_ssize_t n_rows, Py_ssize_t least) noexcept nogil:
+        """End the rows here, with blank ones up to ``least`` and to the end of the last block."""
+        self.family.n_rows = max(n_rows, least)
+        cdef Py_ssize_t c, spare = padded(self.family.n_rows) - n_rows
         for c in range(self.size):
             fill(<double*>self.family.x + c * self.family.stride + n_rows, spare, 0)
         fill(self.family.events + n_rows, spare, 0)
@@ -139,13 +139,13 @@ cdef class Expansion(Wrapper):
             if not isnan(dose):
                 self.put(n, person, dose)
                 n += 1
-        self.end_rows(n)
-        self.expanded = False
+        self.end_rows(n, 0)
+        self.expanded = self.abandoned = False
 
     cdef void load_carriers(self, Variant variant, bint third_order) noexcept nogil:
         """Take the variant's people out of the moments. Unless ``third_order``, only d = 0 may be evaluated."""
         cdef Py_ssize_t j, n = 0, p = self.p
-        self.expanded, self.pending = True, variant
+        self.expanded, self.abandoned, self.pending = True, False, variant
         copy(self.cohort_moments, p * (1 + p * (2 + p * third_order)), self.moments)
         copy(self.hat_gram, p * p * self.for_penalty, self.hat_moments)
         self.add_moments(variant.people, variant.n, -1, third_order)
@@ -153,7 +153,7 @@ cdef class Expansion(Wrapper):
             if not isnan(variant.doses[j]):
                 self.put(n, variant.people[j], variant.doses[j])
                 n += 1
-        self.end_rows(n)
+        self.end_rows(n, 0)
         mirror(self.moments + p, p)
         mirror(self.moments + p + p * p, p)
         if third_order:
@@ -191,14 +191,14 @@ cdef class Expansion(Wrapper):
         return value
 
     cdef bint reliable(self, const double* theta) noexcept nogil:
-        return (not self.expanded or sqrt(self.max_leverage * dot(theta, theta, self.p)) < LARGEST_SHIFT
-                or self.move_sample(theta))
+        self.abandoned |= self.expanded and not (
+            sqrt(self.max_leverage * dot(theta, theta, self.p)) < LARGEST_SHIFT
+            or self.sample(theta, NULL) < SECOND_ORDER)
+        return not self.abandoned
 
-    cdef bint move_sample(self, const double* theta) noexcept nogil:
-        if self.pending.people:
-            self.remainder.leave_out(self.pending.people, self.pending.n)
-            self.pending.people = NULL
-        return self.remainder.move(theta)
+    cdef bint admits(self, const double* theta) noexcept nogil:
+        """Once a search has failed, its remaining climbs would only chase the expansion's own maxima."""
+        return not self.abandoned
 
     cdef double error(self, const double* theta, double rest) noexcept nogil:
         """Bounds the fourth-order term of twice the value, and adds ``rest`` times the hat-weighted squared shift.
@@ -220,7 +220,10 @@ cdef class Expansion(Wrapper):
 
         Returns the size of its effects on the value that are not linear in it.
         """
-        if not self.move_sample(theta):
+        if self.pending.people:
+            self.remainder.leave_out(self.pending.people, self.pending.n)
+            self.pending.people = NULL
+        if not self.remainder.move(theta):
             return INFINITY
         cdef double square = self.remainder.find_terms(covariance)
         cdef double size = self.remainder.size(self.remainder.terms, NULL)

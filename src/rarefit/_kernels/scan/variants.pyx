@@ -231,6 +231,9 @@ cdef class Scanner(Workspace):
             self.full.solver.climb(self.theta, goal_of(self.full.solver.accuracy))
             if not self.firth.reliable(self.theta):
                 return NOT_CONVERGED
+            # The search walks only where at most a quarter of the rows move, so blank rows stand in for non-carriers.
+            if self.penalized.largest_variance > 1:
+                self.firth.end_rows(self.firth.family.n_rows, min(4 * self.doses.n_dosed, self.firth.n_people))
         value = maximize(self.full, self.local_full, unimodal, self.theta)
         if not value > restricted - 1e-6:
             copy(self.null_theta, n, self.theta)
