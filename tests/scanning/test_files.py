@@ -114,7 +114,7 @@ def test_males_have_one_copy_of_x_and_females_none_of_y(tmp_path, data, kind):
     assert not found.flipped.any()
     assert found.n.tolist() == [N, N - 1, 302]
     calls[2, 1] = calls[~male, 2] = np.nan
-    assert_allclose(found.beta, by_arrays(data, calls).beta, atol=1e-3)
+    assert_allclose(found.beta, by_arrays(data, calls / [1, 1, 2]).beta, atol=1e-3)
     assert rf.formula.scan("Y ~ age", data, genotypes, event=2, min_count=2).status[1] == "below_min_count"
     assert rf.read_plink(tmp_path / "a.study", autosomes=29).chromosome.tolist() == ["23", "23", "24"]
 
@@ -248,3 +248,39 @@ def test_a_dot_stands_for_no_id_offset_or_outcome(tmp_path, calls, data):
     table, genotypes = data[["IID", "Y", "Z", "age", "loco1"]], write(tmp_path, calls)
     found = rf.formula.scan("Y + Z ~ .", table, genotypes, event=2, offset="loco1")
     assert_same(found["Y"], by_arrays(data, calls, offset=data.loco1.to_numpy()))
+
+
+def test_the_default_min_count_tests_dosages_that_add_up_to_less_than_a_copy(data):
+    doses = np.append([0.4, 0.3], np.zeros(N - 2))[:, None]
+    assert_allclose(by_arrays(data, doses).beta, by_arrays(data, 2 * doses).beta * 2, rtol=1e-3, equal_nan=False)
+    assert by_arrays(data, doses, min_count=2).status[0] == "below_min_count"
+
+
+@pytest.mark.parametrize("chromosome", ["Y", "MT"])
+def test_a_haploid_chromosome_has_estimates_for_its_one_copy(tmp_path, data, chromosome):
+    copies = np.random.default_rng(2).binomial(1, [0.05, 0.9], (N, 2)).astype(float)
+    genotypes = write(tmp_path, 2 * copies, chromosomes=[chromosome] * 2)
+    found = rf.formula.scan("Y ~ age", data, genotypes, event=2, confidence_level=0.95)
+    expected = by_arrays(data, copies, (SEX == 1) | (chromosome == "MT"), confidence_level=0.95)
+    for name in "beta", "se", "low", "high", "score", "score_variance":
+        assert_allclose(getattr(found, name), getattr(expected, name), atol=2e-3, err_msg=name)
+
+
+def test_an_offset_of_minus_nine_is_missing(tmp_path, calls, data):
+    data.loc[:4, "loco1"] = -9
+    found = rf.formula.scan("Y ~ age", data, write(tmp_path, calls), event=2, offset="loco1", missing="drop")
+    assert found.left_out == {"missing covariate or offset": 5}
+
+
+def test_a_zero_that_may_be_missing_is_not_made_a_control_by_an_expression(tmp_path, calls, data):
+    data.loc[:4, "Y"] = 0
+    genotypes = write(tmp_path, calls)
+    with pytest.raises(ValueError, match="If 0 is missing"):
+        rf.formula.scan("I(Y == 2) ~ age", data, genotypes, missing="drop")
+    assert not rf.formula.scan("I(Y == 2) ~ age", data, genotypes, plink_codes=False).left_out
+
+
+def test_scans_of_different_outcomes_are_not_combined(tmp_path, calls, data):
+    genes = rf.collapse_variants(write(tmp_path, calls), CHROMOSOMES, how="sum")
+    with pytest.raises(ValueError, match="different outcomes, 'Y' and 'Z'"):
+        rf.combine_scans(rf.formula.scan("Y + Z ~ age", data, genes, event=2))

@@ -62,8 +62,8 @@ def read_scan_formula(
     predictors = {name for each in parsed[0].predictors for name in resolve(each).columns if name in table}
     columns = {name: table[name] for name in (*outcome_names, *predictors, *named)}
     if plink_codes:
-        whole = {each.outcome.text for each in parsed}  # In an expression, 0 may be a grade.
-        columns |= {name: _without_codes(table[name], name, name in whole) for name in outcome_names | predictors}
+        whole = {each.outcome.text for each in parsed}
+        columns = {name: _without_codes(table[name], name, name in outcome_names, name in whole) for name in columns}
 
     def read_outcome(column: Column, X: Any, *, outcome_name: str, **_: Any) -> Observations:
         return read_binary(column.values, X, event=event, outcome_name=outcome_name, estimable=False, caller=_CALLER)
@@ -163,7 +163,7 @@ def _match(table: Table, keys: list[str], genotypes: Any) -> tuple[Indices, int]
     return places, len(index)
 
 
-def _without_codes(values: Any, name: str, is_outcome: bool) -> Any:
+def _without_codes(values: Any, name: str, in_outcome: bool, is_outcome: bool) -> Any:
     """A column with gaps where PLINK would read a missing value."""
     column = read_column(values, repr(name))
     if column.stored.dtype.kind in "mM":
@@ -183,6 +183,11 @@ def _without_codes(values: Any, name: str, is_outcome: bool) -> Any:
         )
     if (is_outcome or name.casefold() == "sex") and (numbers == 1).any() and (numbers == 2).any():
         coded |= numbers == 0
+    elif in_outcome and set(np.unique(numbers[~coded & ~np.isnan(numbers)])) == {0, 1, 2}:
+        raise ValueError(
+            f"{name!r} holds 0, 1 and 2. If 0 is missing, as in PLINK, write the column alone before '~' and pass "
+            "event=2. If 0 is a true value, make every value that is missing NaN, and pass plink_codes=False."
+        )
     if not coded.any():
         return values
     gapped = stored.mask(coded).to_numpy()

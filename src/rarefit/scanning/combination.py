@@ -139,6 +139,13 @@ def combine_scans(masks: Any, variants: Scan | None = None, genes: Any = None) -
         parts.append(_Tests(variants, rows, number(names).repeat(np.diff(members.indptr)), np.array(labels, object)))
     if not numbers:
         raise ValueError("There are no genes to combine. Give masks, or variants and their genes.")
+    # One outcome may go by two names, or lose cases to a covariate, but hardly both.
+    one = parts[0].scan
+    if others := [p.scan.outcome for p in parts if p.scan.outcome != one.outcome and p.scan.n_cases != one.n_cases]:
+        raise ValueError(
+            f"These are scans of different outcomes, {show(one.outcome)} and {show(others[0])}. Combine each "
+            "outcome's scans on their own."
+        )
 
     def column(name: str) -> NDArray[Any]:
         return np.concatenate([getattr(part.scan, name)[part.rows] for part in parts])

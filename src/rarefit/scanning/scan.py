@@ -29,7 +29,7 @@ from rarefit.scanning.genotypes import Labels, Piece, is_stream, split
 from rarefit.scanning.outcomes import Outcome, read_outcomes
 from rarefit.scanning.pvalues import Rule
 from rarefit.scanning.result import Rows, Scan, gather, tally_untested
-from rarefit.scanning.sums import scan_sums
+from rarefit.scanning.sums import rescale, scan_sums
 
 # Every task sent to an executor carries the cohort, so it must be long enough to repay that.
 _REMOTE_VARIANTS, _REMOTE_CALLS = 4096, 2**21
@@ -66,7 +66,8 @@ def scan(
         Added to each person's log odds, such as a polygenic prediction. With `read_plink`, there may be one for each
         chromosome, under its name.
     min_count : float
-        A variant with fewer copies of its rarer allele is counted but not tested.
+        A variant with fewer copies of its rarer allele is counted but not tested. At 1, every variant is tested, even
+        if its dosages add up to less.
     names : sequence, optional
         One for each variant; by default, the columns of a data frame or of `collapse_variants`.
     event : optional
@@ -145,9 +146,8 @@ def scan_outcomes(
             else:  # An iterator may fill the same buffer again.
                 yield from (_Task(jobs, [piece.loaded() if is_stream(genotypes) else piece]) for piece in run)
 
-    done = run_each(
-        _Pass(samples, float(min_count)), tasks(), lambda task: _count(task.pieces), total, workers, progress
-    )
+    least = float(min_count) if min_count > 1 else 0.0  # Small dosages may add up to less than one copy.
+    done = run_each(_Pass(samples, least), tasks(), lambda task: _count(task.pieces), total, workers, progress)
     blocks = [block for each in done for block in each]
     n_variants = sum(len(block[0].flipped) for block in blocks)
     _check_names(given, n_variants)
@@ -206,10 +206,11 @@ class _Pass(NamedTuple):
             if piece.least_carried is not None:
                 return scan_sums(started[job], calls, piece.least_carried, job.plain, self.min_count)
             skipped = (counts[:, 0] < self.min_count) & (counts[:, 0] > 0)
-            if not skipped.any():
-                return Rows(started[job](calls), calls.flipped, counts, skipped)
-            table = started[job](calls.without(skipped))
-            tally_untested(table, calls.without(~skipped), skipped, job.data.y)
+            table = started[job](calls.without(skipped) if skipped.any() else calls)
+            if skipped.any():
+                tally_untested(table, calls.without(~skipped), skipped, job.data.y)
+            if piece.copies is not None and piece.chromosome != "X":  # Everyone's one copy is stored as 2.
+                rescale(table, 0.5)
             return Rows(table, calls.flipped, counts, skipped)
 
         def run(task: _Task) -> list[list[Rows]]:

@@ -13,6 +13,12 @@ from rarefit.scanning.result import Rows
 _POWER_OF_UNIT = {"beta": -1, "se": -1, "low": -1, "high": -1, "score": 1, "score_variance": 2}
 
 
+def rescale(table: Floats, unit: Floats | float) -> None:
+    """Make these the rows of doses that are ``unit`` times those tested."""
+    for name, power in _POWER_OF_UNIT.items():
+        table[:, COLUMNS.index(name)] *= unit**power
+
+
 def scan_sums(
     run: Callable[[Calls], Floats], calls: Calls, least_carried: Floats, plain: Cohort, min_count: float
 ) -> Rows:
@@ -35,8 +41,7 @@ def scan_sums(
     np.fmax.at(most, gene, calls.doses)
     unit = np.where(most > 0, np.maximum(least, most / 2), 1)
     table = run(calls._replace(doses=calls.doses / unit[gene]).without(skipped))
-    for name, power in _POWER_OF_UNIT.items():
-        table[:, COLUMNS.index(name)] *= unit**power
+    rescale(table, unit)
     for name, values in tallies.items():
         table[:, COLUMNS.index(name)] = np.bincount(gene, values, n)
     return Rows(table, calls.flipped, np.column_stack([total, np.zeros(n)]), skipped)
