@@ -75,11 +75,7 @@ def describe_class(name: str, cls: type) -> Iterator[str]:
     }
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     described = [key for names, *_ in ENTRY.findall(docstring(cls)) for key in names.split(", ")]
-    lines = [
-        item(key, "", docstring(value))
-        for key, value in members.items()
-        if isinstance(value, PROPERTIES)
-    ]
+    lines = [item(key, "", docstring(value)) for key, value in members.items() if isinstance(value, PROPERTIES)]
     if others := [field for field in fields if field[0] != "_" and field not in described]:
         lines.append(item(", ".join(others), "", ""))
     if lines:

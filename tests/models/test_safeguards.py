@@ -239,3 +239,13 @@ def test_a_limit_that_is_neared_from_above_is_followed_to_its_end():
     tied = [fit.lr_test(f"Intercept = {value}").statistic for value in (-3, 0, 3)]
     assert tied == pytest.approx([tied[1]] * 3, abs=1e-5)
     assert fit.confidence_interval(method="profile").high[0] < -3
+
+
+def test_a_hill_is_climbed_from_the_higher_station_beside_it():
+    rng = np.random.default_rng(219)
+    X, dose = rng.standard_normal((500, 2)), np.zeros(500)
+    y = rng.random(500) < special.expit(3 * X.sum(axis=1) - 3)
+    carriers = np.argsort(3 * np.abs(X[:, 0]) + rng.gumbel(size=500))[-3:]
+    dose[carriers] = rng.uniform(0.02, 1, 3)
+    fit = rf.logistic(y, np.c_[dose, X], penalty="firth")
+    assert fit.params[1] == pytest.approx(5.707, abs=1e-3)  # A hill at -9.19 is 0.09 lower.

@@ -237,17 +237,21 @@ cdef class Multistart(Search):
         cdef const double* direction = self.directions + k * self.size
         cdef double reach = side * self.units[k] * FIRST_STRIDE / (RATIO - 1)
         cdef double pole = dot(direction, self.base, self.size) - reach
-        cdef Station station
+        cdef Station station, before
         self.walk.begin(direction, pole, self.base, self.paths + k * self.size, height, 0)
         for _ in range(MOST_STATIONS):
             goal.floor, reach = best.value - self.margin - DEEPEST_VALLEY * self.rows.scale, reach * RATIO
+            before = self.walk.last
+            copy(self.walk.theta, self.size, self.probe)
             station = self.walk.advance(pole + reach, goal, NOISE)
             if not self.solver.likelihood.reliable(self.walk.theta):
                 return Maximum(NAN, False)
             if not station.value > goal.floor:
                 break
             if station.past_hill:
-                copy(self.walk.theta, self.size, self.probe)
+                # From far down its other side, a climb can step right over the hill.
+                if not (before.slope > 0 and before.value > station.value):
+                    copy(self.walk.theta, self.size, self.probe)
                 best = self.consider(theta, best, 0)
         return best
 
