@@ -53,6 +53,28 @@ static inline double total(vec x) {
 #endif
 }
 
+static inline double largest(vec x) {
+#if LANES == 1
+    return x;
+#else
+    typedef double pair VECTOR(2);
+    typedef double quad VECTOR(4);
+    typedef uint64_t pair_bits VECTOR(2);
+    typedef uint64_t quad_bits VECTOR(4);
+    union { vec whole; quad quads[2]; pair pairs[4]; quad_bits quad_words[2]; pair_bits pair_words[4]; } parts;
+    parts.whole = x;
+    if (LANES == 8) {
+        quad_bits second = (quad_bits)(parts.quads[0] < parts.quads[1]);
+        parts.quad_words[0] = (second & parts.quad_words[1]) | (~second & parts.quad_words[0]);
+    }
+    if (LANES >= 4) {
+        pair_bits second = (pair_bits)(parts.pairs[0] < parts.pairs[1]);
+        parts.pair_words[0] = (second & parts.pair_words[1]) | (~second & parts.pair_words[0]);
+    }
+    return parts.pairs[0][0] < parts.pairs[0][1] ? parts.pairs[0][1] : parts.pairs[0][0];
+#endif
+}
+
 /* x 2^k, where `rounded` is k + 1.5 2^52 and so holds k in its low bits. */
 static inline vec times_power(vec x, vec rounded) { return from_bits(to_bits(x) + (to_bits(rounded) << 52)); }
 

@@ -8,6 +8,7 @@ cdef extern from "lanes.h" nogil:
     void store(double* target, vec x)
     vec where_less(vec a, vec b, vec yes, vec no)
     double total(vec x)
+    double largest(vec x)
     void prefetch(const double* address)
     vec times_power(vec x, vec rounded)
     vec split_power(vec x, vec* power)
@@ -19,15 +20,6 @@ cdef inline vec vmax(vec a, vec b) noexcept nogil:
 
 cdef inline vec vmin(vec a, vec b) noexcept nogil:
     return where_less(b, a, b, a)
-
-
-cdef inline double largest(vec x) noexcept nogil:
-    cdef double lanes[8]
-    cdef int k
-    store(lanes, x)
-    for k in range(1, LANES):
-        lanes[0] = max(lanes[0], lanes[k])
-    return lanes[0]
 
 
 cdef inline vec vexp(vec x) noexcept nogil:

@@ -29,8 +29,8 @@ cdef class Axis(Integrand):
     cdef double* information
     cdef double* tape
     cdef Py_ssize_t taped
+    cdef double inverse_sd
     # This axis's own parameters: its variance, and its covariance with each axis outside, or -1.
-    cdef double variance
     cdef Py_ssize_t entry[MOST_EFFECTS]
     cdef double outside[MOST_EFFECTS]  # Their nodes, divided by their standard deviations.
     cdef double* moments

@@ -6,11 +6,11 @@ leaves a log-concave function of the outer, so the same adaptive rule and error 
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport fabs, sqrt
+from libc.math cimport M_PI, M_SQRT1_2, fabs, sqrt
 
 from rarefit._kernels.core.algebra cimport add_gram, add_scaled
 from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, fill
-from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
+from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vlog
 from rarefit._kernels.random.quadrature cimport MAX_NODES, forget
 
 cnp.import_array()
@@ -54,7 +54,7 @@ cdef class Axis(Integrand):
         """``axis`` is a unit combination of the effects."""
         cdef Py_ssize_t i, leaf, n = self.hierarchy.n_leaves
         cdef double tau
-        self.variance, self.used = variance, 0
+        self.inverse_sd, self.used = 1 / sqrt(variance), 0
         self.rule.prepare(0, tolerance)
         fill(self.loadings, n, 0)
         for i in range(self.hierarchy.n_effects):
@@ -86,7 +86,7 @@ cdef class Axis(Integrand):
         for k in range(self.inner.first_leaf[child], self.inner.first_leaf[child + 1]):
             self.inner.shifts[k] = self.shifts[k] + self.loadings[k] * z
         copy(self.outside, self.depth, self.inner.outside)
-        self.inner.group, self.inner.outside[self.depth] = child, z / sqrt(self.variance)
+        self.inner.group, self.inner.outside[self.depth] = child, z * self.inverse_sd
 
     cdef void sweep(self, Py_ssize_t child, const double* z, Py_ssize_t n_nodes, double* out,
                     bint collecting) noexcept nogil:
@@ -94,12 +94,15 @@ cdef class Axis(Integrand):
         cdef Py_ssize_t k, n
         cdef Track* track = self.inner.tracks + child
         cdef Plan plan = track.plan
-        cdef double at = track.at, drift = track.drift, before, move, value
+        cdef double at = track.at, drift = track.drift, before, move
+        self.inner.rule.tau = track.tau
         for k in range(n_nodes):
             before, move = plan.mean, drift * (z[k] - at)
             plan.mean, plan.low, plan.high = plan.mean + move, plan.low + move, plan.high + move
             self.enter(child, z[k])
-            value, n = self.inner.integrate(child, &plan), self.inner.rule.n_nodes
+            if not self.inner.rule.unresolved:
+                self.inner.rule.find_rule(NULL, &plan)
+            n = self.inner.rule.n_nodes
             if k == 0:
                 track.plan, track.at = plan, z[k]
             elif z[k] > at:
@@ -110,12 +113,15 @@ cdef class Axis(Integrand):
                 self.inner.collect(self.inner.rule.z, self.inner.rule.weights, n, self.weights[self.used + k], out + k,
                                    self.stride)
                 continue
-            out[k] += value
+            out[k] += self.inner.rule.peak
+            self.b[k] = self.inner.rule.mass
             if self.tape and self.taped + 2 * n + BLOCK <= TAPE:
                 self.tape[self.taped] = n
                 copy(self.inner.rule.z, n, self.tape + self.taped + BLOCK)
                 copy(self.inner.rule.weights, n, self.tape + self.taped + BLOCK + n)
             self.taped += 2 * n + BLOCK
+        for k in range(0 if collecting else n_nodes // LANES):  # The logarithms are far cheaper together.
+            store(out + k * LANES, load(out + k * LANES) + vlog(load(self.b + k * LANES) * (1 / sqrt(2 * M_PI))))
 
     cdef void conditional(self, const double* z, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t i, group = self.group
@@ -166,7 +172,8 @@ cdef class Axis(Integrand):
         """Add the mean scores of the group just integrated to ``out``. ``weight`` is that of the nodes outside."""
         cdef Py_ssize_t k, c
         cdef double* score
-        cdef double mean, factor, half = 0.5 / self.variance
+        cdef double mean, factor, half = 0.5 * self.inverse_sd * self.inverse_sd
+        cdef double spread = self.inverse_sd * M_SQRT1_2
         cdef vec partial
         if weight < NEGLIGIBLE * self.rule.tolerance or self.failed():
             return
@@ -184,7 +191,7 @@ cdef class Axis(Integrand):
             store(score + k * LANES, half * (load(z + k * LANES) * load(z + k * LANES) - 1.0))
         for c in range(self.depth):
             if self.entry[c] >= 0:
-                score, factor = self.scores + self.entry[c] * self.stride + self.used, self.outside[c] * sqrt(half)
+                score, factor = self.scores + self.entry[c] * self.stride + self.used, self.outside[c] * spread
                 for k in range(n_nodes // LANES):
                     store(score + k * LANES, factor * load(z + k * LANES))
         for c in range(self.size):

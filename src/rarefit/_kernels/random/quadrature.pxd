@@ -27,6 +27,7 @@ cdef class Quadrature(Workspace):
     cdef bint unresolved
     cdef void prepare(self, double tau, double tolerance) noexcept nogil
     cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil
+    cdef void find_rule(self, const Unit* unit, Plan* plan) noexcept nogil
     cdef void sample(self, const Unit* unit) noexcept nogil
     cdef void weigh(self, Plan* plan) noexcept nogil
     cdef double hermite(self, const Unit* unit, Plan* plan, int rule) noexcept nogil

@@ -266,10 +266,15 @@ cdef class Quadrature(Workspace):
 
     cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil:
         """The log of the integral. The plan is the last evaluation's, and is updated."""
+        self.find_rule(unit, plan)
+        return self.peak + log(self.mass * (1 / sqrt(2 * M_PI)))
+
+    cdef void find_rule(self, const Unit* unit, Plan* plan) noexcept nogil:
+        """The same without the logarithm: the integral is exp(peak) times the mass, over the root of 2 pi."""
         cdef double ratio, variance, needed, span, count
         cdef Py_ssize_t allowed = LONGEST_TRAPEZOID if plan.depth > 0 else FIRST_TRAPEZOID
         cdef bint accepted
-        if plan.depth == 0 and plan.tau > 0:
+        if plan.depth == 0 and 0 < plan.tau != self.tau:
             # Carry the posterior to the new tau as if the data's part of it were normal.
             ratio = self.tau / plan.tau
             variance = 1 / (plan.sd * plan.sd + (1 - plan.sd * plan.sd) * ratio * ratio)
@@ -303,7 +308,5 @@ cdef class Quadrature(Workspace):
             else:
                 accepted = False
             if not (1 <= count < INFINITY and accepted):
-                self.unresolved = True
+                self.unresolved, self.peak, self.mass = True, 0, 1
                 forget(plan)
-                return 0
-        return self.peak + log(self.mass * (1 / sqrt(2 * M_PI)))
