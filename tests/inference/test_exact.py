@@ -3,6 +3,7 @@
 import _thread
 import math
 import pickle
+import signal
 import threading
 import warnings
 from collections import Counter
@@ -233,9 +234,13 @@ def test_too_large_is_refused_and_its_advice_works(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"n_resamples": 10**7}])
 def test_can_be_interrupted(options):
     fit = rf.formula.logistic("y ~ x + z0 + z1 + z2 + z3 + z4 + z5 + age", cohort(1500, 150, 6))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
     threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        fit.exact_test("x", **options)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit.exact_test("x", **options)
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_refuses_what_has_no_exact_test():
