@@ -15,8 +15,8 @@ from rarefit.sklearn import FirthClassifier
 PEER = f"firthmodels {version('firthmodels')}, numba"
 N_RESAMPLES = 1999
 N_PEER_REPLICATES = 30
-FIT_GOALS = {(100, 5): 3, (2_000, 10): 3, (100_000, 20): 3}
-INFERENCE_GOALS = {(100, 5): 2, (2_000, 10): 4, (100_000, 20): 5}
+FIT_GOALS = {(100, 5): 2, (2_000, 10): 2, (100_000, 20): 2}
+INFERENCE_GOALS = {(100, 5): 5, (2_000, 10): 10, (100_000, 20): 10}
 REPLICATE_SHAPES = ((100, 5), (2_000, 10))
 
 STANDARD_ERROR_FRACTION = 0.01

@@ -1,4 +1,4 @@
-"""Print the coefficients of Mills' ratio that the probit link uses, as in _kernels/families/links.pyx."""
+"""Print the coefficients of Mills' ratio that the probit link uses, as in _kernels/families/links.pxd."""
 
 import mpmath
 

@@ -16,7 +16,7 @@ PEER = f"glmm {version('glmm')}"
 N_RESAMPLES = 9999
 N_PEER_REPLICATES = 30
 REPLICATE_GOALS = {workloads.tiny_trial: 500, workloads.multicentre: 300, workloads.visits: 1200}
-FIT_GOALS = {workloads.tiny_trial: 5, workloads.multicentre: 10, workloads.visits: 20, workloads.registry: 20}
+FIT_GOALS = {workloads.tiny_trial: 20, workloads.multicentre: 50, workloads.visits: 150, workloads.registry: 100}
 
 # Fifteen nodes are only nearly right at large tau, so agreement is judged on the scale that matters to inference.
 STANDARD_ERROR_FRACTION = 0.05

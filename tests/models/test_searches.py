@@ -59,7 +59,7 @@ def test_a_low_hill_between_two_stations_beats_tau_zero():
     assert fit.tau > 0.5
 
 
-@pytest.mark.parametrize("seed", [*range(24), 34, 37, 40, 49, 52, 58, 173, 263, 287, 400, 425, 442, 1060])
+@pytest.mark.parametrize("seed", [*range(24), 34, 37, 40, 49, 52, 58, 173, 263, 287, 400, 425, 442, 1060, 20410])
 def test_heavy_rows_in_nearly_separated_data(seed):
     data = hard_searches.heavy_rows(seed)
     fit = (rf.ordinal if "levels" in data else rf.logistic)(**data)

@@ -82,3 +82,10 @@ def test_summary_names_the_separation():
     text = str(datasets.event_free_arm().fit().summary()).lower()
     assert "separat" in text
     assert "inf" in text
+
+
+@pytest.mark.parametrize("origin", [1e11, 1e12, 2e12])
+def test_separation_is_found_in_a_column_far_from_its_origin(origin):
+    x = origin + np.repeat([0, 1], 3)
+    assert list(rf.logistic([0, 1, 0, 1, 1, 1], x).params) == [-np.inf, np.inf]
+    assert rf.ordinal([0, 1, 0, 1, 2, 2], x).params[-1] == np.inf

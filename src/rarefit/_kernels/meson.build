@@ -3,7 +3,7 @@
 fs = import('fs')
 vector_modules = fs.read('vector_modules.txt').split()
 scalar_modules = [
-  'core/cpu', 'core/likelihood', 'core/streams', 'core/workspace',
+  'core/cpu', 'core/likelihood', 'core/sparse_rows', 'core/streams', 'core/workspace',
   'penalties/multistart', 'penalties/soft',
   'random/cone', 'random/covariance', 'random/covariance_search', 'random/hierarchy', 'random/multilevel',
   'random/tau_search',
@@ -63,6 +63,7 @@ libm = cc.find_library('m', required: false)
 cython = [
   meson.get_compiler('cython').cmd_array(), '-3', '--depfile', '-I', meson.project_source_root() / 'src',
   '-X', f'cdivision=True,boundscheck=@bounds@,wraparound=False,auto_pickle=False,autotestdict=False,binding=False',
+  '-X', 'freethreading_compatible=True',
 ]
 
 foreach path : vector_modules + scalar_modules

@@ -32,6 +32,11 @@ def merge_levels(y: Any, levels: Iterable[Hashable] | None, merge: Any) -> Any:
     pandas.Series, polars.Series or ndarray
         An ordered categorical for pandas, an Enum for polars, and otherwise an array of objects that equal their
         labels and carry the scale. Each can be passed as ``y`` or stored as a column.
+
+    Notes
+    -----
+    A label written like ``[a+b]`` is read as a merge, so that record survives a text file. The order, and the parts of
+    a level that you named, do not.
     """
     y = only_column(y)
     library = type(y).__module__.partition(".")[0]

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from rarefit._types import Floats, Indices, frozen
 from rarefit.data.identification import find_unidentified
 
+MAX_COLUMNS = 1000
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Factor:
@@ -268,6 +270,12 @@ class Observations:
 
     def with_nominal(self, names: Collection[str]) -> "Observations":
         """With these columns nominal, and so last, and no others."""
+        n_thresholds = len(self.scale.levels) - 1 if self.scale else 1
+        if (n_slopes := sum(n_thresholds if name in names else 1 for name in self.names)) > MAX_COLUMNS:
+            raise ValueError(
+                f"A nominal column has a slope at each of the {n_thresholds} thresholds, which makes {n_slopes:,} "
+                f"slopes, and at most {MAX_COLUMNS:,} are supported. Make fewer terms nominal, or merge levels."
+            )
         order = sorted(range(len(self.names)), key=lambda j: self.names[j] in names)
         return replace(self, given_names=self.given_names or self.names)._take_columns(order, names)
 

@@ -10,9 +10,9 @@ import numpy as np
 from rarefit._messages import counted, show, show_some
 from rarefit._types import Floats, frozen
 from rarefit.data.columns import LOGISTIC, Caller, as_array, as_column, declared_categories, named_columns, read_numbers
+from rarefit.data.observations import MAX_COLUMNS
 from rarefit.data.outcomes import is_zero_one
 
-MAX_COLUMNS = 1000
 _DEFAULT_NAMES = tuple(f"x{j}" for j in range(MAX_COLUMNS))
 
 

@@ -98,19 +98,11 @@ def every_slope(model: Model) -> Hypothesis:
 
 
 def coefficient_tests(estimate: Estimate, parameters: Sequence[Parameter]) -> list[ChiSquareTest]:
-    """The likelihood-ratio test of each coefficient against 0; quicker than one `lr_test` after another."""
-    model, tests = estimate.model, []
-    search, zero = model.search(), np.zeros(1)
-    search.solver.relax(1e-10, 1e-6)
-    rows = model.unit_rows[[model.layout.names.index(each.name) for each in parameters]]
-    starts = np.tile(estimate.restart(), (len(rows), 1))
-    if estimate.regular and not model.random and not math.isnan(estimate.covariance[0, 0]):
-        paths = rows @ estimate.covariance
-        starts -= paths * (rows @ estimate.theta / np.vecdot(paths, rows))[:, None]  # Where Wald's parabola leads.
-    for j, (each, sign) in enumerate(zip(parameters, np.sign(rows @ estimate.theta).tolist(), strict=True)):
-        search.solver.restrict(rows[j : j + 1], zero)
-        statistic = lr_statistic(estimate, search.run(starts[j])[1])
-        tests.append(ChiSquareTest(_lr_name(model), f"{each.name} = 0", statistic, 1, sign))
+    """The likelihood-ratio test of each coefficient against 0."""
+    name, tests = _lr_name(estimate.model), []
+    for each in parameters:
+        statistic = lr_statistic(estimate, estimate.refit(each.held_at(0))[1])
+        tests.append(ChiSquareTest(name, f"{each.name} = 0", statistic, 1, float(np.sign(each.at(estimate.theta)))))
     return tests
 
 

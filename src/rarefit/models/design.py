@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit._kernels.core import reduction
+from rarefit._kernels.core.sparse_rows import compress
 from rarefit._kernels.families.conditional import centre_within
 from rarefit._messages import show_some
 from rarefit._types import Floats, Indices
@@ -17,8 +18,20 @@ from rarefit.data.strata import has_both_outcomes, within_sets
 _REDUNDANT = 2e-13
 _NEGLIGIBLE_PART = 1e-7  # A smaller weight in a dependency, on the scale of 1, is rounding: single precision's.
 _ALWAYS_SORTED = 900  # Up to this many rows, a sample would be much of the whole.
+# With fewer columns, or fewer rows for each, turning sparse products into whitened ones costs more than it saves.
+_SPARSE_COLUMNS, _SPARSE_ROWS = 40, 6
+_SPARSE_AMPLIFICATION = 2000  # Of whitening; the sparse products' rounding error grows with its square.
 MAX_SET_ROWS = 200_000  # A set alone in its register takes eight times its own memory.
 MAX_UNIT = 1e100  # Its square, in a variance, is still far inside a float's range.
+
+
+class SparseRows(NamedTuple):
+    """Compressed sparse rows. ``whitener`` times each ends with that row of the design's ``columns``."""
+
+    start: Indices
+    column: Indices
+    value: Floats
+    whitener: Floats
 
 
 class Design(NamedTuple):
@@ -44,6 +57,8 @@ class Design(NamedTuple):
         The distinct rows of any nominal columns, which ``columns`` then leaves out. ``extent`` ends with their slopes'.
     subgroup_of_row : ndarray or None
         For each stored row, padded.
+    sparse : SparseRows or None
+        A quicker form of ``columns``, where most entries were 0 before whitening.
     """
 
     columns: Floats
@@ -57,6 +72,7 @@ class Design(NamedTuple):
     cell_of_row: Indices
     subgroups: Floats | None = None
     subgroup_of_row: Indices | None = None
+    sparse: SparseRows | None = None
 
     @property
     def n_rows(self) -> int:
@@ -106,7 +122,7 @@ class Design(NamedTuple):
 
     def cell_totals(self, values: Floats) -> Floats:
         """Sum one value per row of the data within cells."""
-        return np.bincount(self.cell_of_row + 1, values)[1:].astype(np.float64, copy=False)
+        return reduction.cell_totals(self.cell_of_row, values)
 
     def without_cluster(self, pattern: int) -> "Design":
         """With one cluster of this pattern fewer, in the same coordinates. It has no rows of the data."""
@@ -119,12 +135,21 @@ class Design(NamedTuple):
         columns[:, : len(kept)], columns[:, len(kept) :] = self.columns[:, kept], 0
         return rest._replace(
             columns=columns,
+            sparse=None,
             offset=None if self.offset is None else reduction.gathered(self.offset, kept, len(kept)),
             trials=reduction.gathered(self.trials, kept, len(kept)),
             subgroup_of_row=self.subgroups_at(kept),
             start=np.r_[0, np.diff(self.start)[~own].cumsum()],
             copies=self.copies[~own],
         )
+
+    def twins(self, pattern: int) -> "Design":
+        """Likewise with just two clusters of this pattern, if there are no subgroups."""
+        rows = self.rows_of(pattern)
+        own, n = blank_design(rows.stop - rows.start, self.extent[: len(self.columns)]), rows.stop - rows.start
+        own.columns[:, :n], own.trials[:n], own.trials[n:] = self.columns[:, rows], self.trials[rows], 0
+        offset = None if self.offset is None else reduction.gathered(self.offset[rows], None, n)
+        return own._replace(offset=offset, copies=2 * own.copies, extent=self.extent, basis=self.basis)
 
 
 def blank_design(n_rows: int, extent: Floats) -> Design:
@@ -158,10 +183,23 @@ def build_design(data: Observations, sizes: Floats | None, intercept: bool) -> D
     whitener = reduction.gram_whitener(columns, n)
     if whitener is None:
         whitener = _careful_whitener(columns[:, :n], ("Intercept",) * intercept + data.names, standardizer, intercept)
+    standardizer = standardizer if intercept else standardizer[1:, 1:]
+    sparse = _sparse_rows(columns, n, standardizer, whitener) if len(columns) >= _SPARSE_COLUMNS else None
     extent, amplification = reduction.whiten(columns, whitener)
-    basis = (whitener @ (standardizer if intercept else standardizer[1:, 1:])).T
+    basis, rounding = whitener.dot(standardizer).T, 2e-16 * amplification
     offset = None if data.offset is None else reduction.gathered(data.offset, source, n)
-    return Design(columns, offset, trials, start, copies, extent, basis, 2e-16 * amplification, cell_of_row)
+    return Design(columns, offset, trials, start, copies, extent, basis, rounding, cell_of_row, None, None, sparse)
+
+
+def _sparse_rows(columns: Floats, n: int, standardizer: Floats, whitener: Floats) -> SparseRows | None:
+    """From the standardized columns. Any intercept is the first, and takes back what centring added to the others."""
+    if n < _SPARSE_ROWS * len(columns) or np.abs(whitener).max() > _SPARSE_AMPLIFICATION:
+        return None
+    if (found := compress(columns, n, np.append(0.0, standardizer[1:, 0]))) is None:
+        return None
+    whitener = whitener.copy()
+    whitener[:, 0] += whitener @ found[3]
+    return SparseRows(*found[:3], whitener)
 
 
 def _matched_design(data: Observations, sizes: Floats | None, strata: Factor) -> Design:

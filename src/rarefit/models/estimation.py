@@ -122,7 +122,7 @@ class Estimate(Versioned):
 
     def limits(self, rows: Floats) -> Floats:
         """Linear functions of theta at the maximum: infinite where they diverge, NaN where either sign serves."""
-        values = rows @ self.theta[: rows.shape[1]]
+        values: Floats = rows.dot(self.theta[: rows.shape[1]])
         if self.regular:
             return values
         if not self.converged:
@@ -172,8 +172,7 @@ class Estimate(Versioned):
     @cached_property
     def closed_gaps(self) -> Floats:
         """Those of the family's ``open_gaps`` that are 0, so that a level is impossible in some subgroup."""
-        gaps = self.model.family.open_gaps
-        return gaps[gaps @ self.theta[: gaps.shape[1]] < CLOSED] if len(gaps) else gaps
+        return self.model.family.gaps_under(CLOSED, self.theta)
 
     @cached_property
     def covariance(self) -> Floats:
@@ -192,7 +191,7 @@ class Estimate(Versioned):
     def covariance_of(self, rows: Floats) -> Floats:
         """The covariance of linear functions of theta; NaN for those without a finite estimate."""
         p = rows.shape[1]
-        result = rows @ self.covariance[:p, :p] @ rows.T
+        result: Floats = rows.dot(self.covariance[:p, :p]).dot(rows.T)
         if not self.regular:
             undefined = ~self.estimable(rows)
             result[undefined] = result[:, undefined] = np.nan
@@ -232,7 +231,8 @@ class Estimate(Versioned):
         if self.converged and np.abs(restriction.rows @ self.theta - restriction.values).max() < _ALREADY_MET:
             return self.theta, self.value
         search = self.model.search(restriction)
-        theta, value = search.run(self.restart())
+        search.solver.hasty = True
+        theta, value = search.run(self.restart(), self.information if self.regular else None)
         for start in self._other_starts(restriction) if self.model.penalty else ():
             other, height = search.run(start)
             theta, value = (other, height) if height > value + 1e-8 or math.isnan(value) else (theta, value)

@@ -16,6 +16,7 @@ from rarefit._lazy import cached_property
 from rarefit._types import Floats
 
 SUSPECT_MARGIN = 15.0
+_LOOSEST = 5e-3  # Unit vectors are judged against 100 tolerances, so a larger one would hide every direction.
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,7 @@ def find_cone(
     rows: Floats, suspect: NDArray[np.bool_], theta: Floats, rounding: float, further: Callable[[Floats], Floats]
 ) -> Cone | None:
     """The cone of a model's inequalities, given that only the suspect ones can be strict; None without separation."""
-    tolerance = max(500 * rounding, 1e-12)
+    tolerance = min(max(500 * rounding, 1e-12), _LOOSEST)
     span = _null_space(rows[~suspect], tolerance)
     if span.shape[1] == 0:
         return None

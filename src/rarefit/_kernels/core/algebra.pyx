@@ -8,7 +8,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, sqrt
 
 from rarefit._kernels.core.arrays cimport BLOCK, copy_of, doubles, fill, new_doubles
-from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
+from rarefit._kernels.core.lanes cimport LANES, load, load_once, splat, store, total, vec
 
 cnp.import_array()
 
@@ -69,7 +69,7 @@ cdef void add_products(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssiz
             column[k] = x + min(c + k, p - 1) * stride
             sums[k] = splat(0)
         for i in range(n // LANES):
-            weight = load(weights + i * LANES)
+            weight = load_once(weights + i * LANES)
             for k in range(4):
                 sums[k] = sums[k] + weight * load(column[k] + i * LANES)
         for k in range(4):
@@ -92,10 +92,11 @@ cdef inline void add_tile(const double* x, Py_ssize_t stride, Py_ssize_t n, cons
     for k in range(9):
         sums[k] = splat(0)
     for i in range(n // LANES):
+        other = load_once(weights + i * LANES)
         for j in range(3):
-            scaled[j] = load(weights + i * LANES) * load(left[j] + i * LANES)
+            scaled[j] = other * load(left[j] + i * LANES)
         for k in range(3):
-            other = load(right[k] + i * LANES)
+            other = load_once(right[k] + i * LANES)
             for j in range(3):
                 sums[3 * j + k] = sums[3 * j + k] + scaled[j] * other
     for j in range(3):
@@ -115,9 +116,9 @@ cdef inline void add_wide_tile(const double* scaled, const double* x, Py_ssize_t
         sums[k] = splat(0)
     for i in range(n // LANES):
         for j in range(3):
-            left[j] = load(scaled + j * (PANEL + BLOCK) + i * LANES)
+            left[j] = load_once(scaled + j * (PANEL + BLOCK) + i * LANES)
         for k in range(4):
-            other = load(x + k * stride + i * LANES)
+            other = load_once(x + k * stride + i * LANES)
             for j in range(3):
                 sums[4 * j + k] = sums[4 * j + k] + left[j] * other
     for j in range(3):
@@ -131,15 +132,18 @@ cdef inline void add_triangle(const double* x, Py_ssize_t stride, int p, Py_ssiz
     cdef Py_ssize_t i
     cdef int j, k
     cdef vec sums[4][4]
-    cdef vec scaled
+    cdef vec entries[4]
+    cdef vec scaled, weight
     for j in range(p):
         for k in range(j + 1):
             sums[j][k] = splat(0)
     for i in range(n // LANES):
+        weight = load_once(weights + i * LANES)
         for j in range(p):
-            scaled = load(weights + i * LANES) * load(x + j * stride + i * LANES)
+            entries[j] = load_once(x + j * stride + i * LANES)
+            scaled = weight * entries[j]
             for k in range(j + 1):
-                sums[j][k] = sums[j][k] + scaled * load(x + k * stride + i * LANES)
+                sums[j][k] = sums[j][k] + scaled * entries[k]
     for j in range(p):
         for k in range(j + 1):
             out[j * out_stride + k] += total(sums[j][k])
@@ -180,40 +184,59 @@ cdef void add_gram(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t 
         start += PANEL
 
 
-cdef inline void cross_tile(const double* x, Py_ssize_t stride, int p, Py_ssize_t n, const double* right,
+cdef inline void cross_tile(const double* x, Py_ssize_t stride, int p, Py_ssize_t n, const double* right, int registers,
                             Py_ssize_t width, double* out, Py_ssize_t out_stride, bint adding) noexcept nogil:
-    """Inlined with a constant p, so that the sums stay in registers."""
-    cdef Py_ssize_t block, i, c, k
+    """Inlined with a constant p and count of registers, so that the sums stay in them."""
+    cdef Py_ssize_t i, c, k
     cdef vec sums[6][8]
-    for block in range(width // BLOCK):
+    cdef vec row[8]
+    for c in range(p):
+        for k in range(registers):
+            sums[c][k] = load(out + c * out_stride + k * LANES) if adding else splat(0)
+    for i in range(n):
+        for k in range(registers):
+            row[k] = load_once(right + i * width + k * LANES)
         for c in range(p):
-            for k in range(BLOCK // LANES):
-                sums[c][k] = splat(0)
-                if adding:
-                    sums[c][k] = load(out + c * out_stride + block * BLOCK + k * LANES)
-        for i in range(n):
-            for c in range(p):
-                for k in range(BLOCK // LANES):
-                    sums[c][k] = sums[c][k] + x[c * stride + i] * load(right + i * width + block * BLOCK + k * LANES)
-        for c in range(p):
-            for k in range(BLOCK // LANES):
-                store(out + c * out_stride + block * BLOCK + k * LANES, sums[c][k])
+            for k in range(registers):
+                sums[c][k] = sums[c][k] + x[c * stride + i] * row[k]
+    for c in range(p):
+        for k in range(registers):
+            store(out + c * out_stride + k * LANES, sums[c][k])
+
+
+cdef inline void cross_columns(const double* x, Py_ssize_t stride, int p, Py_ssize_t n, const double* right,
+                               Py_ssize_t width, double* out, Py_ssize_t out_stride, bint adding) noexcept nogil:
+    """Where a block is one register, a tile of several keeps the multipliers busy."""
+    cdef Py_ssize_t done = 0, left
+    while done < width:
+        left = (width - done) // BLOCK if LANES == BLOCK else 1
+        if left == 3 or left > 4:
+            cross_tile(x, stride, p, n, right + done, 3, width, out + done, out_stride, adding)
+        elif left > 1:
+            cross_tile(x, stride, p, n, right + done, 2, width, out + done, out_stride, adding)
+        else:
+            cross_tile(x, stride, p, n, right + done, BLOCK // LANES, width, out + done, out_stride, adding)
+        done += BLOCK * (2 if left == 4 else min(left, 3))
 
 
 cdef void cross(const double* x, Py_ssize_t stride, Py_ssize_t p, Py_ssize_t n, const double* right, Py_ssize_t width,
                 double* out, Py_ssize_t out_stride, bint adding) noexcept nogil:
     """Set out to x' right, or add that, for any n. ``right`` has n rows of ``width``, a multiple of BLOCK."""
-    cdef int done
+    cdef Py_ssize_t done
     while p > 0:
-        done = 6 if p >= 6 else 4 if p >= 4 else 2 if p >= 2 else 1
+        done = p if p <= 6 else 6 if p >= 10 else 4
         if done == 6:
-            cross_tile(x, stride, 6, n, right, width, out, out_stride, adding)
+            cross_columns(x, stride, 6, n, right, width, out, out_stride, adding)
+        elif done == 5:
+            cross_columns(x, stride, 5, n, right, width, out, out_stride, adding)
         elif done == 4:
-            cross_tile(x, stride, 4, n, right, width, out, out_stride, adding)
+            cross_columns(x, stride, 4, n, right, width, out, out_stride, adding)
+        elif done == 3:
+            cross_columns(x, stride, 3, n, right, width, out, out_stride, adding)
         elif done == 2:
-            cross_tile(x, stride, 2, n, right, width, out, out_stride, adding)
+            cross_columns(x, stride, 2, n, right, width, out, out_stride, adding)
         else:
-            cross_tile(x, stride, 1, n, right, width, out, out_stride, adding)
+            cross_columns(x, stride, 1, n, right, width, out, out_stride, adding)
         x, out, p = x + done * stride, out + done * out_stride, p - done
 
 
@@ -231,7 +254,7 @@ cdef inline void lower_tile(const double* lower, const double* x, Py_ssize_t str
                 sums[j][k] = splat(0)
         for c in range(end):
             for k in range(width):
-                entry = load(x + c * stride + k * LANES)
+                entry = load_once(x + c * stride + k * LANES)
                 for j in range(3):
                     sums[j][k] = sums[j][k] + row[j][c] * entry
         for j in range(3):
@@ -297,20 +320,21 @@ cdef double cholesky(double* matrix, Py_ssize_t p, double floor, Py_ssize_t guar
             if i < guarded:
                 below = max(below, fabs(matrix[i * p + j]))
         smallest = min(smallest, pivot)
-        row[j] = sqrt(max(fabs(pivot), floor, below * below / bound))
-        inverse = 1 / row[j]
+        pivot = max(fabs(pivot), floor, below * below * (1 / bound))
+        row[j] = sqrt(pivot)
+        inverse = row[j] * (1 / pivot)  # The root and the quotient then run side by side.
         for i in range(j + 1, p):
             matrix[i * p + j] *= inverse
     return smallest
 
 
 cdef void solve(const double* factor, Py_ssize_t stride, Py_ssize_t p, double* vector) noexcept nogil:
-    """Solve L L' x = vector in place, with the leading p x p block of the factor."""
+    """Solve L L' x = vector in place, with the leading p x p block of the factor. Reciprocals need not wait for x."""
     cdef Py_ssize_t i
     for i in range(p):
-        vector[i] = (vector[i] - dot(factor + i * stride, vector, i)) / factor[i * stride + i]
+        vector[i] = (vector[i] - dot(factor + i * stride, vector, i)) * (1 / factor[i * stride + i])
     for i in range(p - 1, -1, -1):
-        vector[i] /= factor[i * stride + i]
+        vector[i] *= 1 / factor[i * stride + i]
         add_scaled(-vector[i], factor + i * stride, i, vector)
 
 

@@ -32,6 +32,14 @@ static inline bits to_bits(vec x) { bits b; memcpy(&b, &x, sizeof b); return b; 
 static inline vec from_bits(bits b) { vec x; memcpy(&x, &b, sizeof x); return x; }
 static inline vec splat(double x) { vec zero = {0}; return x - zero; }
 static inline vec load(const double *from) { return *(const vec *)from; }
+/* For a value that several multiplications use: GCC would fold a load into each, and loads are the scarcer. */
+static inline vec load_once(const double *from) {
+    vec x = load(from);
+#if LANES > 2
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
 static inline void store(double *to, vec x) { *(vec *)to = x; }
 
 static inline vec where_less(vec a, vec b, vec yes, vec no) {

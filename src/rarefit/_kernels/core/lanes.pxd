@@ -5,6 +5,7 @@ cdef extern from "lanes.h" nogil:
     enum: LANES
     vec splat(double x)
     vec load(const double* source)
+    vec load_once(const double* source)
     void store(double* target, vec x)
     vec where_less(vec a, vec b, vec yes, vec no)
     double total(vec x)

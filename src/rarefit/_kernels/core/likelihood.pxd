@@ -1,3 +1,4 @@
+from rarefit._kernels.core.sparse_rows cimport SparseRows
 from rarefit._kernels.core.streams cimport Stream
 from rarefit._kernels.core.workspace cimport Workspace
 
@@ -26,7 +27,7 @@ cdef class Likelihood(Workspace):
     cdef readonly Py_ssize_t outcome_size
     cdef Py_ssize_t key_size, n_thresholds, n_coefficients, patience
     cdef bint exact, penalized, barrier
-    cdef double cancellation
+    cdef double cancellation, short_decrement
     cdef double* extent
     # Results of the last evaluation.
     cdef double* gradient
@@ -75,6 +76,7 @@ cdef struct Cliff:
 cdef class Family(Likelihood):
     cdef object design
     cdef const double* x
+    cdef SparseRows sparse  # The same columns, or None.
     cdef const double* offset
     cdef const double* trials
     cdef const Py_ssize_t* pattern_start
@@ -96,6 +98,9 @@ cdef class Family(Likelihood):
     # Unless NULL, the gradient of what ``finish`` adds; a unit's rows and whole summary then decide its integral.
     cdef const double* linear_score
     cdef int bind(self, design, Py_ssize_t n_thresholds) except -1
+    cdef void predict(self, const double* slopes) noexcept nogil
+    cdef void add_row_scores(self, const double* weights, double* out) noexcept nogil
+    cdef void add_row_information(self, const double* weights, double* out, Py_ssize_t out_stride) noexcept nogil
     cdef void place_thresholds(self, const double* theta) noexcept nogil
     cdef void add_threshold(self, Py_ssize_t subgroup, Py_ssize_t k, double factor, double* row) noexcept nogil
     cdef bint looks_extreme(self, const double* theta, double above, double below) noexcept nogil

@@ -3,13 +3,14 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs
 
-from rarefit._kernels.core.algebra cimport combine, mirror
+from rarefit._kernels.core.algebra cimport add_gram, add_products, combine, mirror
 from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.core.streams cimport normal
 
 cnp.import_array()
 
 cdef double[2] CERTAINTY = [0, 1]  # One node and its weight.
+cdef double SHORT_DECREMENT = 3e-4  # The quadratic model errs by about this times the step's reach.
 
 
 cdef class Likelihood(Workspace):
@@ -18,11 +19,12 @@ cdef class Likelihood(Workspace):
     The first ``n_coefficients`` are thresholds and slopes. ``extent`` bounds how far a unit change in each parameter
     moves a linear predictor. ``exact`` says that the tolerance makes no difference, and ``barrier`` that the value
     falls without end towards the bounds. A solver asks for the exact information only after ``patience`` steps.
-    Rounding error grows with the linear predictors times ``cancellation``.
+    Rounding error grows with the linear predictors times ``cancellation``. A short Newton step whose decrement is below
+    ``short_decrement`` predicts the maximum to 1e-6.
     """
 
     cdef int allocate(self, Py_ssize_t size) except -1:
-        self.size, self.n_coefficients, self.cancellation = size, size, 1
+        self.size, self.n_coefficients, self.cancellation, self.short_decrement = size, size, 1, SHORT_DECREMENT
         self.gradient = self.zeros(size * (size + 2))
         self.extent = self.gradient + size
         self.information = self.extent + size
@@ -142,7 +144,7 @@ cdef class Wrapper(Likelihood):
         self.outcome_size, self.key_size, self.exact = inner.outcome_size, inner.key_size, inner.exact
         self.allocate(inner.size + extra)
         self.n_thresholds, self.n_coefficients = inner.n_thresholds, inner.n_coefficients
-        self.cancellation = inner.cancellation
+        self.cancellation, self.short_decrement = inner.cancellation, inner.short_decrement
         copy(inner.extent, inner.size, self.extent)
         return 0
 
@@ -213,6 +215,7 @@ cdef class Family(Likelihood):
             self.n_cells += self.pattern_copies[pattern] * (self.pattern_start[pattern + 1]
                                                             - self.pattern_start[pattern])
         self.exact, self.n_thresholds, self.steepest = True, n_thresholds, 1
+        self.sparse = None if design.sparse is None else SparseRows(design.sparse, self.n_columns)
         self.n_subgroups = 1
         if design.subgroups is not None:
             self.n_subgroups, self.n_nominal = design.subgroups.shape
@@ -231,18 +234,39 @@ cdef class Family(Likelihood):
     cdef Posterior posterior(self, const double* theta, Py_ssize_t unit) noexcept nogil:
         if unit == 0:
             self.place_thresholds(theta)
-            combine(self.x, self.stride, self.n_columns, padded(self.n_rows), theta + self.n_thresholds, self.offset,
-                    self.eta)
+            self.predict(theta + self.n_thresholds)
         return Likelihood.posterior(self, theta, unit)
 
+    cdef void predict(self, const double* slopes) noexcept nogil:
+        """Set ``eta``."""
+        if self.sparse is None:
+            combine(self.x, self.stride, self.n_columns, padded(self.n_rows), slopes, self.offset, self.eta)
+        else:
+            self.sparse.combine(slopes, self.offset, self.eta)
+
+    cdef void add_row_scores(self, const double* weights, double* out) noexcept nogil:
+        """out += x' weights."""
+        if self.sparse is None:
+            add_products(self.x, self.stride, self.n_columns, padded(self.n_rows), weights, out)
+        else:
+            self.sparse.add_products(weights, out)
+
+    cdef void add_row_information(self, const double* weights, double* out, Py_ssize_t out_stride) noexcept nogil:
+        """out += x' diag(weights) x."""
+        if self.sparse is None:
+            add_gram(self.x, self.stride, self.n_columns, padded(self.n_rows), weights, out, out_stride)
+        else:
+            self.sparse.add_information(weights, out, out_stride)
+
     cdef void place_thresholds(self, const double* theta) noexcept nogil:
-        cdef Py_ssize_t g, j, k, m = self.n_thresholds
+        cdef Py_ssize_t g, j, k, m = self.n_thresholds, q = self.n_nominal
         cdef const double* slopes = theta + m + self.n_columns
-        for g in range(self.n_subgroups):
-            for k in range(m):
-                self.thresholds[g * m + k] = theta[k]
-                for j in range(self.n_nominal):
-                    self.thresholds[g * m + k] -= self.nominal[g * self.n_nominal + j] * slopes[j * m + k]
+        for k in range(m):  # The subgroups are the long loop.
+            for g in range(self.n_subgroups):
+                self.thresholds[g * m + k] = theta[k] - (slopes[k] * self.nominal[g * q] if q else 0)
+            for j in range(1, q):
+                for g in range(self.n_subgroups):
+                    self.thresholds[g * m + k] -= slopes[j * m + k] * self.nominal[g * q + j]
 
     cdef void add_threshold(self, Py_ssize_t subgroup, Py_ssize_t k, double factor, double* row) noexcept nogil:
         """Add a multiple of a subgroup's threshold to a linear function of theta."""
@@ -262,7 +286,7 @@ cdef class Family(Likelihood):
             reach += fabs(theta[i]) * self.extent[i]
         if not self.offset and highest + reach < above and reach - lowest < below:
             return False
-        combine(self.x, self.stride, self.n_columns, padded(self.n_rows), theta + m, self.offset, self.eta)
+        self.predict(theta + m)
         for i in range(self.n_rows):
             if not (highest - self.eta[i] < above and self.eta[i] - lowest < below):
                 return True
@@ -295,7 +319,7 @@ cdef class Family(Likelihood):
         """Fill ``cell_eta``, with a new random intercept for every cluster."""
         cdef Py_ssize_t pattern, row, cell = 0
         cdef double b = 0
-        combine(self.x, self.stride, self.n_columns, padded(self.n_rows), beta, self.offset, self.eta)
+        self.predict(beta)
         for pattern in range(self.n_patterns):
             for _ in range(self.pattern_copies[pattern]):
                 b = tau * normal(stream) if tau > 0 else self.effects[pattern] if self.effects else 0

@@ -83,7 +83,7 @@ def merge_rows(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups, cnp.ndarra
     cdef Rows rows = Rows(doubles(X), doubles(offset), X.shape[1])
     cdef const Py_ssize_t* codes = indices(groups)
     cdef const double* size = doubles(sizes)
-    cdef Py_ssize_t most = 1 if groups is None else groups.max() + 1, slots = 4
+    cdef Py_ssize_t most = 1 if groups is None else count_codes(groups), slots = 4
     while slots < 2 * most:
         slots *= 2
 
@@ -161,6 +161,30 @@ def merge_rows(cnp.ndarray X, cnp.ndarray offset, cnp.ndarray groups, cnp.ndarra
     length = start[n_patterns]
     return (cell_array, source_array[:length], gathered(trials_array, None, length),
             start_array[:n_patterns + 1].copy(), copies_array[:n_patterns].copy())
+
+
+cdef Py_ssize_t count_codes(cnp.ndarray codes) except -1:
+    """One more than the largest."""
+    cdef const Py_ssize_t* code = indices(codes)
+    cdef Py_ssize_t i, highest = -1
+    for i in range(codes.shape[0]):
+        highest = max(highest, code[i])
+    return highest + 1
+
+
+def cell_totals(cnp.ndarray cell_of_row, values):
+    cdef cnp.ndarray given = cnp.PyArray_FROM_OTF(values, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_IN_ARRAY)
+    if cnp.PyArray_SIZE(given) != cell_of_row.shape[0]:
+        raise ValueError("The values do not match the design.")
+    result = new_doubles(count_codes(cell_of_row))
+    cdef const Py_ssize_t* cell = indices(cell_of_row)
+    cdef const double* value = doubles(given)
+    cdef double* out = doubles(result)
+    cdef Py_ssize_t i
+    for i in range(cell_of_row.shape[0]):
+        if cell[i] >= 0:
+            out[cell[i]] += value[i]
+    return result
 
 
 cdef cnp.ndarray aligned(Py_ssize_t n):

@@ -4,182 +4,169 @@ It is an exponential family in the counts at or below each threshold, so its inf
 """
 
 cimport cython
-from libc.math cimport M_PI, exp, sqrt
+from libc.math cimport INFINITY, M_PI, exp, fabs, sqrt
 
-from rarefit._kernels.core.algebra cimport add_products, cross, dot
-from rarefit._kernels.core.arrays cimport BLOCK, fill, padded
-from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp, vlog, vmax, vmin, where_less
+from rarefit._kernels.core.algebra cimport add_products, add_scaled, cross
+from rarefit._kernels.core.arrays cimport copy, fill, padded
+from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax
 from rarefit._kernels.core.likelihood cimport Cliff, Unit, subgroup_of
-from rarefit._kernels.families.ordinal cimport CROSS, DIAGONAL, SLOPE, Ordinal, tally_of
+from rarefit._kernels.families.ordinal cimport DIAGONAL, SLOPE, Ordinal, tally_of
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 
 cdef enum:
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
 
-cdef double CERTAIN = 37  # Log odds against which 1 absorbs the rest.
+cdef double CERTAIN = 40  # Log odds against which 1 absorbs the rest.
+cdef double WIDEST = 170  # Log odds up to which the odds' squares, times any node's weight, stay in range.
+cdef double HEAVY = 1000  # Observations in a cell; with more, the rounding of terms that cancel would show.
+
+cdef struct Span:
+    double low, high
 
 
-cdef inline void tally_cross(Ordinal family, Py_ssize_t threshold, Py_ssize_t row, double information) noexcept nogil:
-    """Add the information between a threshold and all of them, which is that with minus the linear predictor."""
-    cdef double* tally = tally_of(family, subgroup_of(family, row), threshold) + CROSS
-    cdef Py_ssize_t c
-    family.variance[row] += information
-    for c in range(family.n_columns):
-        tally[c] -= information * family.x[c * family.stride + row]
+cdef inline vec polynomial(const double* coefficients, Py_ssize_t degree, vec x) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef vec result = splat(coefficients[degree])
+    for k in range(degree - 1, -1, -1):
+        result = result * x + coefficients[k]
+    return result
+
+
+cdef inline bint holds(Span span, const double* b) noexcept nogil:
+    """Whether a register of nodes is inside."""
+    return span.low < min(b[0], b[LANES - 1]) and max(b[0], b[LANES - 1]) < span.high
 
 
 @cython.final
 cdef class Adjacent(Ordinal):
-    cdef double* lines  # For each subgroup: its intercepts, exp of each less the highest, and the highest.
-    cdef double* intercepts  # Those of the subgroup in hand.
+    """Where a unit is ``factored``, level y's odds are a height times the y-th power of exp(eta) exp(b).
+
+    A product of two levels' chances is then their heights times a moment that depends only on the levels' sum.
+    Elsewhere each level has its own exponential, and nothing cancels.
+    """
+
+    cdef double* intercepts  # Each subgroup's log odds of each level, and exp of those.
     cdef double* heights
-    cdef double highest
-    cdef double* blocks  # Each subgroup's information between thresholds.
-    cdef bint factored
-    cdef Py_ssize_t batch
-    cdef double* row_scores  # The sum of each stored row's levels.
-    cdef double* residuals
+    cdef double* counts  # The outcome.
+    cdef double widest  # A bound on the log odds where b is 0.
+    cdef bint heavy, factored
+    cdef double* row_rise
+    cdef double* node_rise
     cdef double* means
-    # These hold a register for each threshold, or for each pair of them.
-    cdef double* below
-    cdef double* above
-    cdef double* with_all
-    cdef double* crossed
-    cdef double* pairs
+    cdef double* residuals
+    # These hold a column of stored rows for each level, threshold or moment.
+    cdef double* row_counts
+    cdef double* crossed  # The information between a threshold and the linear predictor.
+    cdef double* moments
+    # These hold a register for each level or threshold, or for each pair of thresholds.
+    cdef vec* logs
+    cdef vec* odds
+    cdef vec* below
+    cdef vec* above
+    cdef vec* with_all
+    cdef vec* sums
+    cdef vec* pairs
 
     def __init__(self, design, Py_ssize_t n_levels):
-        cdef Py_ssize_t row
-        self.bind_levels(design, n_levels)
-        self.steepest, self.strip = n_levels - 1, M_PI / (n_levels - 1)
-        for row in range(self.n_rows):  # Each observation leaves a rounding, where a long sum leaves a thousand.
-            self.cancellation += 1e-3 * n_levels * self.row_totals[row]
-        self.sharpness = sqrt(n_levels - 1)
-        self.lines = self.zeros(self.n_subgroups * (2 * n_levels + 1))
-        self.blocks = self.zeros(self.n_subgroups * self.n_thresholds * self.n_thresholds)
-        self.row_scores, self.residuals = self.zeros(self.stride), self.zeros(self.stride)
-        self.means, self.crossed = self.zeros(MEANS + n_levels * BLOCK), self.zeros(n_levels * BLOCK)
-        self.below, self.above = self.zeros(n_levels * BLOCK), self.zeros(n_levels * BLOCK)
-        self.with_all, self.pairs = self.zeros(n_levels * BLOCK), self.zeros(n_levels * n_levels * BLOCK)
+        cdef Py_ssize_t row, m = n_levels - 1
+        self.bind_levels(design, n_levels, m)
+        self.steepest, self.strip, self.sharpness = m, M_PI / m, sqrt(m)
+        self.intercepts, self.heights = self.zeros(self.n_subgroups * n_levels), self.zeros(self.n_subgroups * n_levels)
+        self.counts = self.zeros(self.outcome_size)
+        self.row_counts, self.residuals = self.zeros(n_levels * self.stride), self.zeros(self.stride)
+        self.crossed, self.pairs = self.zeros(m * self.stride), <vec*>self.take(m * m, sizeof(vec))
+        self.logs = <vec*>self.take(7 * n_levels, sizeof(vec))
+        self.odds, self.below, self.above = self.logs + n_levels, self.logs + 2 * n_levels, self.logs + 3 * n_levels
+        self.with_all, self.sums = self.logs + 4 * n_levels, self.logs + 5 * n_levels
+        if self.n_clusters > 1:
+            self.row_rise, self.moments = self.zeros(self.stride), self.zeros(2 * m * self.stride)
+            self.node_rise, self.means = self.zeros(MAX_NODES), self.zeros(MEANS)
+            for row in range(self.n_rows):
+                self.heavy |= self.trials[row] > HEAVY
+            for row in range(0 if self.heavy else self.n_rows):
+                # Each observation leaves a rounding, where a long sum leaves a thousand.
+                self.cancellation += 1e-3 * n_levels * self.row_totals[row]
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
-        cdef bint varies = Ordinal.adopt(self, outcome)
         cdef Py_ssize_t i, row, level
-        cdef double score
-        fill(self.row_scores, self.n_rows, 0)
+        copy(outcome, self.outcome_size, self.counts)
+        fill(self.row_counts, self.n_levels * self.stride, 0)
         for i in range(self.n_units):
-            self.units[i].summary = 0
             for row in range(self.units[i].first_row, self.units[i].end_row):
-                score = 0
-                for level in range(1, self.n_levels):
-                    score += level * outcome[level]
-                self.row_scores[row] += score
-                self.units[i].summary += score
+                for level in range(self.n_levels):
+                    self.row_counts[level * self.stride + row] += outcome[level]
                 outcome += self.n_levels
-        return varies
-
-    cdef inline void select(self, Py_ssize_t subgroup) noexcept nogil:
-        self.intercepts = self.lines + subgroup * (2 * self.n_levels + 1)
-        self.heights, self.highest = self.intercepts + self.n_levels, self.intercepts[2 * self.n_levels]
+        return Ordinal.adopt(self, self.counts)
 
     cdef void set_thresholds(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t g, k, m = self.n_thresholds
-        cdef double highest, depth = 0
         self.place_thresholds(theta)
         for g in range(self.n_subgroups):
-            self.select(g)
-            highest = 0
             for k in range(m):
-                self.intercepts[k + 1] = self.intercepts[k] - self.thresholds[g * m + k]
-                highest = max(highest, self.intercepts[k + 1])
-            # The end levels' odds bound the sum of all from below, so they say how many sums can be multiplied.
-            self.intercepts[2 * self.n_levels], depth = highest, max(depth, highest - min(self.intercepts[m], 0.0))
-            for k in range(self.n_levels if self.n_clusters > 1 or not self.subgroup else 0):
-                self.heights[k] = exp(max(self.intercepts[k] - highest, -300.0))
-        self.factored, self.batch = depth < 100, 64 if depth >= 100 else <Py_ssize_t>(600 / max(depth, 9.0))
-        self.select(0)
+                self.intercepts[g * (m + 1) + k + 1] = self.intercepts[g * (m + 1) + k] - self.thresholds[g * m + k]
 
-    cdef inline vec exponentiate(self, vec* peak) noexcept nogil:
-        """From log odds in ``chances`` to odds divided by exp(peak); returns their sum."""
-        cdef Py_ssize_t level
-        cdef vec odds, result = splat(0), top = splat(0)
-        for level in range(1, self.n_levels):
-            top = vmax(top, load(self.chances + level * LANES))
-        for level in range(self.n_levels):
-            odds = vexp(load(self.chances + level * LANES) - top)
-            store(self.chances + level * LANES, odds)
-            result = result + odds
-        peak[0] = top
-        return result
-
-    cdef inline vec weigh_rows(self, Py_ssize_t row, vec* peak) noexcept nogil:
-        """``weigh`` for a register of rows, which may be of different subgroups."""
+    cdef inline void gather(self, const double* table, Py_ssize_t row, vec* out) noexcept nogil:
+        """Each level's entry for a register of rows, which may be of different subgroups."""
         cdef Py_ssize_t lane, level
-        if not self.subgroup:
-            return self.weigh(load(self.eta + row), peak)
-        for lane in range(LANES):
-            self.select(self.subgroup[row + lane])
-            for level in range(self.n_levels):
-                self.chances[level * LANES + lane] = self.intercepts[level] + level * self.eta[row + lane]
-        return self.exponentiate(peak)
-
-    cdef inline vec weigh(self, vec eta, vec* peak) noexcept nogil:
-        """Fill ``chances`` with each level's odds, divided by exp(peak), and return their sum."""
-        cdef Py_ssize_t level, m = self.n_thresholds
-        cdef vec odds, result = splat(0), top = splat(0), one = splat(1), small, ratio, power
-        if self.factored:  # Powers of one exponential, counted from whichever end eta favours.
-            small = vexp(vmin(eta, -eta))
-            ratio, power = where_less(eta, top, small, one), one
-            for level in range(m + 1):
-                store(self.chances + level * LANES, self.heights[level] * power)
-                power = vmax(power * ratio, splat(1e-150))
-            ratio, power = where_less(eta, top, one, small), one
-            for level in range(m, -1, -1):
-                odds = load(self.chances + level * LANES) * power
-                store(self.chances + level * LANES, odds)
-                result, power = result + odds, vmax(power * ratio, splat(1e-150))
-            peak[0] = self.highest + <double>m * vmax(eta, top)
-            return result
         for level in range(self.n_levels):
-            store(self.chances + level * LANES, self.intercepts[level] + <double>level * eta)
-        return self.exponentiate(peak)
+            out[level] = splat(table[level])
+            for lane in range(LANES if self.subgroup else 0):
+                (<double*>(out + level))[lane] = table[self.subgroup[row + lane] * self.n_levels + level]
 
-    cdef inline Py_ssize_t certain_level(self, double first, double last) noexcept nogil:
-        """The level whose chance rounds to 1 between two linear predictors, as one does at most nodes of a large tau.
+    cdef inline vec weigh(self, const double* intercepts, vec eta) noexcept nogil:
+        """Set each level's ``logs`` and ``odds`` against the likeliest, and return the sum of the odds.
 
-        -1 if there is none.
+        The intercepts are NULL if ``logs`` holds them.
         """
-        cdef Py_ssize_t level, top = 0
-        cdef double low = min(first, last), high = max(first, last)
-        if self.factored:
-            return -1
-        for level in range(1, self.n_levels):
-            if self.intercepts[level] - self.intercepts[top] + (level - top) * low > 0:
-                top = level
-        for level in range(self.n_levels):
-            if level != top and (self.intercepts[level] - self.intercepts[top]
-                                 + (level - top) * (high if level > top else low)) > -CERTAIN:
-                return -1
-        return top
+        cdef Py_ssize_t level, n = self.n_levels
+        cdef vec* logs = self.logs
+        cdef vec* odds = self.odds
+        cdef vec mass = splat(0), top = splat(0)
+        for level in range(n):
+            logs[level] = (splat(intercepts[level]) if intercepts else logs[level]) + <double>level * eta
+            top = vmax(top, logs[level])
+        for level in range(n):
+            logs[level] = logs[level] - top
+            odds[level] = vexp(logs[level])
+            mass = mass + odds[level]
+        return mass
 
-    cdef inline vec accumulate(self, vec mass, vec weight) noexcept nogil:
-        """From ``weigh``, set the tails and weighted covariances of each threshold, and return the mean level."""
+    cdef inline Span certain_span(self, Py_ssize_t cell, Py_ssize_t row) noexcept nogil:
+        """The random effects at which the chance of a cell's outcome rounds to 1, as at most nodes of a large tau."""
+        cdef Py_ssize_t level, own = self.only_level[cell]
+        cdef const double* intercepts = self.intercepts + subgroup_of(self, row) * self.n_levels
+        cdef double edge, low = -INFINITY, high = INFINITY
+        if own < 0:
+            return Span(0, 0)
+        for level in range(self.n_levels):
+            if level != own:
+                edge = (intercepts[own] - intercepts[level] - CERTAIN) / (level - own) - self.eta[row]
+                low, high = (max(low, edge), high) if level < own else (low, min(high, edge))
+        return Span(low, high)
+
+    cdef inline void set_tails(self, vec mass) noexcept nogil:
+        """From ``weigh``, the chances ``below`` and ``above`` each threshold."""
+        cdef Py_ssize_t k, m = self.n_thresholds
+        cdef vec scale = splat(1) / mass, lower = splat(0), upper = splat(0)
+        for k in range(m):
+            self.below[k] = lower = lower + scale * self.odds[k]
+            self.above[m - 1 - k] = upper = upper + scale * self.odds[m - k]
+
+    cdef inline void add_covariances(self, vec weight) noexcept nogil:
+        """From the tails, add to ``pairs``, and add each threshold's sum of them to ``with_all``."""
         cdef Py_ssize_t k, j, m = self.n_thresholds
-        cdef vec scale = splat(1) / mass, lower = splat(0), upper = splat(0), mean = splat(0), before = splat(0), later
+        cdef const vec* below = self.below
+        cdef const vec* above = self.above
+        cdef vec* pairs = self.pairs
+        cdef vec* with_all = self.with_all
+        cdef vec upper, before = splat(0), later = splat(0)
         for k in range(m):
-            lower = lower + scale * load(self.chances + k * LANES)
-            upper = upper + scale * load(self.chances + (m - k) * LANES)
-            store(self.below + k * LANES, lower)
-            store(self.above + (m - 1 - k) * LANES, upper)
-            store(self.with_all + (m - 1 - k) * LANES, mean)
-            mean = mean + upper
-        for k in range(m):
-            lower, upper = load(self.below + k * LANES), weight * load(self.above + k * LANES)
-            before, later = before + lower, load(self.with_all + k * LANES)
-            store(self.with_all + k * LANES, upper * before + weight * lower * later)
+            upper, before = weight * above[k], before + below[k]
+            with_all[k] += upper * before
+            with_all[m - 1 - k] += later * below[m - 1 - k]
+            later = later + weight * above[m - 1 - k]
             for j in range(k + 1):
-                store(self.pairs + (k * m + j) * LANES,
-                      load(self.pairs + (k * m + j) * LANES) + upper * load(self.below + j * LANES))
-        return mean
+                pairs[k * m + j] += upper * below[j]
 
     cdef void levels_at(self, const double* cuts, const double* passed, Py_ssize_t n, double* logs,
                         double* scores) noexcept nogil:
@@ -205,63 +192,149 @@ cdef class Adjacent(Ordinal):
                     store(scores + ((m - k) * m + m - 1 - j) * n + i, above)
 
     cdef void begin(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t i, m = self.n_thresholds
+        cdef vec eta, reach = splat(0)
         Ordinal.begin(self, theta)
-        fill(self.pairs, self.n_thresholds * self.n_thresholds * LANES, 0)
-        fill(self.blocks, self.n_subgroups * self.n_thresholds * self.n_thresholds, 0)
+        fill(<double*>self.pairs, m * m * LANES, 0)
+        fill(self.crossed, m * self.stride, 0)
+        fill(self.moments, 2 * m * self.stride, 0)
+        self.widest = 0
+        for i in range(self.n_subgroups * self.n_levels):
+            self.widest = max(self.widest, self.intercepts[i])
+            self.heights[i] = exp(min(max(self.intercepts[i], -300.0), WIDEST))
+        for i in range(padded(self.n_rows) // LANES):
+            eta = load(self.eta + i * LANES)
+            reach = vmax(reach, vmax(eta, -eta))
+            store(self.row_rise + i * LANES, vexp(eta))
+        self.widest += m * largest(reach)
 
     cdef void bank(self, const Py_ssize_t* subgroups, Py_ssize_t step) noexcept nogil:
-        """Move each lane of ``pairs`` to its subgroup's block. With a ``step`` of 0, all have the same."""
+        """Move each lane of ``pairs`` to its subgroup's tallies. With a ``step`` of 0, all have the same."""
         cdef Py_ssize_t i, j, k, lane, m = self.n_thresholds
         for k in range(m):
             for j in range(k + 1):
                 i = k * m + j
                 if not step:
-                    self.blocks[subgroups[0] * m * m + i] += total(load(self.pairs + i * LANES))
+                    tally_of(self, subgroups[0], k)[DIAGONAL + k - j] += total(self.pairs[i])
                 for lane in range(LANES * step):
-                    self.blocks[subgroups[lane] * m * m + i] += self.pairs[i * LANES + lane]
-                store(self.pairs + i * LANES, splat(0))
+                    tally_of(self, subgroups[lane], k)[DIAGONAL + k - j] += (<double*>(self.pairs + i))[lane]
+                self.pairs[i] = splat(0)
 
     cdef double finish(self, const double* theta) noexcept nogil:
-        """The terms that are linear in the outcome."""
-        cdef Py_ssize_t k, j, g = 0, m = self.n_thresholds, n = padded(self.n_rows)
-        cdef const double* totals
-        cdef double beyond, value = dot(self.row_scores, self.eta, n)
-        self.bank(&g, 0)
-        for g in range(self.n_subgroups):
-            self.select(g)
-            totals, beyond = self.subgroup_totals + g * self.n_levels, 0
-            value += dot(totals, self.intercepts, self.n_levels)
-            for k in range(m - 1, -1, -1):
-                beyond += totals[k + 1]
-                tally_of(self, g, k)[SLOPE] -= beyond
-                tally_of(self, g, k)[DIAGONAL] = self.blocks[(g * m + k) * m + k]
-        self.assemble()
-        for g in range(self.n_subgroups):
-            for k in range(m):
-                for j in range(k):
-                    self.add_pair(g, k, j, self.blocks[(g * m + k) * m + j])
-        add_products(self.x, self.stride, self.n_columns, n, self.row_scores, self.gradient + m)
-        return value
-
-    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
-        cdef Py_ssize_t i, k, row, block, m = self.n_thresholds
-        cdef vec peak, mass, count, loss = splat(0)
-        self.begin(theta)
+        """Turn the moments into information."""
+        cdef Py_ssize_t i, j, k, block, m = self.n_thresholds, stride = self.stride
+        cdef vec* heights = self.odds
+        cdef vec* covariances = self.sums
+        cdef vec lower, with_all
         for block in range(padded(self.n_rows) // LANES):
             i = block * LANES
-            mass, count = self.weigh_rows(i, &peak), load(self.row_totals + i)
-            loss = loss + count * (peak + vlog(mass))
-            store(self.residuals + i, -count * self.accumulate(mass, count))
-            for k in range(m):
-                for row in range(i, i + LANES):
-                    tally_cross(self, k, row, self.with_all[k * LANES + row - i])
-                    tally_of(self, subgroup_of(self, row), k)[SLOPE] += (
-                        self.row_totals[row] * self.above[k * LANES + row - i])
+            self.gather(self.heights, i, heights)
+            fill(<double*>covariances, m * LANES, 0)
+            for k in range(m - 1, -1, -1):
+                lower = with_all = splat(0)
+                for j in range(k + 1):
+                    lower = lower + heights[j] * load(self.moments + (k + j) * stride + i)
+                    covariances[j] += heights[k + 1] * lower
+                    self.pairs[k * m + j] += covariances[j]
+                    with_all = with_all + covariances[j] if j < k else with_all
+                    store(self.crossed + j * stride + i, load(self.crossed + j * stride + i) - covariances[j])
+                store(self.crossed + k * stride + i, load(self.crossed + k * stride + i) - with_all)
             if self.subgroup:
                 self.bank(self.subgroup + i, 1)
-        cdef double value = self.finish(theta) - total(loss)
-        add_products(self.x, self.stride, self.n_columns, padded(self.n_rows), self.residuals, self.gradient + m)
-        return value
+        self.collect()
+        return 0
+
+    cdef void collect(self) noexcept nogil:
+        """``assemble``, from ``pairs`` and ``crossed``."""
+        cdef Py_ssize_t k, c, row, g = 0, p = self.n_columns, n = padded(self.n_rows), stride = self.stride
+        cdef const double* crossed
+        self.bank(&g, 0)
+        for k in range(self.n_thresholds):
+            crossed = self.crossed + k * stride
+            add_scaled(-1, crossed, n, self.variance)
+            if not self.subgroup:
+                add_products(self.x, stride, p, n, crossed, tally_of(self, 0, k) - p)
+            for row in range(self.n_rows if self.subgroup else 0):
+                for c in range(p):
+                    tally_of(self, self.subgroup[row], k)[c - p] += crossed[row] * self.x[c * stride + row]
+        self.assemble()
+
+    cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
+        cdef Py_ssize_t i, k, lane, block, m = self.n_thresholds, stride = self.stride
+        cdef vec mass, count, stayed, score, residual, value = splat(0)
+        Ordinal.begin(self, theta)
+        fill(<double*>self.pairs, m * m * LANES, 0)
+        for block in range(padded(self.n_rows) // LANES):
+            i, stayed, residual = block * LANES, splat(0), splat(0)
+            self.gather(self.intercepts, i, self.logs)
+            mass, count = self.weigh(NULL, load(self.eta + i)), load(self.row_totals + i)
+            self.set_tails(mass)
+            fill(<double*>self.with_all, m * LANES, 0)
+            self.add_covariances(count)
+            value = value - count * vlog(mass)
+            for k in range(m + 1):
+                value = value + load(self.row_counts + k * stride + i) * self.logs[k]
+            for k in range(m):
+                stayed = stayed + load(self.row_counts + k * stride + i)
+                self.sums[k] = score = stayed * self.above[k] - (count - stayed) * self.below[k]
+                residual = residual - score
+                store(self.crossed + k * stride + i, -self.with_all[k])
+                if not self.subgroup:
+                    tally_of(self, 0, k)[SLOPE] += total(score)
+                for lane in range(LANES if self.subgroup else 0):
+                    tally_of(self, self.subgroup[i + lane], k)[SLOPE] += (<double*>(self.sums + k))[lane]
+            store(self.residuals + i, residual)
+            if self.subgroup:
+                self.bank(self.subgroup + i, 1)
+        self.collect()
+        add_products(self.x, stride, self.n_columns, padded(self.n_rows), self.residuals, self.gradient + m)
+        return total(value)
+
+    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
+        cdef Py_ssize_t i, k, row, level, at, m = self.n_thresholds, cell = self.first_cell[unit - self.units]
+        cdef double exponent = self.widest + m * max(fabs(b[0]), fabs(b[n_nodes - 1]))
+        cdef double own, steps, height = 0, slope = 0  # The observed levels' log odds are a line in b.
+        cdef const double* counts
+        cdef double* product = self.means
+        cdef vec mass, result
+        cdef Span certain
+        self.factored = exponent < WIDEST and not self.heavy
+        cdef Py_ssize_t held = 0, batch = <Py_ssize_t>(600 / (10 + (exponent if self.factored else 0)))
+        for k in range(n_nodes // LANES if self.factored else 0):
+            store(self.node_rise + k * LANES, vexp(load(b + k * LANES)))
+        if not out:
+            return
+        fill(out, 0 if self.effects else n_nodes, 0)
+        fill(product, n_nodes, 1)
+        for row in range(unit.first_row, unit.end_row):
+            at, counts = subgroup_of(self, row) * (m + 1), self.counts + cell * (m + 1)
+            if self.factored:
+                own = steps = 0
+                for level in range(1, m + 1):
+                    own, steps = own + counts[level] * self.intercepts[at + level], steps + counts[level] * level
+                height, slope = height + (own + steps * self.eta[row]), slope + steps
+                for k in range(n_nodes // LANES):
+                    store(product + k * LANES, load(product + k * LANES) * polynomial(
+                        self.heights + at, m, self.row_rise[row] * load(self.node_rise + k * LANES)))
+            else:
+                certain = self.certain_span(cell, row)
+                for k in range(n_nodes // LANES):
+                    i = k * LANES
+                    if holds(certain, b + i):
+                        continue
+                    mass, result = self.weigh(self.intercepts + at, self.eta[row] + load(b + i)), load(out + i)
+                    store(product + i, load(product + i) * mass)
+                    for level in range(m + 1):
+                        result = result + counts[level] * self.logs[level]
+                    store(out + i, result)
+            cell, held = cell + 1, held + 1
+            if held == batch or row == unit.end_row - 1 or self.trials[row + 1] != self.trials[row]:
+                for k in range(n_nodes // LANES):
+                    i = k * LANES
+                    result = height + slope * load(b + i) - self.trials[row] * vlog(load(product + i))
+                    store(out + i, load(out + i) + result)
+                    store(product + i, splat(1))
+                held, height, slope = 0, 0, 0
 
     cdef inline void add_score(self, Py_ssize_t row, Py_ssize_t k, vec score, double* out,
                                Py_ssize_t stride) noexcept nogil:
@@ -273,58 +346,71 @@ cdef class Adjacent(Ordinal):
             target = out + (m + self.n_columns + j * m + k) * stride
             store(target, load(target) - self.nominal[self.subgroup[row] * self.n_nominal + j] * score)
 
-    cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
-        cdef Py_ssize_t k, row, level
-        cdef vec peak, mass, node, result, product
-        for k in range(n_nodes // LANES if out else 0):
-            node = load(b + k * LANES)
-            result, product = unit.summary * node + (load(out + k * LANES) if self.effects else splat(0)), splat(1)
-            for row in range(unit.first_row, unit.end_row):
-                if self.subgroup:
-                    self.select(self.subgroup[row])
-                level = self.certain_level(self.eta[row] + b[k * LANES], self.eta[row] + b[(k + 1) * LANES - 1])
-                if level < 0:
-                    mass = self.weigh(self.eta[row] + node, &peak)
-                else:
-                    mass, peak = splat(1), self.intercepts[level] + <double>level * (self.eta[row] + node)
-                result, product = result - self.trials[row] * peak, product * mass
-                if row == unit.end_row - 1 or row % self.batch == 0 or self.trials[row + 1] != self.trials[row]:
-                    result, product = result - self.trials[row] * vlog(product), splat(1)
-            store(out + k * LANES, result)
+    cdef void score_by_powers(self, Py_ssize_t cell, Py_ssize_t row, const double* weights, Py_ssize_t n_nodes,
+                              double* means, double* out, Py_ssize_t stride) noexcept nogil:
+        cdef Py_ssize_t i, k, block, m = self.n_thresholds
+        cdef const double* heights = self.heights + subgroup_of(self, row) * (m + 1)
+        cdef const double* counts = self.counts + cell * (m + 1)
+        cdef vec* sums = self.sums
+        cdef vec rise, inverse, power, moment, score, mean
+        for k in range(2 * m):
+            sums[k] = splat(0)
+        for block in range(n_nodes // LANES):
+            i, score, mean = block * LANES, splat(0), splat(0)
+            rise = self.row_rise[row] * load(self.node_rise + i)
+            inverse = splat(1) / polynomial(heights, m, rise)
+            power = self.trials[row] * inverse
+            moment = power * inverse * load(weights + i)
+            for k in range(m):
+                score, power = score + (counts[k] - heights[k] * power), power * rise
+                self.add_score(row, k, score, out + i, stride)
+                mean = mean - score
+                sums[2 * k] += moment * rise
+                moment = moment * (rise * rise)
+                sums[2 * k + 1] += moment
+            store(means + i, mean)
+        for k in range(2 * m - 1):
+            self.moments[k * self.stride + row] += total(sums[k])
+
+    cdef void score_by_levels(self, Py_ssize_t cell, Py_ssize_t row, const double* b, const double* weights,
+                              Py_ssize_t n_nodes, double* means, double* out, Py_ssize_t stride) noexcept nogil:
+        cdef Py_ssize_t i, k, block, m = self.n_thresholds
+        cdef const double* counts = self.counts + cell * (m + 1)
+        cdef const double* intercepts = self.intercepts + subgroup_of(self, row) * (m + 1)
+        cdef double stayed, count = self.trials[row]
+        cdef Span certain = self.certain_span(cell, row)
+        cdef vec score, mean
+        fill(<double*>self.with_all, m * LANES, 0)
+        for block in range(n_nodes // LANES):
+            i, stayed, mean = block * LANES, 0, splat(0)
+            if not holds(certain, b + i):
+                self.set_tails(self.weigh(intercepts, self.eta[row] + load(b + i)))
+                self.add_covariances(count * load(weights + i))
+                for k in range(m):
+                    stayed += counts[k]
+                    score = stayed * self.above[k] - (count - stayed) * self.below[k]
+                    self.add_score(row, k, score, out + i, stride)
+                    mean = mean - score
+            store(means + i, mean)
+        for k in range(m):
+            self.crossed[k * self.stride + row] -= total(self.with_all[k])
+        if self.subgroup:
+            self.bank(self.subgroup + row, 0)
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
-        cdef Py_ssize_t i, j, k, n, block, level, m = self.n_thresholds, row = unit.first_row
-        cdef vec peak, mass
-        cdef double count
-        cdef double* crossed = self.crossed
+        cdef Py_ssize_t j, n, row = unit.first_row, cell = self.first_cell[unit - self.units]
         self.clear_scores(n_nodes, out, stride)
         while row < unit.end_row:
             n = min(MEANS // n_nodes, unit.end_row - row)
             for j in range(n):
-                count = self.trials[row + j]
-                self.select(subgroup_of(self, row + j))
-                fill(crossed, m * LANES, 0)
-                for block in range(n_nodes // LANES):
-                    i = block * LANES
-                    level = self.certain_level(self.eta[row + j] + b[i], self.eta[row + j] + b[i + LANES - 1])
-                    if level >= 0:
-                        store(self.means + j * n_nodes + i, splat(-count * level))
-                        for k in range(level):
-                            self.add_score(row + j, k, splat(count), out + i, stride)
-                        continue
-                    mass = self.weigh(self.eta[row + j] + load(b + i), &peak)
-                    store(self.means + j * n_nodes + i, -count * self.accumulate(mass, count * load(weights + i)))
-                    for k in range(m):
-                        self.add_score(row + j, k, count * load(self.above + k * LANES), out + i, stride)
-                        store(crossed + k * LANES, load(crossed + k * LANES) + load(self.with_all + k * LANES))
-                for k in range(m):
-                    tally_cross(self, k, row + j, total(load(crossed + k * LANES)))
-                if self.subgroup:
-                    self.bank(self.subgroup + row + j, 0)
-            cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes, out + m * stride, stride,
-                  row > unit.first_row or self.effects)
-            row += n
+                if self.factored:
+                    self.score_by_powers(cell + j, row + j, weights, n_nodes, self.means + j * n_nodes, out, stride)
+                else:
+                    self.score_by_levels(cell + j, row + j, b, weights, n_nodes, self.means + j * n_nodes, out, stride)
+            cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes, out + self.n_thresholds * stride,
+                  stride, row > unit.first_row or self.effects)
+            row, cell = row + n, cell + n
 
     cdef Py_ssize_t level_cliffs(self, int row, int level, Cliff* out) noexcept nogil:
         """One against each rival level."""
@@ -335,15 +421,12 @@ cdef class Adjacent(Ordinal):
 
     cdef void row_information(self, const double* eta, double* terms, double* out) noexcept nogil:
         cdef Py_ssize_t k, j, m = self.n_thresholds
-        cdef vec peak, scale = splat(1) / self.weigh(load(eta), &peak), lower = splat(0), upper = splat(0)
-        cdef vec* below = <vec*>terms
-        cdef vec* above = below + m
+        self.set_tails(self.weigh(self.intercepts, load(eta)))
         for k in range(m):
-            below[k] = lower = lower + scale * load(self.chances + k * LANES)
-            above[m - 1 - k] = upper = upper + scale * load(self.chances + (m - k) * LANES)
-        for k in range(m):
+            store(terms + k * LANES, self.below[k])
+            store(terms + (m + k) * LANES, self.above[k])
             for j in range(k + 1):
-                store(out + (k * m + j) * LANES, below[j] * above[k])
+                store(out + (k * m + j) * LANES, self.below[j] * self.above[k])
 
     cdef void trace_gradient(self, const double* terms, const double* covariance, double* out) noexcept nogil:
         """For i <= j <= k, the third cumulant of the indicators of being at or below is F_i (S_j - F_j) S_k."""

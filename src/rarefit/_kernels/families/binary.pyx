@@ -27,6 +27,7 @@ cdef enum:
     SPARSE_KEY = 2  # unless they have at most two events. No full summary is this short.
     LARGEST_EXPONENT = 240  # A factor that vexp clips at exp(-300) then leaves a negligible product.
     HEAVY = 1000  # Trials in a row. With more, the rounding of 1 + odds adds up too.
+    SCORED = 64  # Rows whose means are multiplied out at a time.
     MEANS = 2 * MAX_NODES  # Room for the means of some rows at every node.
 
 
@@ -65,7 +66,7 @@ cdef class Binary(Family):
         self.totals = <double*>self.trials if self.n_cells == self.n_rows else self.zeros(self.stride)
         self.sufficient, self.evaluated_at = self.zeros(self.size), self.zeros(self.size)
         if self.n_clusters > 1:
-            self.shift = self.zeros(MAX_NODES + MEANS)
+            self.shift = self.room(MAX_NODES + MEANS)
             self.held = self.shift + MEANS
             self.linear_events = self.zeros(self.stride)
             self.run, self.heavy = <unsigned char*>self.take(self.stride, 1), <unsigned char*>self.take(self.stride, 1)
@@ -137,7 +138,7 @@ cdef class Binary(Family):
                 for row in range(unit.first_row, unit.end_row if self.heavy[unit.first_row] else 0):
                     self.linear_events[row] -= unit.copies * self.own_events(unit, row)
             fill(self.sufficient, self.size, 0)
-            add_products(self.x, self.stride, self.size, padded(self.n_rows), self.linear_events, self.sufficient)
+            self.add_row_scores(self.linear_events, self.sufficient)
         return events > 0 and others > 0
 
     cdef bint write_sparse_key(self, int* key) noexcept nogil:
@@ -192,16 +193,23 @@ cdef class Binary(Family):
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         """Also leaves each row's eta and variance, for penalties."""
         cdef Py_ssize_t i, k, n, start = 0, end = padded(self.n_rows), p = self.size
-        cdef double residuals[PANEL]
+        cdef bint by_panels = self.sparse is None
+        cdef double panel[PANEL]
+        cdef double* residuals = panel
         cdef vec zero = splat(0), loss = splat(0)
         cdef vec eta, small, likely, unlikely, product, events, totals, wrong
         copy(theta, p, self.evaluated_at)
         fill(self.gradient, p, 0)
         fill(self.information, p * p, 0)
+        if not by_panels:
+            self.predict(theta)
         while start < end:
             n = min(<Py_ssize_t>PANEL, end - start)
-            combine(self.x + start, self.stride, p, n, theta, self.offset + start if self.offset else NULL,
-                    self.eta + start)
+            if by_panels:
+                combine(self.x + start, self.stride, p, n, theta, self.offset + start if self.offset else NULL,
+                        self.eta + start)
+            else:
+                residuals = self.odds + start  # Only an integral needs the odds, and it finds them again.
             product = splat(1)
             for k in range(n // LANES):
                 i = start + k * LANES
@@ -220,9 +228,13 @@ cdef class Binary(Family):
                 store(residuals + k * LANES, where_less(eta, zero, wrong, -wrong))
                 store(self.variance + i, totals * likely * unlikely)
             loss = loss + vlog(product)
-            add_products(self.x + start, self.stride, p, n, residuals, self.gradient)
-            add_gram(self.x + start, self.stride, p, n, self.variance + start, self.information, p)
+            if by_panels:
+                add_products(self.x + start, self.stride, p, n, residuals, self.gradient)
+                add_gram(self.x + start, self.stride, p, n, self.variance + start, self.information, p)
             start += n
+        if not by_panels:
+            self.add_row_scores(self.odds, self.gradient)
+            self.add_row_information(self.variance, self.information, p)
         return -total(loss)
 
     cdef bint evaluated_near(self, const double* theta) noexcept nogil:
@@ -241,7 +253,7 @@ cdef class Binary(Family):
     cdef void begin(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t i, n = padded(self.n_rows)
         cdef vec highest = splat(-INFINITY)
-        combine(self.x, self.stride, self.size, n, theta, self.offset, self.eta)
+        self.predict(theta)
         for i in range(n // LANES):
             highest = vmax(highest, load(self.eta + i * LANES))
             store(self.odds + i * LANES, vexp(load(self.eta + i * LANES)))
@@ -298,13 +310,15 @@ cdef class Binary(Family):
 
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
-        cdef Py_ssize_t j, k, n, row = unit.first_row, most = MEANS // n_nodes & ~1
+        cdef Py_ssize_t j, k, n, row = unit.first_row, most = min(MEANS // n_nodes & ~1, <Py_ssize_t>SCORED)
+        cdef const double* shift = self.shift
         cdef double* means = self.shift + MAX_NODES
         cdef double odds[2]
         cdef double trials[2]
         cdef double events
         cdef vec node[2]
         cdef vec variance[2]
+        cdef vec variances[SCORED]
         cdef vec inverse, weight, first, second
         while row < unit.end_row:
             n = min(most, unit.end_row - row)
@@ -322,8 +336,8 @@ cdef class Binary(Family):
                 trials[0], trials[1] = self.trials[row + j], self.trials[row + j + 1] if j + 1 < n else 0
                 variance[0] = variance[1] = splat(0)
                 for k in range(n_nodes // LANES):
-                    node[0] = odds[0] * load(self.shift + k * LANES)
-                    node[1] = odds[1] * load(self.shift + k * LANES)
+                    weight = load(shift + k * LANES)
+                    node[0], node[1] = odds[0] * weight, odds[1] * weight
                     inverse = splat(1) / ((1.0 + node[0]) * (1.0 + node[1]))
                     first, second = inverse * (1.0 + node[1]), inverse * (1.0 + node[0])
                     node[0], node[1] = node[0] * -trials[0] * first, node[1] * -trials[1] * second
@@ -332,8 +346,9 @@ cdef class Binary(Family):
                     weight = load(weights + k * LANES)
                     variance[0] = variance[0] + weight * first * node[0]
                     variance[1] = variance[1] + weight * second * node[1]
-                self.variance[row + j] -= total(variance[0])
-                self.variance[row + j + 1] -= total(variance[1])
+                variances[j], variances[j + 1] = variance[0], variance[1]
+            for j in range(n if self.factored else 0):  # Summed apart, the lanes do not hold up the divisions.
+                self.variance[row + j] -= total(variances[j])
             cross(self.x + row, self.stride, self.size, n, means, n_nodes, out, stride,
                   row > unit.first_row or self.effects)
             row += n
@@ -366,7 +381,7 @@ cdef class Binary(Family):
         cdef Py_ssize_t p = self.size
         copy(self.sufficient, p, self.gradient)
         fill(self.information, p * p, 0)
-        add_gram(self.x, self.stride, p, padded(self.n_rows), self.variance, self.information, p)
+        self.add_row_information(self.variance, self.information, p)
         return dot(self.linear_events, self.eta, padded(self.n_rows))
 
 

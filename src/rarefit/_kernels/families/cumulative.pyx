@@ -11,17 +11,20 @@ from libc.string cimport memset
 from rarefit._kernels.core.algebra cimport add_products, add_scaled, cross, dot
 from rarefit._kernels.core.arrays cimport fill, padded
 from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vlog, vmax, where_less
-from rarefit._kernels.core.likelihood cimport Cliff, Unit, subgroup_of
+from rarefit._kernels.core.likelihood cimport Cliff, Unit
 from rarefit._kernels.families.cuts cimport Cut, cut_terms
 from rarefit._kernels.families.links cimport (
-    CLOGLOG, LOGIT, OPEN, PROBIT, Bounds, Link, Terms, interval_terms, logit_slopes, odds_of,
+    CLOGLOG, HIGH_HAZARD, LOGIT, LOW_HAZARD, OPEN, PROBIT, Bounds, Link, Terms, cloglog_terms, hazard, interval_terms,
+    log_survival, logit_slopes, logit_terms, odds_of, probit_terms,
 )
-from rarefit._kernels.families.ordinal cimport BELOW, CROSS, DIAGONAL, SLOPE, Ordinal, tally_of
+from rarefit._kernels.families.ordinal cimport BELOW, DIAGONAL, SLOPE, Ordinal, tally_of
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 
 cdef enum:
     MEANS = 2 * MAX_NODES  # Room for the scores of some rows at every node.
     PANEL = 64
+    MOST_KEPT = 4096  # Intervals times nodes whose terms ``conditional`` keeps for ``scores``; they stay in cache.
+    FACTORS = 16  # Of the probit or cloglog link in one product, since the narrowest gap's is about 1e-13.
 
 cdef double OVERLAP = 1e-9  # Of thresholds that are meant to meet; it is rounding error.
 
@@ -71,9 +74,10 @@ cdef class Intervals(Ordinal):
     cdef Link link
     cdef bint sequential, factored
     cdef Py_ssize_t n_kinds, n_used
-    cdef Kind* kinds  # For each subgroup.
-    cdef int* used  # Those that the outcome needs.
+    cdef Kind* kinds  # All of the first subgroup's, and those of the others that the outcome needs.
+    cdef int* places  # Where each subgroup's are, or 0.
     cdef double* work
+    cdef double* open_tallies  # Those of the two open ends, which are never read.
     cdef Item* items
     cdef Py_ssize_t* first_item
     cdef Cut* cut_row
@@ -84,26 +88,20 @@ cdef class Intervals(Ordinal):
     cdef double* node_fall
     cdef double* ignored
     cdef double* means
+    cdef Terms* kept
+    cdef Py_ssize_t n_kept
     cdef double mass, widest, far_above, far_below
 
     def __init__(self, design, Py_ssize_t n_levels, Link link, bint sequential):
         cdef Py_ssize_t i, row, k, m = n_levels - 1, most = 0
         cdef double size
-        cdef Kind* kind
-        self.bind_levels(design, n_levels)
+        self.bind_levels(design, n_levels, 2)
         self.link, self.sequential, self.n_kinds = link, sequential, 2 * m if sequential else n_levels
         self.sharpness = 1 if link == LOGIT else 2.5
         self.far_below = 9 if link == PROBIT else 40
         self.far_above = 3.8 if link == CLOGLOG else self.far_below
-        self.kinds = <Kind*>self.take(self.n_subgroups * self.n_kinds, sizeof(Kind))
-        self.used, self.work = <int*>self.take(self.n_subgroups * self.n_kinds, sizeof(int)), self.zeros(self.size)
-        self.cut_row = <Cut*>self.take(m + 2, sizeof(Cut))
-        for i in range(self.n_subgroups):
-            for k in range(self.n_kinds):  # Sequential kinds alternate: stop at a threshold, or pass it.
-                kind = self.kinds + i * self.n_kinds + k
-                kind.subgroup, kind.lower = i, k - 1 if not sequential else k // 2 if k & 1 else -1
-                kind.upper = k if not sequential else m if k & 1 else k // 2
-                kind.lower_tally, kind.upper_tally = tally_of(self, i, kind.lower), tally_of(self, i, kind.upper)
+        self.places, self.work = <int*>self.take(self.n_subgroups * self.n_kinds, sizeof(int)), self.zeros(self.size)
+        self.cut_row, self.open_tallies = <Cut*>self.take(m + 2, sizeof(Cut)), self.zeros(2 * (self.n_columns + 3))
         for i in range(self.n_units):
             size = 0
             for row in range(self.units[i].first_row, self.units[i].end_row):
@@ -113,36 +111,52 @@ cdef class Intervals(Ordinal):
             self.steepest = max(self.steepest, 1 if link == LOGIT else log(size / 100) / 2)
         self.strip = (M_PI if link == LOGIT else 1.2 if link == CLOGLOG else 2.4) / self.steepest
         self.items = <Item*>self.take(most + 1, sizeof(Item))
+        self.kinds = <Kind*>self.take(min(self.n_subgroups * self.n_kinds, self.n_kinds + most), sizeof(Kind))
+        for k in range(self.n_kinds):
+            self.add_kind(0, k)
         self.first_item = <Py_ssize_t*>self.take(self.n_units + 1, sizeof(Py_ssize_t))
         self.residuals = self.zeros(self.stride)
         if self.n_clusters > 1:
             self.row_rise, self.row_fall = self.zeros(self.stride), self.zeros(self.stride)
             self.node_rise, self.node_fall = self.zeros(MAX_NODES), self.zeros(MAX_NODES)
             self.ignored, self.means = self.zeros(MAX_NODES), self.zeros(MEANS)
+            self.kept = <Terms*>self.take(MOST_KEPT // LANES, sizeof(Terms))
+
+    cdef inline int add_kind(self, Py_ssize_t subgroup, Py_ssize_t k) noexcept nogil:
+        """Sequential kinds alternate: stop at a threshold, or pass it."""
+        cdef Kind* kind = self.kinds + self.n_used
+        cdef Py_ssize_t m = self.n_thresholds, p = self.n_columns
+        kind.subgroup, kind.lower = subgroup, k - 1 if not self.sequential else k // 2 if k & 1 else -1
+        kind.upper = k if not self.sequential else m if k & 1 else k // 2
+        kind.lower_tally = tally_of(self, subgroup, kind.lower) if kind.lower >= 0 else self.open_tallies + p
+        kind.upper_tally = tally_of(self, subgroup, kind.upper) if kind.upper < m else self.open_tallies + 2 * p + 3
+        self.n_used += 1
+        return <int>self.n_used - 1
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef bint varies = Ordinal.adopt(self, outcome)
-        cdef Py_ssize_t i, row, level, first, n = 0
+        cdef Py_ssize_t i, row, level, subgroup, n = 0
+        cdef int* place
         cdef double left
         for i in range(self.n_units):
             for row in range(self.units[i].first_row, self.units[i].end_row):
-                left, first = self.trials[row], subgroup_of(self, row) * self.n_kinds
+                left = self.trials[row]
                 for level in range(self.n_levels - self.sequential):
                     left -= outcome[level]
-                    self.items[n] = Item(<int>row, <int>(first + (level << self.sequential)), outcome[level])
+                    self.items[n] = Item(<int>row, <int>(level << self.sequential), outcome[level])
                     n += outcome[level] > 0
                     if self.sequential:
-                        self.items[n] = Item(<int>row, <int>(first + 2 * level + 1), left)
+                        self.items[n] = Item(<int>row, <int>(2 * level + 1), left)
                         n += left > 0
                 outcome += self.n_levels
             self.first_item[i + 1] = n
-        memset(self.used, not self.subgroup, self.n_subgroups * self.n_kinds * sizeof(int))
+        memset(self.places, 0, self.n_subgroups * self.n_kinds * sizeof(int))
+        self.n_used = self.n_kinds
         for i in range(n if self.subgroup else 0):
-            self.used[self.items[i].kind] = True
-        self.n_used = 0
-        for i in range(self.n_subgroups * self.n_kinds):
-            first, self.used[self.n_used] = self.used[i] != 0, <int>i
-            self.n_used += first
+            subgroup = self.subgroup[self.items[i].row]
+            if subgroup:
+                place = self.places + subgroup * self.n_kinds + self.items[i].kind
+                self.items[i].kind = place[0] = place[0] or self.add_kind(subgroup, self.items[i].kind)
         return varies
 
     cdef inline double gap(self, Py_ssize_t subgroup, Py_ssize_t level) noexcept nogil:
@@ -151,13 +165,28 @@ cdef class Intervals(Ordinal):
 
     cdef inline bint is_crossed(self, Py_ssize_t subgroup, Py_ssize_t level) noexcept nogil:
         """A level needs room in a subgroup that has it, and in any other its chance may be 0 but not less."""
-        return not self.sequential and self.level_totals[level] > 0 and not self.gap(subgroup, level) > (
+        return self.level_totals[level] > 0 and not self.gap(subgroup, level) > (
             1e-12 if self.subgroup_totals[subgroup * self.n_levels + level] else -OVERLAP)
+
+    cdef bint may_cross(self, const double* theta) noexcept nogil:
+        """By a bound on the gaps that needs no look at the subgroups."""
+        cdef Py_ssize_t j, at, level, m = self.n_thresholds
+        cdef double room
+        for level in range(1, 0 if self.sequential else m):
+            room = theta[level] - theta[level - 1]
+            for j in range(1, self.n_nominal + 1):
+                at = self.n_columns + j * m + level
+                room -= fabs(theta[at] - theta[at - 1]) * self.extent[at]
+            if self.level_totals[level] and not room > OVERLAP:
+                return True
+        return False
 
     cdef bint admits(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t g, level
+        if not self.may_cross(theta):
+            return True
         self.place_thresholds(theta)
-        for g in range(0 if self.sequential else self.n_subgroups):
+        for g in range(self.n_subgroups):
             for level in range(1, self.n_thresholds):
                 if self.is_crossed(g, level):
                     return False
@@ -183,7 +212,7 @@ cdef class Intervals(Ordinal):
     cdef Py_ssize_t first_crossed(self, const double* start, const double* end, double* share) noexcept nogil:
         cdef Py_ssize_t g, level, first = -1, m = self.n_thresholds
         cdef double room, fall, least = INFINITY
-        if self.sequential or not self.subgroup:
+        if not (self.subgroup and self.may_cross(end)):
             return -1
         self.place_thresholds(end)
         for g in range(self.n_subgroups):
@@ -229,7 +258,7 @@ cdef class Intervals(Ordinal):
         for block in range((self.n_used + LANES - 1) // LANES):
             n = min(<Py_ssize_t>LANES, self.n_used - block * LANES)
             for i in range(LANES):
-                kind = self.kinds + self.used[block * LANES + min(i, n - 1)]
+                kind = self.kinds + block * LANES + min(i, n - 1)
                 low[i] = kind.low = self.thresholds[kind.subgroup * m + kind.lower] if kind.lower >= 0 else -OPEN
                 high[i] = kind.high = self.thresholds[kind.subgroup * m + kind.upper] if kind.upper < m else OPEN
             store(odds, odds_of(load(high) - load(low)))
@@ -237,11 +266,26 @@ cdef class Intervals(Ordinal):
                 store(low, vexp(load(low)))
                 store(high, vexp(-load(high)))
             for i in range(n):
-                kind = self.kinds + self.used[block * LANES + i]
+                kind = self.kinds + block * LANES + i
                 kind.odds, kind.rise, kind.fall = odds[i], low[i] * (kind.lower >= 0), high[i] * (kind.upper < m)
 
-    cdef inline Terms terms(self, const Kind* kind, vec eta) noexcept nogil:
-        return interval_terms(self.link, Bounds(kind.low - eta, kind.high - eta, splat(kind.odds)))
+    cdef inline Terms terms(self, const Item* item, const double* b, Py_ssize_t node, vec* factor) noexcept nogil:
+        """At a register of the nodes that ``conditional`` last had."""
+        cdef const Kind* kind = self.kinds + item.kind
+        cdef vec bottom, top, rate, zero = splat(0), eta = self.eta[item.row] + load(b + node)
+        cdef Bounds bounds = Bounds(kind.low - eta, kind.high - eta, splat(kind.odds))
+        cdef bint is_last = kind.upper == self.n_thresholds
+        if self.link == LOGIT:
+            return logit_terms(bounds, factor)
+        if self.link == PROBIT:
+            return probit_terms(bounds, is_last or kind.lower < 0, factor)
+        rate = self.row_rise[item.row] * load(self.node_rise + node)
+        bottom = kind.rise * rate if self.factored else zero if kind.lower < 0 else hazard(bounds.low, LOW_HAZARD)
+        if is_last:
+            factor[0] = splat(1)
+            return Terms(log_survival(bounds.low, bottom), zero, -bottom, zero, bottom, zero)
+        top = (1 / kind.fall) * rate if self.factored else hazard(bounds.high, HIGH_HAZARD)
+        return cloglog_terms(bounds, bottom, top, factor)
 
     cdef inline bint is_certain(self, const Item* item, const double* b) noexcept nogil:
         """Whether the chance rounds to 1 at a register of nodes, as most do when tau is large."""
@@ -278,15 +322,15 @@ cdef class Intervals(Ordinal):
         cdef double* lower = self.kinds[item.kind].lower_tally
         cdef const double* x = self.x + item.row
         cdef double entry, above = up_up + up_down, below = down_down + up_down
-        cdef Py_ssize_t c
+        cdef Py_ssize_t c, stride = self.stride, p = self.n_columns
         upper[DIAGONAL] += up_up
         upper[BELOW] += up_down
         lower[DIAGONAL] += down_down
         self.variance[item.row] += above + below
-        for c in range(self.n_columns):
-            entry = x[c * self.stride]
-            upper[CROSS + c] -= above * entry
-            lower[CROSS + c] -= below * entry
+        for c in range(p):
+            entry = x[c * stride]
+            upper[c - p] -= above * entry
+            lower[c - p] -= below * entry
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t i, n, start = 0, end = self.first_item[self.n_units]
@@ -303,7 +347,10 @@ cdef class Intervals(Ordinal):
                 kind = self.kinds + item.kind
                 panel.low[i], panel.high[i] = kind.low - self.eta[item.row], kind.high - self.eta[item.row]
                 panel.odds[i] = kind.odds
-            work_out(self.link, &panel, n)
+            if self.link == LOGIT:  # Inlined for the usual link, it keeps its constants in registers.
+                work_out(LOGIT, &panel, n)
+            else:
+                work_out(self.link, &panel, n)
             partial = 0
             for i in range(n):
                 item = self.items + start + i
@@ -324,12 +371,31 @@ cdef class Intervals(Ordinal):
         cdef Py_ssize_t i
         cdef vec eta, highest = splat(0)
         Ordinal.begin(self, theta)
-        for i in range(padded(self.n_rows) // LANES if self.link == LOGIT else 0):
+        for i in range(padded(self.n_rows) // LANES if self.link != PROBIT else 0):
             eta = load(self.eta + i * LANES)
             highest = vmax(highest, vmax(eta, -eta))
             store(self.row_rise + i * LANES, vexp(-eta))
             store(self.row_fall + i * LANES, vexp(eta))
         self.widest += largest(highest)
+
+    cdef void add_logs(self, const Item* first, Py_ssize_t n_items, const double* b, Py_ssize_t n_nodes,
+                       double* out) noexcept nogil:
+        """``conditional`` for any link. A run of intervals with equal counts shares one logarithm."""
+        cdef Py_ssize_t j, k, held, blocks = n_nodes // LANES, batch = 1 if self.link == LOGIT else FACTORS
+        cdef vec result, product, factor
+        cdef Terms t
+        self.n_kept = 0 if self.effects else min(MOST_KEPT // n_nodes, n_items)
+        for k in range(blocks):
+            result, product, held = load(out + k * LANES), splat(1), 0
+            for j in range(n_items):
+                if not self.is_certain(first + j, b + k * LANES):
+                    t = self.terms(first + j, b, k * LANES, &factor)
+                    result, product, held = result + first[j].count * t.value, product * factor, held + 1
+                    if j < self.n_kept:
+                        self.kept[j * blocks + k] = t
+                if held and (held == batch or j == n_items - 1 or first[j + 1].count != first[j].count):
+                    result, product, held = result + first[j].count * vlog(product), splat(1), 0
+            store(out + k * LANES, result)
 
     cdef void conditional(self, const Unit* unit, const double* b, Py_ssize_t n_nodes, double* out) noexcept nogil:
         cdef Py_ssize_t k, j, first = self.first_item[unit - self.units], end = self.first_item[unit - self.units + 1]
@@ -338,7 +404,7 @@ cdef class Intervals(Ordinal):
         cdef const Item* item
         cdef const Kind* kind
         cdef double* product = self.means
-        self.factored = self.link == LOGIT and exponent < 240
+        self.factored, self.n_kept = exponent < (240 if self.link == LOGIT else LOW_HAZARD * (self.link == CLOGLOG)), 0
         for k in range(n_nodes // LANES if self.factored else 0):
             store(self.node_fall + k * LANES, vexp(load(b + k * LANES)))
             store(self.node_rise + k * LANES, splat(1) / load(self.node_fall + k * LANES))
@@ -346,14 +412,8 @@ cdef class Intervals(Ordinal):
         if not out:
             return
         fill(out, 0 if self.effects else n_nodes, 0)
-        if not self.factored:
-            for j in range(first, end):
-                item = self.items + j
-                for k in range(n_nodes // LANES):
-                    if self.is_certain(item, b + k * LANES):
-                        continue
-                    store(out + k * LANES, load(out + k * LANES) + item.count * self.terms(
-                        self.kinds + item.kind, self.eta[item.row] + load(b + k * LANES)).value)
+        if not (self.factored and self.link == LOGIT):
+            self.add_logs(self.items + first, end - first, b, n_nodes, out)
             return
         # The exponentials factor, and a run of intervals with equal counts shares one logarithm.
         for j in range(first, end):
@@ -372,7 +432,8 @@ cdef class Intervals(Ordinal):
                     store(product + k * LANES, splat(1))
 
     cdef inline void score_item(self, const Item* item, const double* b, const double* weights, Py_ssize_t n_nodes,
-                                double* mean, double* out, Py_ssize_t stride, bint factored) noexcept nogil:
+                                double* mean, double* out, Py_ssize_t stride, const Terms* kept,
+                                bint factored) noexcept nogil:
         cdef const Kind* kind = self.kinds + item.kind
         cdef double* upper = out + kind.upper * stride if kind.upper < self.n_thresholds else self.ignored
         cdef double* lower = out + kind.lower * stride if kind.lower >= 0 else self.ignored
@@ -380,7 +441,7 @@ cdef class Intervals(Ordinal):
         cdef double z
         cdef double rise = kind.rise * self.row_rise[item.row], fall = kind.fall * self.row_fall[item.row]
         cdef double count = item.count
-        cdef vec weight, up_up = splat(0), down_down = splat(0), up_down = splat(0), odds = splat(kind.odds)
+        cdef vec factor, weight, up_up = splat(0), down_down = splat(0), up_down = splat(0), odds = splat(kind.odds)
         cdef Terms t
         cdef Py_ssize_t i, j, k, at, n_nominal = self.n_nominal
         for k in range(n_nodes // LANES):
@@ -390,7 +451,7 @@ cdef class Intervals(Ordinal):
             elif self.is_certain(item, b + i):
                 continue
             else:
-                t = self.terms(kind, self.eta[item.row] + load(b + i))
+                t = kept[k] if kept else self.terms(item, b, i, &factor)
             store(upper + i, load(upper + i) + count * t.up)
             store(lower + i, load(lower + i) + count * t.down)
             store(mean + i, load(mean + i) - count * (t.up + t.down))
@@ -409,7 +470,9 @@ cdef class Intervals(Ordinal):
     cdef void scores(self, const Unit* unit, const double* b, const double* weights, Py_ssize_t n_nodes,
                      double* out, Py_ssize_t stride) noexcept nogil:
         cdef Py_ssize_t k, n, row = unit.first_row
-        cdef const Item* item = self.items + self.first_item[unit - self.units]
+        cdef const Item* first = self.items + self.first_item[unit - self.units]
+        cdef const Item* item = first
+        cdef const Terms* kept
         cdef const Item* end = self.items + self.first_item[unit - self.units + 1]
         cdef double* mean
         cdef vec mass = splat(0)
@@ -422,10 +485,11 @@ cdef class Intervals(Ordinal):
             fill(self.means, n * n_nodes, 0)
             while item < end and item.row < row + n:
                 mean = self.means + (item.row - row) * n_nodes
-                if self.factored:
-                    self.score_item(item, b, weights, n_nodes, mean, out, stride, True)
+                if self.factored and self.link == LOGIT:
+                    self.score_item(item, b, weights, n_nodes, mean, out, stride, NULL, True)
                 else:
-                    self.score_item(item, b, weights, n_nodes, mean, out, stride, False)
+                    kept = self.kept + (item - first) * (n_nodes // LANES) if item - first < self.n_kept else NULL
+                    self.score_item(item, b, weights, n_nodes, mean, out, stride, kept, False)
                 item += 1
             cross(self.x + row, self.stride, self.n_columns, n, self.means, n_nodes,
                   out + self.n_thresholds * stride, stride, row > unit.first_row or self.effects)

@@ -5,7 +5,7 @@ The outcome is each cell's count at each level. Every cluster is its own unit.
 
 cimport numpy as cnp
 
-from rarefit._kernels.core.algebra cimport add_gram, add_scaled, combine
+from rarefit._kernels.core.algebra cimport add_scaled, cross
 from rarefit._kernels.core.arrays cimport BLOCK, doubles, fill, indices, new_doubles, padded
 from rarefit._kernels.core.lanes cimport LANES, load, store, vexp
 from rarefit._kernels.core.likelihood cimport Unit
@@ -30,8 +30,8 @@ def count_levels(cell_of_row, y, weights, cnp.ndarray rank, Py_ssize_t n_cells):
 
 
 cdef class Ordinal(Family):
-    cdef int bind_levels(self, design, Py_ssize_t n_levels) except -1:
-        cdef Py_ssize_t pattern, row, cell
+    cdef int bind_levels(self, design, Py_ssize_t n_levels, Py_ssize_t band) except -1:
+        cdef Py_ssize_t pattern, row, cell, g, j
         self.bind(design, n_levels - 1)
         self.n_levels, self.outcome_size = n_levels, self.n_cells * n_levels
         self.level_totals, self.chances = self.zeros(n_levels), self.zeros(n_levels * BLOCK)
@@ -39,7 +39,16 @@ cdef class Ordinal(Family):
         self.only_level = <int*>self.take(self.n_cells, sizeof(int))
         self.first_cell = <Py_ssize_t*>self.take(self.n_clusters + 1, sizeof(Py_ssize_t))
         self.variance, self.row_totals = self.zeros(self.stride), self.zeros(self.stride)
-        self.tallies = self.zeros(self.n_subgroups * (n_levels + 1) * (CROSS + self.n_columns))
+        self.band, self.width = band, padded(self.n_thresholds * (self.n_columns + 1 + band))
+        self.tallies = self.zeros(self.n_subgroups * self.width)
+        if self.subgroup:
+            self.factors = self.zeros((self.n_nominal + 1) * self.n_subgroups)
+            self.products = self.zeros((self.n_nominal + 1) * self.n_subgroups)
+            self.summed = self.zeros((self.n_nominal + 1) * self.width)
+            fill(self.factors, self.n_subgroups, 1)
+            for j in range(self.n_nominal):
+                for g in range(self.n_subgroups):
+                    self.factors[(j + 1) * self.n_subgroups + g] = -self.nominal[g * self.n_nominal + j]
         self.subgroup_totals = self.zeros(self.n_subgroups * n_levels)
         self.cell_subgroup = <int*>self.take(self.n_cells + BLOCK, sizeof(int))
         for pattern in range(self.n_patterns):
@@ -127,13 +136,13 @@ cdef class Ordinal(Family):
     cdef void begin(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t n = padded(self.n_rows)
         self.set_thresholds(theta)
-        combine(self.x, self.stride, self.n_columns, n, theta + self.n_thresholds, self.offset, self.eta)
+        self.predict(theta + self.n_thresholds)
         fill(self.variance, n, 0)
-        fill(self.tallies, self.n_subgroups * (self.n_levels + 1) * (CROSS + self.n_columns), 0)
+        fill(self.tallies, self.n_subgroups * self.width, 0)
 
     cdef double shift_score(self, const Unit* unit, const double* scores, Py_ssize_t stride) noexcept nogil:
         cdef Py_ssize_t k
-        cdef double result = unit.summary
+        cdef double result = 0
         for k in range(self.n_thresholds):
             result -= scores[k * stride]
         return result
@@ -156,35 +165,35 @@ cdef class Ordinal(Family):
         for k in range(0 if self.effects else m * (1 + self.n_nominal)):
             fill(out + (k if k < m else k + self.n_columns) * stride, n_nodes, 0)
 
-    cdef void add_pair(self, Py_ssize_t subgroup, Py_ssize_t k, Py_ssize_t j, double information) noexcept nogil:
-        """Add the information between two of a subgroup's thresholds, j <= k."""
-        cdef Py_ssize_t a, b, row, column, m = self.n_thresholds
-        cdef const double* z = self.nominal + subgroup * self.n_nominal
-        cdef double left
-        for a in range(self.n_nominal + 1):
-            row, left = k + a * m + (self.n_columns if a else 0), information * (-z[a - 1] if a else 1)
-            for b in range(a + 1 if j == k else self.n_nominal + 1):
-                column = j + b * m + (self.n_columns if b else 0)
-                self.information[max(row, column) * self.size + min(row, column)] += left * (-z[b - 1] if b else 1)
+    cdef const double* sum_tallies(self, Py_ssize_t a) noexcept nogil:
+        """Over the subgroups, weighted by factor a times each factor up to it."""
+        cdef Py_ssize_t b, g, n = self.n_subgroups
+        if not self.subgroup:
+            return self.tallies
+        for b in range(a + 1):
+            for g in range(n):
+                self.products[b * n + g] = self.factors[a * n + g] * self.factors[b * n + g]
+        cross(self.products, n, a + 1, n, self.tallies, self.width, self.summed, self.width, False)
+        return self.summed
 
     cdef void assemble(self) noexcept nogil:
         """Set the information, and the gradient of the thresholds and nominal slopes, from the tallies."""
-        cdef Py_ssize_t g, j, k, c, m = self.n_thresholds, p = self.n_columns, size = self.size
+        cdef Py_ssize_t a, b, j, k, c, row, column, m = self.n_thresholds, p = self.n_columns, size = self.size
+        cdef const double* summed
         cdef const double* tally
         fill(self.gradient, size, 0)
         fill(self.information, size * size, 0)
-        for g in range(self.n_subgroups):
+        for a in range(self.n_nominal + 1):
+            summed, row = self.sum_tallies(a) + p, a * m + (p if a else 0)
             for k in range(m):
-                tally = tally_of(self, g, k)
-                if tally[DIAGONAL] == 0 and tally[SLOPE] == 0 and g:  # A small subgroup reaches few thresholds.
-                    continue
-                self.add_threshold(g, k, tally[SLOPE], self.gradient)
-                self.add_pair(g, k, k, tally[DIAGONAL])
-                if k and tally[BELOW]:
-                    self.add_pair(g, k, k - 1, tally[BELOW])
+                tally = summed + k * (p + 1 + self.band)
+                self.gradient[row + k] = tally[SLOPE]
                 for c in range(p):
-                    self.information[(m + c) * size + k] += tally[CROSS + c]
-                for j in range(self.n_nominal):
-                    add_scaled(-self.nominal[g * self.n_nominal + j], tally + CROSS, p,
-                               self.information + (m + p + j * m + k) * size + m)
-        add_gram(self.x, self.stride, p, padded(self.n_rows), self.variance, self.information + m * size + m, size)
+                    self.information[(row + k) * size + m + c if a else (m + c) * size + k] = tally[c - p]
+                for b in range(a + 1):
+                    column = b * m + (p if b else 0)
+                    for j in range(max(k + 1 - self.band, 0), k + 1):
+                        self.information[(row + k) * size + column + j] = tally[b * self.width + DIAGONAL + k - j]
+                        if b < a:
+                            self.information[(row + j) * size + column + k] = tally[b * self.width + DIAGONAL + k - j]
+        self.add_row_information(self.variance, self.information + m * size + m, size)

@@ -21,7 +21,7 @@ cdef class Jeffreys(Wrapper):
     cdef double* scratch
     cdef double factorize(self) noexcept nogil
     cdef double grade_rows(self) noexcept nogil
-    cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, bint exact) noexcept nogil
+    cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, bint exact, bint sparse) noexcept nogil
     cdef void add_tensor_term(self) noexcept nogil
     cdef void add_pairwise_term(self) noexcept nogil
 

@@ -79,7 +79,7 @@ cdef class Jeffreys(Wrapper):
         self.whitener, self.square = self.factor + p * p, self.factor + 2 * p * p
         self.z_stride = family.stride if self.pairwise else PANEL + 8
         self.z = self.zeros(p * self.z_stride)
-        self.weighted = self.zeros(p * family.stride)
+        self.weighted = self.room(p * family.stride)
         self.tensor = self.zeros(0 if self.pairwise else p * p * p)
         self.eta_variance = self.zeros(3 * family.stride)
         self.skew, self.scratch = self.eta_variance + family.stride, self.eta_variance + 2 * family.stride
@@ -117,19 +117,24 @@ cdef class Jeffreys(Wrapper):
         copy(self.family.x, p * stride, self.weighted)
         return grade(self.weighted, stride, p, n, self.skew, self.eta_variance, self.scratch, self.square)
 
-    cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, bint exact) noexcept nogil:
-        """Add one panel's share of the gradient, and leave its weights for the information in ``scratch``."""
+    cdef void add_rows(self, Py_ssize_t start, Py_ssize_t n, bint exact, bint sparse) noexcept nogil:
+        """Add one panel's share of the gradient, and leave its weights for the information in ``scratch``.
+
+        If ``sparse``, the rows' variances are known, and the gradient's weights are left in ``skew``.
+        """
         cdef Py_ssize_t c, i, k, p = self.family.size
         cdef double* z = self.z + (start if self.pairwise else 0)
         cdef const double* first
-        cdef double weights[PANEL]
+        cdef double panel[PANEL]
+        cdef double* weights = self.skew + start if sparse else &panel[0]
         cdef vec variance, weight, hat, risk, tilt, highest_variance = splat(0), highest_hat = splat(0)
-        lower_times(self.whitener, (self.weighted if self.graded else <double*>self.family.x) + start,
-                    self.family.stride, p, n, z, self.z_stride)
+        if not sparse:
+            lower_times(self.whitener, (self.weighted if self.graded else <double*>self.family.x) + start,
+                        self.family.stride, p, n, z, self.z_stride)
         for k in range(n // LANES):
             i = start + k * LANES
-            variance, weight = splat(0), load(self.family.variance + i)
-            for c in range(p):
+            variance, weight = load(self.eta_variance + i) if sparse else splat(0), load(self.family.variance + i)
+            for c in range(0 if sparse else p):
                 variance = variance + load(z + c * self.z_stride + k * LANES) * load(z + c * self.z_stride + k * LANES)
             hat = variance * weight
             if self.graded:  # Then z holds the weight.
@@ -146,7 +151,8 @@ cdef class Jeffreys(Wrapper):
             store(self.scratch + i, self.scale * hat * risk)
         self.largest_variance = max(self.largest_variance, largest(highest_variance))
         self.largest_hat = max(self.largest_hat, largest(highest_hat))
-        add_products(self.family.x + start, self.family.stride, p, n, weights, self.gradient)
+        if not sparse:
+            add_products(self.family.x + start, self.family.stride, p, n, weights, self.gradient)
         if exact and not self.pairwise:
             for c in range(p):  # The first index is z's, to be turned into x's; graded rows need x's own.
                 first = self.family.x + c * self.family.stride + start if self.graded else z + c * self.z_stride
@@ -202,11 +208,16 @@ cdef class Jeffreys(Wrapper):
         self.largest_variance = self.largest_hat = 0
         if exact and not self.pairwise:
             fill(self.tensor, p * p * p, 0)
+        cdef bint sparse = self.family.sparse is not None and not (exact or self.graded)
+        if sparse:
+            self.family.sparse.squared_lengths(self.whitener, self.eta_variance)
         while start < end:
-            self.add_rows(start, min(<Py_ssize_t>PANEL, end - start), exact)
+            self.add_rows(start, min(<Py_ssize_t>PANEL, end - start), exact, sparse)
             start += PANEL
+        if sparse:
+            self.family.add_row_scores(self.skew, self.gradient)
         if exact or self.largest_hat > 0.06:
-            add_gram(self.family.x, self.family.stride, p, end, self.scratch, self.information, self.size)
+            self.family.add_row_information(self.scratch, self.information, self.size)
         if exact and self.pairwise:
             self.add_pairwise_term()
         elif exact:
@@ -227,4 +238,4 @@ cdef class Jeffreys(Wrapper):
             self.scratch[i] = self.family.variance[i] * (
                 1 + self.eta_variance[i] * self.family.variance[i] / self.family.totals[i])
         fill(self.information, p * p, 0)
-        add_gram(self.family.x, self.family.stride, p, padded(self.family.n_rows), self.scratch, self.information, p)
+        self.family.add_row_information(self.scratch, self.information, p)

@@ -12,11 +12,126 @@ from rarefit._kernels.core.algebra cimport (
 from rarefit._kernels.core.arrays cimport BLOCK, copy, fill, padded
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
 from rarefit._kernels.core.likelihood cimport Leverage, Wrapper
+from rarefit._kernels.core.workspace cimport Workspace
 from rarefit._kernels.families.ordinal cimport ROW_TERMS, Ordinal
+from rarefit._kernels.penalties.jeffreys cimport grade
 
 cdef enum:
     MOST_EXPLORED = 10_000_000  # Rows times thresholds times parameters, which the search for maxima stores.
     PANEL_SIZE = 65_536  # Numbers kept for a panel of rows; they stay in cache.
+
+cdef double WEAKEST_PIVOT = 1e-12  # As a share of the largest; a weaker one has lost too many digits.
+cdef double MOST_GRADED = 1e8  # Rows times levels times the fourth power of the parameters: the work of `Graded`.
+cdef double GRADED_STEP = 1e-4  # The fourth root of the rounding error, as second differences need.
+
+
+cdef inline bint is_merged(Ordinal family, bint merging, Py_ssize_t k) noexcept nogil:
+    """Whether threshold k counts as the one before it."""
+    return merging and 0 < k < family.n_thresholds and family.level_totals[k] == 0
+
+
+@cython.final
+cdef class Graded(Workspace):
+    """The penalty where the information is singular to rounding, from each level's score and log probability."""
+
+    cdef Ordinal family
+    cdef bint merging
+    cdef Py_ssize_t length, count
+    cdef double* rows
+    cdef double* log_weights
+    cdef double* scores
+    cdef double* work
+    cdef double* factor
+    cdef double* point
+    cdef double* steps
+    cdef double* ahead
+    cdef double* curvature
+
+    def __init__(self, Ordinal family, bint merging):
+        cdef Py_ssize_t n = family.size
+        self.family, self.merging, self.length = family, merging, padded(family.n_rows)
+        self.count = self.length * family.n_levels
+        self.rows, self.scores = self.zeros(n * self.count), self.zeros(family.n_thresholds * self.count)
+        self.log_weights, self.work = self.zeros(self.count), self.zeros(2 * self.count)
+        self.factor, self.curvature, self.point = self.zeros(n * n), self.zeros(n * n), self.zeros(3 * n)
+        self.steps, self.ahead = self.point + n, self.point + 2 * n
+
+    cdef double value(self) noexcept nogil:
+        """At ``point``."""
+        cdef Py_ssize_t i, k, c, level, width = 0, length = self.length, count = self.count
+        cdef Py_ssize_t m = self.family.n_thresholds, p = self.family.n_columns
+        cdef double* cuts = self.rows
+        cdef const double* score
+        cdef double* row
+        cdef double result
+        combine(self.family.x, self.family.stride, p, length, self.point + m, self.family.offset, self.work)
+        for k in range(m):
+            fill(cuts + k * length, length, self.point[k])
+            add_scaled(-1, self.work, length, cuts + k * length)
+        self.family.levels_at(cuts, cuts, length, self.log_weights, self.scores)
+        fill(self.rows, (m + p) * count, 0)
+        for level in range(m + 1):
+            row, width = self.rows + level * length, p
+            for k in range(m):
+                score, width = self.scores + (level * m + k) * length, width + (not self.merged(k))
+                for i in range(0 if self.merged(level) else self.family.n_rows):
+                    row[(width - 1) * count + i] += score[i]
+                    for c in range(p):
+                        row[c * count + i] -= score[i] * self.family.x[c * self.family.stride + i]
+            for i in range(self.family.n_rows):
+                self.log_weights[level * length + i] += log(self.family.row_totals[i])
+        result = grade(self.rows, count, width, count, self.log_weights, self.work, self.work + count, self.factor)
+        fill(self.work, count, 1)
+        fill(self.factor, width * width, 0)
+        add_gram(self.rows, count, width, count, self.work, self.factor, width)
+        cholesky(self.factor, width, 1e-14, 0)
+        for k in range(width):
+            result += log(self.factor[k * (width + 1)])
+        return result
+
+    cdef inline bint merged(self, Py_ssize_t k) noexcept nogil:
+        return is_merged(self.family, self.merging, k)
+
+    cdef double moved(self, const double* theta, Py_ssize_t i, double sign, Py_ssize_t j) noexcept nogil:
+        """The value after a step in parameter i, and in j unless that is -1.
+
+        A threshold takes the later ones with it, so that only its own gap needs a short step.
+        """
+        cdef Py_ssize_t k, m = self.family.n_thresholds
+        for k in range(self.family.size):
+            self.point[k] = (theta[k] + (sign * self.steps[i] if k == i or i < k < m else 0)
+                             + (self.steps[j] if k == j or 0 <= j < k < m else 0))
+        return self.value()
+
+    cdef double penalty(self, const double* theta, double* gradient, double* information) noexcept nogil:
+        """Set the gradient by differences. Unless the information is NULL, subtract the Hessian from it."""
+        cdef Py_ssize_t i, j, n = self.family.size, m = self.family.n_thresholds
+        cdef double behind, value
+        cdef double* curvature = self.curvature
+        copy(theta, n, self.point)
+        value = self.value()
+        fill(gradient, n, 0)
+        fill(curvature, n * n, 0)
+        for i in range(n):
+            if self.merged(i):
+                continue
+            self.steps[i] = GRADED_STEP * (min(theta[i] - theta[i - 1], 1.0) if self.merging and 0 < i < m else 1)
+            self.ahead[i] = self.moved(theta, i, 1, -1)
+            behind = self.moved(theta, i, -1, -1) if information else 2 * value - self.ahead[i]
+            gradient[i] = (self.ahead[i] - behind) / (2 * self.steps[i])
+            curvature[i * n + i] = (self.ahead[i] - 2 * value + behind) / (self.steps[i] * self.steps[i])
+            for j in range(i if information else 0):
+                if not self.merged(j):
+                    curvature[i * n + j] = curvature[j * n + i] = (
+                        self.moved(theta, i, 1, j) - self.ahead[i] - self.ahead[j] + value
+                    ) / (self.steps[i] * self.steps[j])
+        for i in range(m - 1):  # From the gaps back to the thresholds.
+            gradient[i] -= gradient[i + 1]
+            add_scaled(-1, curvature + (i + 1) * n, n, curvature + i * n)
+            for j in range(n):
+                curvature[j * n + i] -= curvature[j * n + i + 1]
+        add_scaled(-1, curvature, n * n if information else 0, information)
+        return value
 
 
 @cython.final
@@ -27,7 +142,8 @@ cdef class OrdinalJeffreys(Wrapper):
     """
 
     cdef Ordinal family
-    cdef bint merging
+    cdef bint merging, singular
+    cdef Graded graded
     cdef double* expected
     cdef double* factor
     cdef double* whitener
@@ -54,6 +170,7 @@ cdef class OrdinalJeffreys(Wrapper):
         cdef Py_ssize_t i, k, c, n = self.size, m = self.n_thresholds, count = family.n_rows * m
         cdef Py_ssize_t stride = padded(count) + BLOCK
         self.family, self.merging, self.patience, self.penalized = family, merging, 2 + n // 2, True
+        self.short_decrement = 1e-6  # Across a rare level's gap the rough information is wrong however short the step.
         self.expected, self.factor, self.covariance = self.zeros(n * n), self.zeros(n * n), self.zeros(n * n)
         self.extra, self.whitener = self.zeros(n * n), self.zeros(n * n)
         self.eta, self.point, self.slopes = self.zeros(family.stride), self.zeros(2 * n), self.zeros(n * n)
@@ -61,6 +178,8 @@ cdef class OrdinalJeffreys(Wrapper):
         self.terms, self.local = self.zeros(ROW_TERMS * m * self.longest), <vec*>self.zeros(m * m * self.longest)
         self.weights, self.sums = self.zeros(self.longest), self.zeros((m + 1) * self.longest)
         self.variance, self.vector = <vec*>self.zeros(m * m * LANES), <vec*>self.zeros(m * LANES)
+        if family.n_rows * (m + 1.0) * n * n * n * n < MOST_GRADED:
+            self.graded = Graded(family, merging)
         if count * n > MOST_EXPLORED:
             return
         self.splits, self.diagonals = self.zeros((n + 3) * stride), <vec*>self.zeros(3 * m * padded(family.n_rows))
@@ -125,7 +244,7 @@ cdef class OrdinalJeffreys(Wrapper):
         add_gram(x, self.family.stride, n - m, length, self.sums + m * length, out + m * n + m, n)
 
     cdef inline bint merged(self, Py_ssize_t k) noexcept nogil:
-        return self.merging and 0 < k < self.n_thresholds and self.family.level_totals[k] == 0
+        return is_merged(self.family, self.merging, k)
 
     cdef double invert(self) noexcept nogil:
         """Set the covariance from the expected information, and return half its log determinant."""
@@ -144,7 +263,7 @@ cdef class OrdinalJeffreys(Wrapper):
                     matrix[i * n + k] = i == k
         for i in range(n):
             highest = max(highest, matrix[i * n + i])
-        cholesky(matrix, n, 1e-17 * highest, 0)
+        self.singular = cholesky(matrix, n, 1e-17 * highest, 0) < WEAKEST_PIVOT * highest
         invert_lower(matrix, n, self.whitener)
         fill(self.covariance, n * n, 0)
         for i in range(n):
@@ -245,11 +364,14 @@ cdef class OrdinalJeffreys(Wrapper):
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef Py_ssize_t n = self.size
-        cdef double value = self.family.evaluate(theta, tolerance, exact)
+        cdef double penalty, value = self.family.evaluate(theta, tolerance, exact)
         copy(self.family.information, n * n, self.information)
-        value += self.difference(theta) if exact else self.penalty(theta, self.gradient, self.information)
+        penalty = self.difference(theta) if exact else self.penalty(theta, self.gradient, self.information)
+        if self.singular and self.graded is not None:
+            copy(self.family.information, n * n * exact, self.information)
+            penalty = self.graded.penalty(theta, self.gradient, self.information if exact else NULL)
         add_scaled(1, self.family.gradient, n, self.gradient)
-        return value
+        return value + penalty
 
     cdef void inform(self, const double* theta) noexcept nogil:
         """The expected information of the data and of the observations that the penalty acts like."""

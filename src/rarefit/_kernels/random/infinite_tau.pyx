@@ -12,7 +12,7 @@ from rarefit._kernels.core.algebra cimport add_scaled, combine, dot
 from rarefit._kernels.core.arrays cimport copy, fill, padded
 from rarefit._kernels.core.lanes cimport largest, splat
 from rarefit._kernels.core.likelihood cimport subgroup_of, thresholds_of
-from rarefit._kernels.families.links cimport OPEN, Bounds, Terms, probit_terms
+from rarefit._kernels.families.links cimport OPEN, PROBIT, Bounds, Terms, interval_terms
 from rarefit._kernels.solve.newton cimport Accuracy, Goal, goal_of
 
 cdef double FAR = 30  # A cliff this far behind an edge has no weight.
@@ -123,7 +123,7 @@ cdef class Plateaus(Wrapper):
                 up_up = down_down = copies * small / ((1 + small) * (1 + small))
                 down, up_down = -up, -up_up
             elif high > low:
-                t = probit_terms(Bounds(splat(low / tau), splat(high / tau), splat(0)))
+                t = interval_terms(PROBIT, Bounds(splat(low / tau), splat(high / tau), splat(0)))
                 value += copies * largest(t.value)
                 up, down, copies = copies * largest(t.up) / tau, copies * largest(t.down) / tau, copies / (tau * tau)
                 up_up, down_down = copies * largest(t.up_up), copies * largest(t.down_down)

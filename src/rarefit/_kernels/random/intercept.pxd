@@ -15,6 +15,8 @@ cdef class Mixed(Wrapper):
     cdef Family family
     cdef Quadrature quadrature
     cdef Plan* plans
+    cdef Plan* covers  # For the first of the units that share a rule; NULL if none can.
+    cdef double* shared_weights
     cdef double knee, least_variance
     cdef bint similar_sizes
     cdef double* scores
@@ -25,6 +27,9 @@ cdef class Mixed(Wrapper):
     cdef Py_ssize_t stride, counts
     cdef void prepare(self, const double* theta, double variance, double tolerance) noexcept nogil
     cdef void score_unit(self, Py_ssize_t i, Py_ssize_t used, double* means) noexcept nogil
+    cdef void score_nodes(self, const Unit* unit, Py_ssize_t used) noexcept nogil
+    cdef Py_ssize_t share_rule(self, Py_ssize_t first) noexcept nogil
+    cdef double add_shared(self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t used) noexcept nogil
     cdef void polish(self, const Unit* unit, const Plan* plan, Py_ssize_t used) noexcept nogil
     cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil
     cdef void tune(self, double unit_information, double knee) noexcept nogil

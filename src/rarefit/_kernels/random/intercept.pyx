@@ -7,12 +7,12 @@ out, and at both ends the likelihood is close to quadratic in it.
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, fabs
+from libc.math cimport INFINITY, M_PI, NAN, fabs, log
 
 from rarefit._kernels.core.algebra cimport add_gram, add_scaled, mirror
 from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, doubles, fill
-from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec
-from rarefit._kernels.random.quadrature cimport MAX_NODES, forget
+from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp
+from rarefit._kernels.random.quadrature cimport LONGEST_COVER, MAX_NODES, forget
 from rarefit._kernels.core.likelihood cimport Likelihood, Posterior
 from rarefit._kernels.core.streams cimport Stream
 
@@ -22,6 +22,7 @@ cdef enum:
     FEWEST_EVEN = 64  # Enough evenly spaced nodes to read quantiles from.
     MOST_EVEN = 1024
     PANEL = 192  # Nodes collected before their cross-products are taken.
+    SHARED_NODES = 40  # For each unit; a rule of its own costs about as much as its part in so many.
     MOST_COUNTS = 32  # Remembered for each pattern; counts that differ by this share a place.
     MOST_REMEMBERED = 1 << 20  # Scores in all.
 
@@ -30,6 +31,7 @@ cdef double LEAST_VARIANCE = 1e-4  # Times a cluster's information; below it, ro
 cdef double POSTERIOR_TOLERANCE = 1e-3  # Lets 8 nodes serve; means of smooth functions err far less.
 cdef double KNOWN = 1e300  # The information of a parameter that has no error.
 cdef double NARROW = 3e-3  # A posterior this narrow has the information of 100,000 events, and its rounding.
+cdef double SHARED_TAU = 0.6  # In knees. Below it Gauss-Hermite is short, and better for the variance's derivatives.
 LOGISTIC_PRECISION = 0.35  # Of the normal curve that is closest to the logistic.
 
 
@@ -54,6 +56,9 @@ cdef class Mixed(Wrapper):
         self.exact = False
         self.family, self.quadrature = family, Quadrature(family)
         self.plans = <Plan*>self.take(family.n_clusters, sizeof(Plan))
+        if family.linear_score and family.n_patterns < family.n_clusters:
+            self.covers = <Plan*>self.take(family.n_clusters, sizeof(Plan))
+            self.shared_weights = self.room(BLOCK * LONGEST_COVER)
         self.stride = MAX_NODES + PANEL + BLOCK
         self.scores = self.zeros((self.size + 1) * self.stride)
         self.weights = self.scores + self.size * self.stride
@@ -78,6 +83,8 @@ cdef class Mixed(Wrapper):
         cdef Py_ssize_t i
         for i in range(self.family.n_units):
             forget(self.plans + i)
+            if self.covers:
+                forget(self.covers + i)
         return varies
 
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
@@ -138,22 +145,86 @@ cdef class Mixed(Wrapper):
         self.quadrature.prepare(sqrt(variance), max(tolerance, 1e-14))
         self.family.begin(theta)
 
-    cdef void score_unit(self, Py_ssize_t i, Py_ssize_t used, double* means) noexcept nogil:
-        """Write the centred scores at the nodes of the unit just integrated, after ``used`` others, and their means.
+    cdef void score_nodes(self, const Unit* unit, Py_ssize_t used) noexcept nogil:
+        """Write the scores at the last rule's nodes, after ``used`` others. Their ``weights`` are in place.
 
         The last is in the variance tau^2, which enters only through the normal density.
         """
+        cdef Py_ssize_t k, n = self.quadrature.n_nodes
+        cdef const double* z = self.quadrature.z
+        cdef double* score = self.scores + (self.size - 1) * self.stride + used
+        cdef double half = 0.5 / (self.quadrature.tau * self.quadrature.tau)
+        for k in range(n // LANES):
+            store(score + k * LANES, half * (load(z + k * LANES) * load(z + k * LANES) - 1.0))
+        self.family.scores(unit, self.quadrature.b, self.weights + used, n, self.scores + used, self.stride)
+
+    cdef Py_ssize_t share_rule(self, Py_ssize_t first) noexcept nogil:
+        """Find a rule for several units from this on that differ only in their events, and count them; or 0."""
+        cdef const Unit* units = self.family.units + first
+        cdef Py_ssize_t count = 1
+        if not self.covers or self.quadrature.tau < SHARED_TAU * self.knee:
+            return 0
+        while count < min(<Py_ssize_t>BLOCK, self.family.n_units - first) and units[count].first_row == units.first_row:
+            count += 1
+        return count * (count > 1 and self.quadrature.cover(
+            units, units[count - 1].summary - units.summary, self.covers + first,
+            min(SHARED_NODES * count, <Py_ssize_t>LONGEST_COVER)))
+
+    cdef double add_shared(self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t used) noexcept nogil:
+        """Add those units' mean scores to the gradient, write their nodes and a block more, and return their value.
+
+        The block holds the means with negative weights, which turns the nodes' cross-products into covariances.
+        """
+        cdef Py_ssize_t j, k, c, n = self.quadrature.n_nodes
+        cdef const Unit* units = self.family.units + first
+        cdef double* weights = self.weights + used
+        cdef double* own
+        cdef double events, peak, scale, value = 0, step = self.quadrature.weights[0]
+        cdef double rise = (self.quadrature.last_peak - self.quadrature.first_peak) / (
+            units[count - 1].summary - units.summary)
+        cdef double masses[BLOCK]
+        cdef vec weight, mass
+        for j in range(count):
+            events, own, mass = units[j].summary - units.summary, self.shared_weights + j * n, splat(0)
+            peak = self.quadrature.first_peak + events * rise
+            for k in range(n // LANES):
+                weight = vexp(load(self.quadrature.first_integrand + k * LANES)
+                              + events * load(self.quadrature.b + k * LANES) - peak)
+                store(own + k * LANES, weight)
+                mass = mass + weight
+            masses[j], value = total(mass), value + units[j].copies * peak
+        for k in range(n // LANES + BLOCK // LANES):
+            store(weights + k * LANES, splat(0))
+        for j in range(count):
+            scale, weights[n + j] = units[j].copies / masses[j], -units[j].copies
+            for k in range(n // LANES):
+                store(weights + k * LANES,
+                      load(weights + k * LANES) + scale * load(self.shared_weights + j * n + k * LANES))
+        self.score_nodes(units, used)
+        for c in range(self.size):
+            own = self.scores + c * self.stride + used
+            fill(own + n, BLOCK, 0)
+            for j in range(count):
+                mass = splat(0)
+                for k in range(n // LANES):
+                    mass = mass + load(own + k * LANES) * load(self.shared_weights + j * n + k * LANES)
+                own[n + j] = total(mass) / masses[j]
+                self.gradient[c] += units[j].copies * own[n + j]
+        for j in range(count):
+            value += units[j].copies * log(masses[j] * step / sqrt(2 * M_PI))
+        return value
+
+    cdef void score_unit(self, Py_ssize_t i, Py_ssize_t used, double* means) noexcept nogil:
+        """Write the centred scores at the nodes of the unit just integrated, and their means."""
         cdef Py_ssize_t k, c, n = self.quadrature.n_nodes
         cdef const Unit* unit = self.family.units + i
-        cdef const double* z = self.quadrature.z
         cdef const double* posterior = self.quadrature.weights
-        cdef double* score = self.scores + (self.size - 1) * self.stride + used
-        cdef double mean, half = 0.5 / (self.quadrature.tau * self.quadrature.tau)
+        cdef double* score
+        cdef double mean
         cdef vec partial
         for k in range(n // LANES):
             store(self.weights + used + k * LANES, unit.copies * load(posterior + k * LANES))
-            store(score + k * LANES, half * (load(z + k * LANES) * load(z + k * LANES) - 1.0))
-        self.family.scores(unit, self.quadrature.b, self.weights + used, n, self.scores + used, self.stride)
+        self.score_nodes(unit, used)
         if self.plans[i].sd * self.quadrature.tau < NARROW:
             self.polish(unit, self.plans + i, used)
         for c in range(self.size):
@@ -201,21 +272,24 @@ cdef class Mixed(Wrapper):
 
     cdef double integrate(self, const double* theta, double variance, double tolerance) noexcept nogil:
         """The value, with derivatives in the variance."""
-        cdef Py_ssize_t i, c, used = 0, size = self.size, p = size - 1
+        cdef Py_ssize_t c, count, i = 0, used = 0, size = self.size, p = size - 1
         cdef const Unit* unit
         cdef double value = 0, half = 0.5 / variance
         self.prepare(theta, variance, tolerance)
         fill(self.gradient, size, 0)
         fill(self.information, size * size, 0)
-        for i in range(self.family.n_units):
-            unit = self.family.units + i
-            value += unit.copies * self.quadrature.integrate(unit, self.plans + i)
-            if self.quadrature.unresolved:
-                return NAN
-            self.score_unit(i, used, self.means)
-            add_scaled(unit.copies, self.means, size, self.gradient)
-            used += self.quadrature.n_nodes
-            if used >= PANEL or i == self.family.n_units - 1:
+        while i < self.family.n_units:
+            unit, count = self.family.units + i, self.share_rule(i)
+            if count:
+                value += self.add_shared(i, count, used)
+            else:
+                value += unit.copies * self.quadrature.integrate(unit, self.plans + i)
+                if self.quadrature.unresolved:
+                    return NAN
+                self.score_unit(i, used, self.means)
+                add_scaled(unit.copies, self.means, size, self.gradient)
+            i, used = i + max(count, 1), used + self.quadrature.n_nodes + BLOCK * (count > 0)
+            if used >= PANEL or i == self.family.n_units:
                 add_gram(self.scores, self.stride, size, used, self.weights, self.information, size)
                 used = 0
         # The information is the posterior mean of the conditional one, less the posterior variance of the score.

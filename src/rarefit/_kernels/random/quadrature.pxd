@@ -3,6 +3,7 @@ from rarefit._kernels.core.workspace cimport Workspace
 
 cdef enum:
     MAX_NODES = 2560
+    LONGEST_COVER = 192  # With more nodes, tau is so large that most units lie on a small part of them.
 
 cdef struct Plan:
     # Where one unit's integrand lay at its last evaluation, on the standard normal scale.
@@ -24,6 +25,9 @@ cdef class Quadrature(Workspace):
     cdef double* log_integrand
     cdef double tau, tolerance, depth, reach_of_16
     cdef double peak, mass
+    # For ``cover``: the log integrand of the first unit, and the peaks of the first and last.
+    cdef double* first_integrand
+    cdef double first_peak, last_peak
     cdef bint unresolved
     cdef void prepare(self, double tau, double tolerance) noexcept nogil
     cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil
@@ -36,6 +40,11 @@ cdef class Quadrature(Workspace):
     cdef bint ends_negligible(self) noexcept nogil
     cdef void survey(self, Plan* plan) noexcept nogil
     cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil
+    cdef void space_evenly(self, const Plan* plan, Py_ssize_t n_nodes) noexcept nogil
+    cdef bint resolves(self, Plan* plan, const double* f, double tilt) noexcept nogil
+    cdef double nodes_needed(self, const Plan* plan) noexcept nogil
+    cdef void carry(self, Plan* plan) noexcept nogil
+    cdef bint cover(self, const Unit* unit, double further, Plan* plan, Py_ssize_t most) noexcept nogil
     cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil
 
 

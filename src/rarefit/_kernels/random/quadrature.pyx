@@ -12,7 +12,7 @@ cimport cython
 from libc.math cimport INFINITY, M_PI, ceil, fabs, log, pow, sqrt
 
 from rarefit._kernels.core.arrays cimport padded
-from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vmax
+from rarefit._kernels.core.lanes cimport LANES, largest, load, splat, store, total, vec, vexp, vmax, where_less
 
 # These only choose what to try next, so they affect the time: every rule still has to pass its own check.
 cdef enum:
@@ -20,6 +20,7 @@ cdef enum:
     LONGEST_TRAPEZOID = 512
     MOST_HERMITE_PASSES = 4
     MOST_PASSES = 80
+    MOST_COVER_PASSES = 3
 
 cdef double POWER_OF_16 = 0.6  # Measured: 16 nodes give the error of 8 to the power 1.65.
 cdef double FAR_FROM_NORMAL = 0.02  # A Gauss-Hermite error that moving or doubling the nodes will not mend.
@@ -29,6 +30,7 @@ cdef double SPARE_DEPTH = 1.5  # Room in the support, and in the number of nodes
 cdef double SPARE_NODES = 1.03  # passes at once.
 cdef double NARROWED = 0.6  # A support that shrinks to this share is still rough.
 cdef double GRADED_NODES = 0.6 * LONGEST_TRAPEZOID  # About where panels become the shorter rule.
+cdef double FARTHEST_MODE = 0.7  # A first guess, in z.
 
 # These decide what is accepted. The tests check the integrals that they give against dense integration.
 cdef double CAUTION_OF_8 = 0.3  # The error of 8 nodes, as a share of its estimate.
@@ -36,6 +38,7 @@ cdef double WIDEST_HERMITE = 1.3  # Variance of b, for the logit; a wider integr
 cdef double CLIFF_SLACK = 7  # How far, in log density, a graded rule's end may lie beyond the support.
 cdef double GENTLE_FALL = 9  # An end no further than this below the depth is in the prior's tail, not past a cliff.
 cdef double CLIFF_ZONE = 12  # Panels stay fine this far in b beyond the depth, which covers the slack.
+cdef double LARGEST_TILT = 600  # Over a cover. A unit's peak is within a quarter of it of the line between the ends'.
 cdef double FINEST_PANEL = 0.9  # In b.
 cdef double WIDEST_PANEL = 1.2  # In z, where only the normal density bends.
 cdef double PANEL_GROWTH = 0.7  # A panel's width over its distance from the cliffs.
@@ -83,10 +86,11 @@ cdef class Quadrature(Workspace):
 
     def __init__(self, Family family, Integrand integrand=None):
         self.family, self.integrand = family, integrand
-        self.z = self.zeros(4 * MAX_NODES + 32)
+        self.z = self.zeros(4 * MAX_NODES + LONGEST_COVER + 40)
         self.b = self.z + MAX_NODES + 8
         self.weights = self.b + MAX_NODES + 8
         self.log_integrand = self.weights + MAX_NODES + 8
+        self.first_integrand = self.log_integrand + MAX_NODES + 8
 
     cdef void prepare(self, double tau, double tolerance) noexcept nogil:
         """Set tau and the relative error allowed in each integral."""
@@ -217,23 +221,86 @@ cdef class Quadrature(Workspace):
         plan.high = self.edge(self.n_nodes - 1, -1, self.depth + SPARE_DEPTH)
         plan.depth = self.depth
 
-    cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil:
+    cdef void space_evenly(self, const Plan* plan, Py_ssize_t n_nodes) noexcept nogil:
         cdef Py_ssize_t k
-        cdef double step = (plan.high - plan.low) / (n_nodes - 1), sharpest = 1e-3 * step * step, level, needed
-        cdef const double* f = self.log_integrand
+        cdef double step = (plan.high - plan.low) / (n_nodes - 1)
         self.n_nodes = n_nodes
         for k in range(n_nodes // LANES):
             store(self.z + k * LANES, plan.low + step * (<double>(k * LANES) + load(COUNTING)))
             store(self.weights + k * LANES, splat(step))
-        self.sample(unit)
-        # Near a node the aliasing error is that of a normal curve: its height times exp(-2 pi^2 / curvature).
-        level = self.peak - self.depth - 1
-        for k in range(1, n_nodes - 1):
-            sharpest = max(sharpest, (2 * f[k] - f[k - 1] - f[k + 1]) * max(f[k] - level, 0.0))
-        plan.step = M_PI * step * sqrt(2 / sharpest)
+
+    cdef bint resolves(self, Plan* plan, const double* f, double tilt) noexcept nogil:
+        """Whether even nodes integrate exp(f + t z) for every t up to ``tilt``, whose envelope is the log integrand.
+
+        Near a node the aliasing error is that of a normal curve: its height times exp(-2 pi^2 / curvature).
+        """
+        cdef Py_ssize_t k
+        cdef double step = self.weights[0], full = self.depth + 1, needed
+        cdef vec before, after, index, height, zero = splat(0), sharpest = splat(1e-3 * step * step)
+        for k in range(self.n_nodes // LANES):
+            index = <double>(k * LANES) + load(COUNTING)
+            before, after = load(f + k * LANES) - load(f + k * LANES - 1), load(f + k * LANES + 1) - load(f + k * LANES)
+            height = vmax(load(self.log_integrand + k * LANES) - (self.peak - full), zero)
+            height = where_less(vmax(before, -tilt * step - after), zero, splat(full), height)  # Some t peaks here.
+            height = where_less(zero, index * (<double>(self.n_nodes - 1) - index), height * (before - after), zero)
+            sharpest = vmax(sharpest, height)
+        plan.step = M_PI * step * sqrt(2 / largest(sharpest))
         needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
         self.survey(plan)
         return self.ends_negligible() and step * step * (1 / (plan.step * plan.step) + needed * needed) <= 1
+
+    cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil:
+        self.space_evenly(plan, n_nodes)
+        self.sample(unit)
+        return self.resolves(plan, self.log_integrand, 0)
+
+    cdef double nodes_needed(self, const Plan* plan) noexcept nogil:
+        cdef double needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
+        return SPARE_NODES * (plan.high - plan.low) * sqrt(1 / (plan.step * plan.step) + needed * needed) + 1
+
+    cdef void carry(self, Plan* plan) noexcept nogil:
+        """Bring a support to the present depth."""
+        cdef double ratio = sqrt(self.depth / plan.depth)
+        plan.low = plan.mean + (plan.low - plan.mean) * ratio
+        plan.high = plan.mean + (plan.high - plan.mean) * ratio
+        plan.step, plan.depth = plan.step / ratio, self.depth
+
+    cdef bint cover(self, const Unit* unit, double further, Plan* plan, Py_ssize_t most) noexcept nogil:
+        """Find one trapezoid rule for a unit and for those with up to ``further`` more events, if ``most`` nodes do.
+
+        Their integrands differ by a factor exp(b) for each event. ``log_integrand`` is left as their envelope.
+        """
+        cdef Py_ssize_t k, n
+        cdef double count, spare
+        cdef bint accepted
+        cdef vec peak, first
+        if plan.depth == 0:
+            plan.high = sqrt(2 * self.depth) + FARTHEST_MODE
+            plan.low, plan.step = -plan.high, M_PI * sqrt(1 / self.depth)
+        elif plan.depth != self.depth:
+            self.carry(plan)
+        for _ in range(MOST_COVER_PASSES):
+            count = self.nodes_needed(plan)
+            if not (1 <= count <= most and further * self.tau * (plan.high - plan.low) < LARGEST_TILT):
+                return False
+            n = padded(<Py_ssize_t>ceil(count))
+            spare = (plan.high - plan.low) * (n - count) / (4 * count)  # Half of the spare nodes widen the support.
+            plan.low, plan.high, peak = plan.low - spare, plan.high + spare, splat(-INFINITY)
+            self.space_evenly(plan, n)
+            self.sample(unit)
+            for k in range(n // LANES):
+                peak = vmax(peak, load(self.log_integrand + k * LANES) + further * load(self.b + k * LANES))
+            self.first_peak, self.last_peak, self.peak = self.peak, largest(peak), 0
+            for k in range(n // LANES):
+                first = load(self.log_integrand + k * LANES)
+                store(self.first_integrand + k * LANES, first)
+                store(self.log_integrand + k * LANES,
+                      vmax(first - self.first_peak, first + further * load(self.b + k * LANES) - self.last_peak))
+            accepted = self.resolves(plan, self.first_integrand, further * self.tau)
+            plan.mean = (plan.low + plan.high) / 2
+            if accepted:
+                return True
+        return False
 
     cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil:
         """Past a cliff of steepness s, the log integrand falls by s per unit of b, so an end is within depth / s."""
@@ -281,16 +348,12 @@ cdef class Quadrature(Workspace):
             plan.mean *= ratio * variance
             plan.sd *= sqrt(variance)
         elif plan.depth > 0 and plan.depth != self.depth:
-            ratio = sqrt(self.depth / plan.depth)
-            plan.low = plan.mean + (plan.low - plan.mean) * ratio
-            plan.high = plan.mean + (plan.high - plan.mean) * ratio
-            plan.step /= ratio
+            self.carry(plan)
         plan.tau = self.tau
         if not self.try_hermite(unit, plan):
             needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
             for _ in range(MOST_PASSES):
-                span = plan.high - plan.low
-                count = SPARE_NODES * span * sqrt(1 / (plan.step * plan.step) + needed * needed) + 1
+                span, count = plan.high - plan.low, self.nodes_needed(plan)
                 if not 1 <= count < INFINITY:
                     break
                 if count > allowed and allowed < LONGEST_TRAPEZOID:

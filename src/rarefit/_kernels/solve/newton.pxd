@@ -50,6 +50,7 @@ cdef class Newton(Workspace):
     cdef readonly long long evaluations
     cdef Py_ssize_t size
     cdef bint thorough
+    cdef public bint hasty  # Whether a climb may end with any step that ``is_short``.
     cdef Accuracy accuracy
     # Orthonormal restrictions: the caller's, those held, the outcome's, and the bounds that the last step met.
     cdef double* rows
@@ -91,6 +92,8 @@ cdef class Newton(Workspace):
     cdef bint find_step(self) noexcept nogil
     cdef bint refactor(self) noexcept nogil
     cdef double reach(self, const double* vector) noexcept nogil
+    cdef bint is_short(self, double further) noexcept nogil
+    cdef void approach(self, double* theta, const double* information) noexcept nogil
     cdef bint heads_to_known(self, const Goal* goal) noexcept nogil
     cdef Climb climb(self, double* theta, Goal goal) noexcept nogil
     cdef double tangent(self, const double* direction, double* out) noexcept nogil

@@ -7,6 +7,7 @@ from rarefit._types import Floats
 @final
 class Newton(Workspace):
     signal: Signal
+    hasty: bool
     def __init__(self, likelihood: Likelihood, thorough: bool) -> None: ...
     @property
     def likelihood(self) -> Likelihood: ...

@@ -46,6 +46,9 @@ cdef double NO_PULL = 1e-9  # A negative multiplier that is rounding error.
 cdef double HIDDEN = 1e-5  # A decrement whose gain rounding may hide from the line search.
 cdef double LAST_STEP = 2  # A longer last step, along a flat direction, would gain nothing and could lose much.
 cdef double LONGEST_LEAD = 3  # Beyond this many log odds the quadratic model predicts nothing.
+# The quadratic model's error over a step is about its reach times its decrement, and under a penalty's rough
+# information, at most its squared reach. This many log odds keep both below 1e-6.
+cdef double SHORT_STEP = 1.4e-3
 cdef double NEAREST_MAXIMA = 0.7  # Squared standard errors; maxima further apart are never taken for one.
 
 
@@ -350,6 +353,28 @@ cdef class Newton(Workspace):
             result += change * change
         return sqrt(result)
 
+    cdef bint is_short(self, double further) noexcept nogil:
+        """Whether the value after the step, and a further reach, is known without another evaluation."""
+        return (self.first_bounded == self.size and not self.blocked and self.reach(self.step) + further < SHORT_STEP
+                and self.decrement < self.likelihood.short_decrement)
+
+    cdef void approach(self, double* theta, const double* information) noexcept nogil:
+        """From an unrestricted maximum with this information to the quadratic model's restricted one, if it is near."""
+        cdef Py_ssize_t i, n = self.size
+        cdef double scale = 0
+        if self.first_bounded < n:
+            return
+        copy(theta, n, self.point)
+        self.gather_rows()
+        self.project(theta)
+        add_scaled(-1, theta, n, self.point)
+        copy(information, n * n, self.curvature)
+        for i in range(n):
+            self.step[i], scale = dot(information + i * n, self.point, n), max(scale, information[i * n + i])
+        if self.factorize(scale):
+            self.solve_free(self.step)
+            add_scaled(1, self.step, n * (self.reach(self.step) < LONGEST_LEAD), theta)
+
     cdef bint heads_to_known(self, const Goal* goal) noexcept nogil:
         cdef Py_ssize_t i, c, n = self.size
         cdef double distance
@@ -397,6 +422,7 @@ cdef class Newton(Workspace):
             stalled = 0.9 * least < self.decrement < min(slack, 1.0)  # With many trials, rounding stops it falling.
             converged = tolerance == accuracy.value and (stalled or self.decrement < (
                 accuracy.quadratic if concave and self.decrement < QUADRATIC * previous else accuracy.linear))
+            converged |= self.hasty and concave and self.is_short(0)
             least = min(least, self.decrement)
             if converged or (concave and not capped and value + self.decrement < goal.floor):
                 if self.reach(self.step) < LAST_STEP or not converged:

@@ -20,6 +20,8 @@ cdef double CLOSE = 1e-4
 cdef double LUCKY = 0.05  # and five times this will do if the first guess missed by so little: the root is linear.
 cdef double FAR_CLOSE = 5e-3  # Close enough where values are extrapolated.
 cdef double NEAR = 0.02  # From this miss on, climbs are FINE.
+cdef double SHORT_MISS = 3e-3  # After a short step, one this small is corrected to about 1e-7.
+cdef Accuracy FIRST = Accuracy(1e-9, 0.15, 0.15)  # The first guess at t is too poor to repay a second evaluation.
 cdef Accuracy ROUGH = Accuracy(1e-9, 3e-3, 3e-3)
 cdef Accuracy FINE = Accuracy(1e-9, 5e-7, 5e-7)
 
@@ -74,9 +76,9 @@ cdef class Profiler(Workspace):
         cdef double inner = NAN if from_infinity else origin, outer = NAN, last = origin
         cdef double t = origin if from_infinity else origin + side * scale * target, stride = scale * target
         cdef double root, miss, move, proposal, close = CLOSE, noise = 10 * self.solver.accuracy.value
-        cdef bint everywhere = False, linear = False, bracketed, on_axis = self.ceiling > 0
+        cdef bint everywhere = False, linear = False, bracketed, arrived, on_axis = self.ceiling > 0
         cdef bint barrier = self.solver.likelihood.barrier, bounded = self.solver.first_bounded < n
-        cdef Accuracy accuracy = ROUGH
+        cdef Accuracy accuracy = ROUGH if bounded or from_infinity else FIRST
         cdef Point point
         cdef int trial, failures = 0
         copy(self.inside, n, self.theta)
@@ -111,8 +113,10 @@ cdef class Profiler(Workspace):
                 close = 5 * CLOSE
             if self.search.extrapolates and self.search.runs_off(self.theta):
                 bracketed |= miss < FAR_CLOSE or fabs(outer - inner) < FAR_CLOSE * fabs(inner)
-            if bracketed or (miss < (10 * noise if linear else close) and side * point.slope < 0
-                             and point.error < FINE.linear + 1e-13 * fabs(top)):
+            arrived = miss < (10 * noise if linear else close) and point.error < FINE.linear + 1e-13 * fabs(top)
+            if miss < SHORT_MISS and not linear:
+                arrived |= self.solver.is_short(fabs(move) * self.solver.reach(self.path))
+            if bracketed or (arrived and side * point.slope < 0):
                 if everywhere or not self.may_hide_maxima(t) or (
                         self.search_at(t).value < point.value + noise and not (bracketed and miss > close)):
                     return t if bracketed else t + move
@@ -133,11 +137,13 @@ cdef class Profiler(Workspace):
                 copy(self.path, n, self.inside_path)
             elif point.value < cutoff - point.error:
                 outer = t
-            if miss < NEAR or trial > 4:
+            if trial == 0:
+                accuracy = ROUGH
+            if (miss < NEAR and point.error < ROUGH.linear) or trial > 4:
                 accuracy = FINE if trial < 3 else self.solver.accuracy
 
             proposal = t + move if side * point.slope < 0 and root > 0.01 else NAN
-            stride *= 2
+            stride *= 2 if isnan(outer - inner) else 1  # Another branch may yet open a bracket again.
             if isnan(inner):
                 if not 0 <= side * (t - proposal) < stride:
                     proposal = t - side * stride

@@ -53,13 +53,18 @@ cdef class Search(Workspace):
     def __init__(self, Newton solver):
         self.solver, self.size, self.maxima = solver, solver.size, Maxima(solver)
 
-    def run(self, cnp.ndarray start):
-        """The maximizer and the maximum; NaN if the search failed."""
-        if start.shape[0] != self.size:
+    def run(self, cnp.ndarray start, cnp.ndarray information=None):
+        """The maximizer and the maximum; NaN if the search failed.
+
+        If the start is the unrestricted maximum, its ``information`` saves a step.
+        """
+        if start.shape[0] != self.size or (information is not None and information.size != self.size * self.size):
             raise ValueError("The start does not match the likelihood.")
         result = copy_of(doubles(start), self.size)
         cdef double* theta = doubles(result)
         cdef double value
+        if information is not None:
+            self.solver.approach(theta, doubles(information))
         with nogil:
             value = self.maximize(theta, NULL, NULL).value
         return result, value

@@ -128,6 +128,11 @@ class Family(ABC):
         """Linear functions of theta that no outcome keeps above 0, and that may not fall below it."""
         return np.empty((0, self.basis.shape[1]))
 
+    def gaps_under(self, width: float, theta: Floats) -> Floats:
+        """Those of ``open_gaps`` that are narrower than this."""
+        gaps = self.open_gaps
+        return gaps[gaps @ theta[: gaps.shape[1]] < width] if len(gaps) else gaps
+
     @abstractmethod
     def kernel(self, design: Design) -> likelihood.Family:
         """A new likelihood, without random effects or penalty."""
@@ -234,6 +239,12 @@ class Family(ABC):
         rest.design, rest.outcome = self.design.without_cluster(pattern), np.delete(self.outcome, part)
         rest.n_trials -= int(self.design.trials[self.design.rows_of(pattern)].sum())
         return rest
+
+    def twins(self, pattern: int, part: slice) -> Self:
+        """Likewise the likelihood of two copies of that cluster, since kernels integrate no fewer."""
+        own = copy.copy(self)
+        own.design, own.outcome = self.design.twins(pattern), np.tile(self.outcome[part], 2)
+        return own
 
     @property
     def has_odds_ratios(self) -> bool:

@@ -20,7 +20,7 @@ def ordinal_design(data: Observations, rank: Sequence[int]) -> tuple[Design, Flo
     q, m, kept = data.n_nominal, len(rank) - 1, rank[-1]
     p = len(data.names) - q
     if q:
-        data = replace(data, X=np.roll(data.X, q, axis=1), names=data.names[p:] + data.names[:p])
+        data = replace(data, X=data.X.take(range(-q, p), axis=1), names=data.names[p:] + data.names[:p])
     full = build_design(data, data.weights, True)
     design, own = full._replace(columns=full.columns[q + 1 :], extent=full.extent[q + 1 :]), full.basis
     basis = np.zeros((m + p + q * m, kept + p + q * kept))
@@ -30,16 +30,14 @@ def ordinal_design(data: Observations, rank: Sequence[int]) -> tuple[Design, Flo
     if not q:
         return design, basis
     each = basis[:m, :kept]
-    basis[:m, kept + p :] = np.kron(-own[0, 1 : q + 1], each)
-    basis[m + p :, kept + p :] = np.kron(own[1 : q + 1, 1 : q + 1], each)
+    blocks = (own[: q + 1, None, 1 : q + 1, None] * each[:, None]).reshape(-1, q * kept)  # Kronecker's product.
+    basis[:m, kept + p :], basis[m + p :, kept + p :] = -blocks[:m], blocks[m:]
     basis[m + p :, kept : kept + p] = own[1 : q + 1, q + 1 :].repeat(m, axis=0)
     z = np.ascontiguousarray(full.columns[1 : q + 1, : full.n_rows].T)
-    _, first, inverse = np.unique(reduction.sort_keys(z, None, None), return_index=True, return_inverse=True)
-    if (z[first][inverse] != z).any():  # Two rows shared a key.
-        _, first, inverse = np.unique(z, return_index=True, return_inverse=True, axis=0)
-    extent = np.append(design.extent, full.extent[1 : q + 1].repeat(kept))
-    design = design._replace(extent=extent, subgroups=z[first], subgroup_of_row=inverse.ravel())
-    return design._replace(subgroup_of_row=design.subgroups_at(np.arange(len(z)))), basis
+    inverse, first, *_ = reduction.merge_rows(z, None, None, None, reduction.sort_keys(z, None, None).argsort())
+    extent = np.concatenate((design.extent, full.extent[1 : q + 1].repeat(kept)))
+    inverse = np.concatenate((inverse, np.zeros(full.columns.shape[1] - len(z), np.intp)))
+    return design._replace(extent=extent, subgroups=z.take(first, axis=0), subgroup_of_row=inverse), basis
 
 
 def name_slopes(data: Observations, thresholds: Sequence[str]) -> tuple[tuple[str, ...], dict[str, tuple[int, ...]]]:

@@ -154,6 +154,15 @@ class Ordinal(Family):
         subgroups, below = np.nonzero(~seen[:, 1:-1])
         return self._sums_of_cuts(member[subgroups], np.diff(np.eye(m), axis=0)[below])
 
+    def gaps_under(self, width: float, theta: Floats) -> Floats:
+        """Listing the open gaps costs as much as a fit, and mostly no gap of any kind is narrow."""
+        subgroups, m, size = self.design.subgroups, len(self.kept_levels) - 1, self.basis.shape[1]
+        if subgroups is not None:
+            cuts = theta[:m, None] - theta[size - m * subgroups.shape[1] : size].reshape(-1, m).T.dot(subgroups.T)
+            if (cuts[1:] - cuts[:-1]).min(initial=math.inf) > 2 * width:
+                return np.empty((0, size))
+        return super().gaps_under(width, theta)
+
     def comparisons(self, seen: NDArray[np.bool]) -> tuple[Indices, Floats, NDArray[np.bool]]:
         """Given the levels seen in each row: each inequality's row, its sum of cuts, and whether it must be tight."""
         _, raises, lowers = self.contrasts

@@ -1,0 +1,3 @@
+from rarefit._types import Floats, Indices
+
+def compress(columns: Floats, n: int, zeros: Floats) -> tuple[Indices, Indices, Floats, Floats] | None: ...
