@@ -127,12 +127,17 @@ def test_a_replicate_is_a_fit_and_does_not_depend_on_the_workers():
 
 
 def test_boundaries_are_exact():
-    fits = [oracles.sparse_set(seed).fit() for seed in range(30)]
+    fits = [oracles.sparse_set(seed).fit() for seed in [*range(30), 152, 404, 433]]
     sds, corrs = (np.abs([v for fit in fits for v in getattr(fit, name).values()]) for name in ("sd", "corr"))
     assert (sds == 0).any()
     assert (corrs == 1).any()
     assert not ((sds > 0) & (sds < 1e-3)).any()
     assert not ((corrs < 1) & (corrs > 1 - 1e-5)).any()
+
+
+@pytest.mark.parametrize("seed", [3, 55, 317])
+def test_a_likelihood_that_levels_off_has_an_infinite_estimate(seed):
+    assert max(oracles.sparse_set(seed).fit().sd.values()) == np.inf
 
 
 @pytest.mark.parametrize("penalty", [None, "soft"])

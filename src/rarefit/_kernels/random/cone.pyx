@@ -163,7 +163,7 @@ cdef class Cone(Region):
             most[k] = min(self.ceiling - variance[a], GROWTH * (variance[a] + min(error[a], 1.0)) + 1)
             vanishing[a] = (variance[a] < NEAR_ZERO * error[a] and not solver.likelihood.barrier
                             and slope[a] + max(self.bend(row, row), 0.0) * variance[a] < 0)
-            if vanishing[a] or (slope[a] > 0 and variance[a] == self.ceiling):
+            if vanishing[a] or ((slope[a] > 0 or self.pinned) and variance[a] == self.ceiling):
                 length = self.free_part(solver, &spectrum, a)
                 pressure[a], slope[a] = fabs(slope[a]) / length if length > FIXED else 0, 0
                 if variance[a] == 0 or variance[a] == self.ceiling:

@@ -37,6 +37,8 @@ cdef Effort THOROUGH_EFFORT = Effort(depth=10, alone=30)
 cdef Effort QUICK_EFFORT = Effort(depth=2.5, alone=7)
 cdef double ROUGH_ERROR = 0.05  # Of a probe's maximum.
 cdef double FAR_TIE = 0.005  # Two ways to infinity whose values are this close are one.
+cdef double LEVEL = 1e-6  # A maximum that is no further above the ceiling's is a point on a plateau.
+cdef double RESIDUE = 1e-8  # What a last step may leave of a vanished variance, as a share of 1 plus the largest.
 cdef double HUGE = 12  # In log odds.
 cdef double FEW_SPARED = 0.2  # A continuous slope variable leaves about 0.13 of the rows near where its effect is 0.
 cdef double SHARE = 0.3  # See Goal.
@@ -129,6 +131,9 @@ cdef class CovarianceSearch(Search):
                 ceiling = max(ceiling, 2 * fabs(self.solver.values[i]))
         return min(ceiling, self.largest)
 
+    cdef bint is_restricted(self) noexcept nogil:
+        return self.solver.n_given + self.solver.n_held > 0
+
     cdef bint is_held(self, double variance) noexcept nogil:
         return variance > 0.999 * self.cone.ceiling
 
@@ -160,7 +165,7 @@ cdef class CovarianceSearch(Search):
         """Climb, raising the ceiling while the maximum presses on it. -inf if the goal cut that short."""
         cdef double gain, left, before = NAN, ceiling = self.least_ceiling()
         cdef Accuracy accuracy = goal.accuracy
-        cdef bint restricted = self.solver.n_given + self.solver.n_held > 0
+        cdef bint restricted = self.is_restricted()
         while ceiling < min(0.999 * self.covariance.largest(theta + self.first), self.largest):
             ceiling *= STRIDE * STRIDE
         self.cone.ceiling = min(ceiling, self.largest)
@@ -221,7 +226,7 @@ cdef class CovarianceSearch(Search):
         cdef bint both_far = self.runs_off(theta) and self.runs_off(self.candidate)
         if found.value > best.value - self.margin + (FAR_TIE if both_far else -ROUGH_ERROR):
             if self.cone.on_bound(self.candidate, True):
-                self.shrink(self.candidate, self.far)
+                self.rescale(self.candidate, min(self.far, self.largest))
             goal.accuracy, goal.floor = self.solver.accuracy, -INFINITY
             found = self.ascend(self.candidate, goal)
             self.maxima.record(self.candidate, found.value)
@@ -232,20 +237,49 @@ cdef class CovarianceSearch(Search):
                     wanted.decrement = INFINITY
         return Maximum(best.value, best.linear or found.linear)
 
-    cdef void shrink(self, double* theta, double variance) noexcept nogil:
-        """To where no axis has a larger variance."""
+    cdef void rescale(self, double* theta, double variance) noexcept nogil:
+        """To where the widest axis has this variance."""
         cdef Py_ssize_t i
         cdef double entries[MOST_ENTRIES]
-        cdef double share = variance / max(self.covariance.largest(theta + self.first), variance)
+        cdef double share = variance / self.covariance.largest(theta + self.first)
         for i in range(self.covariance.size):
             entries[i] = share * theta[self.first + i]
         self.move_to(theta, entries)
+
+    cdef double cross_plateau(self, double* theta, double value) noexcept nogil:
+        """A likelihood can level off so fast that a climb stops short of infinity. Go on if nothing is lost."""
+        cdef Goal goal = Goal(PROBING, value - 1, 0, NULL, 0, 0)
+        copy(theta, self.size, self.candidate)
+        self.rescale(self.candidate, self.largest)
+        self.cone.pinned = True
+        cdef double found = self.ascend(self.candidate, goal).value
+        if found > value - ROUGH_ERROR:
+            goal.accuracy = self.solver.accuracy
+            found = self.ascend(self.candidate, goal).value
+        self.cone.pinned = False
+        if not found > value - LEVEL:
+            return value
+        copy(self.candidate, self.size, theta)
+        self.maxima.record(theta, found)
+        return found
+
+    cdef double settle(self, double* theta, double value) noexcept nogil:
+        """Put an estimate on the bounds that its climb could not tell it from, and return the maximum."""
+        cdef int a
+        if self.lowest < self.covariance.largest(theta + self.first) and not self.cone.on_bound(theta, True):
+            value = self.cross_plateau(theta, value)
+        cdef Spectrum spectrum = self.covariance.spectrum(theta + self.first)
+        cdef double residue = RESIDUE * (1 + self.covariance.largest(theta + self.first))
+        for a in range(self.covariance.n_effects):
+            spectrum.values[a] *= spectrum.values[a] > residue
+        self.covariance.compose(&spectrum, theta + self.first)
+        return value
 
     cdef Maximum maximize(self, double* theta, const Lead* given, Lead* wanted) noexcept nogil:
         cdef Py_ssize_t k
         cdef Goal goal = self.follow(given, theta)
         if self.covariance.largest(theta + self.first) > 1.5 * self.lowest:
-            self.shrink(theta, self.lowest)
+            self.rescale(theta, self.lowest)
             goal.decrement = 0
         self.maxima.count = 0
         cdef Maximum best = self.ascend(theta, goal)
@@ -270,7 +304,11 @@ cdef class CovarianceSearch(Search):
             if not (self.drops[k] > effort.depth or far > effort.alone) or (not self.model.similar_sizes and (
                     k <= self.n_probes // 2 if self.solver.thorough else k == 0 or k == self.n_probes // 2)):
                 best = self.probe(k, theta, best, wanted)
-        return best if best.value > -INFINITY else Maximum(NAN, False)
+        if not best.value > -INFINITY:
+            return Maximum(NAN, False)
+        if self.solver.thorough and not (self.solver.likelihood.barrier or self.is_restricted()):
+            best.value = self.settle(theta, best.value)
+        return best
 
     cdef void revisit(self, const double* theta) noexcept nogil:
         self.solver.evaluate(theta, PROBING.value if self.runs_off(theta) else self.solver.accuracy.value, True)

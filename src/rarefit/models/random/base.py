@@ -98,6 +98,10 @@ class RandomStructure:
         """The family's likelihood with the random effects integrated out."""
         return kernel
 
+    def integrate_twins(self, kernel_of: Callable[[Design], Family], design: Design, first: int) -> Likelihood:
+        """The same for two copies of the outermost cluster whose cells begin at ``first``."""
+        return self.integrate(kernel_of(design))
+
     def soften(self, kernel: Family, integrated: Likelihood, scale: float) -> Likelihood:
         """That with the soft penalty, of this ``scale``."""
         raise NotImplementedError

@@ -120,7 +120,7 @@ class Correlation(Curved):
 
     def anchor(self, theta: Floats) -> Floats:
         """The logarithm of the ratio of the standard deviations, in units that do not shrink with the origin."""
-        least = ZERO_VARIANCE * np.linalg.norm(self.variances, axis=1)
+        least = ZERO_VARIANCE * np.hypot.reduce(self.variances, axis=1)
         return np.asarray(np.diff(np.log(np.maximum(self.variances @ theta, least))) / 2 / math.sqrt(self._room))
 
     def tangent(self, anchor: Floats, value: float) -> Restriction:
@@ -132,7 +132,7 @@ class Correlation(Curved):
 
     def at(self, theta: Floats) -> float:
         variances, zero = self.variances @ theta, ZERO_VARIANCE * (1 + np.trace(self.entries @ theta))
-        if (variances <= zero * np.linalg.norm(self.variances, axis=1)).any():
+        if (variances <= zero * np.hypot.reduce(self.variances, axis=1)).any():
             return math.nan
         value = float(self.row @ theta) / math.sqrt(variances[0]) / math.sqrt(variances[1])
         singular = np.linalg.eigvalsh(self.entries @ theta)[-2] <= zero

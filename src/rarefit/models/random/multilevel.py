@@ -99,8 +99,21 @@ class Multilevel(RandomStructure):
         return self._design
 
     def integrate(self, kernel: likelihood.Family) -> multilevel.Multilevel:
-        depths = [term.depth for term in self.terms for _ in term.names]
-        hierarchy = Hierarchy(kernel, depths, self.starts, self.z, self.family.design.pattern_of_cluster())
+        return self._integrate(kernel, self.starts, self.z, self.family.design.pattern_of_cluster())
+
+    def integrate_twins(
+        self, kernel_of: Callable[[Design], likelihood.Family], design: Design, first: int
+    ) -> multilevel.Multilevel:
+        low, high = self.leaves.searchsorted([first, first + design.n_rows])
+        starts = [each[each.searchsorted(low) : each.searchsorted(high) + 1] - low for each in self.starts]
+        starts, leaves = [np.append(each[:-1], each + each[-1]) for each in starts], self.leaves[low:high] - first
+        kernel = kernel_of(_by_leaves(design, np.append(leaves, leaves + design.n_rows)))
+        return self._integrate(kernel, starts, np.tile(self.z[:, low:high], 2), design.pattern_of_cluster())
+
+    def _integrate(
+        self, kernel: likelihood.Family, starts: list[Indices], z: Floats, patterns: Indices
+    ) -> multilevel.Multilevel:
+        hierarchy = Hierarchy(kernel, [term.depth for term in self.terms for _ in term.names], starts, z, patterns)
         return multilevel.Multilevel(kernel, hierarchy, Covariance(self.sizes), self.family.unit_information)
 
     def soften(self, kernel: likelihood.Family, integrated: likelihood.Likelihood, scale: float) -> SoftCovariance:
@@ -121,9 +134,9 @@ class Multilevel(RandomStructure):
         rows, targets, theta = [], [], np.zeros(len(values))
         for (_, each), value in zip(self.parameters, values, strict=True):  # The standard deviations come first.
             scale = np.sqrt((each.variances @ theta).clip(0)).prod() if isinstance(each, Correlation) else value
-            rows.append(each.row / (length := np.linalg.norm(each.row)))
+            rows.append(each.row / (length := math.hypot(*each.row)))
             targets.append(value * scale / length)
-            theta = np.linalg.lstsq(rows, targets)[0]
+            theta[:] = np.linalg.lstsq(rows, targets)[0]
         variances = np.linalg.eigvalsh(self.covariance(theta))
         if variances[0] < -ZERO_VARIANCE * (1 + variances[-1]):
             raise ValueError("The correlations contradict one another: their matrix has a negative eigenvalue.")
@@ -209,7 +222,13 @@ def _by_leaves(design: Design, leaves: Indices) -> Design:
     trials = reduction.gathered(design.trials, rows, n)
     subgroups = design.subgroups_at(rows)
     return design._replace(
-        columns=columns, offset=offset, trials=trials, start=start, copies=copies, subgroup_of_row=subgroups
+        sparse=None,
+        columns=columns,
+        offset=offset,
+        trials=trials,
+        start=start,
+        copies=copies,
+        subgroup_of_row=subgroups,
     )
 
 
