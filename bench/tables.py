@@ -89,6 +89,12 @@ def exact_regression(seed):
     return cost(*best_times(lambda: repr(fit.exact_test("x0"))), 1.0, "one second", 1)
 
 
+def refusal(seed):
+    table = np.random.default_rng(seed).poisson(12, (5, 5))
+    call = partial(np.testing.assert_raises, ValueError, rf.fisher_exact, table)
+    return cost(*best_times(call), 1.0, "one second", 0.3)
+
+
 def cases(seed):
     for kind, rare in (("rare", True), ("common", False)):
         tables = workloads.tables(seed, rare=rare)
@@ -100,4 +106,5 @@ def cases(seed):
     yield "one fisher_exact call", one_call
     yield "odds ratios and intervals on two threads, common", partial(two_threads, tables)
     yield "time for ten times the tables", partial(tenfold, seed)
+    yield "refusal of a 5 x 5 table of about 300", partial(refusal, seed)
     yield "exact regression, 200 rows, 20 events, four 0/1 covariates", partial(exact_regression, seed)

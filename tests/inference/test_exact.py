@@ -231,8 +231,21 @@ def test_too_large_is_refused_and_its_advice_works(monkeypatch):
     assert not result.notes
 
 
+def test_scouts_refuse_early_and_only_what_is_hopeless(monkeypatch):
+    made, kernel = [], distribution.Sums
+    monkeypatch.setattr(distribution, "Sums", lambda *arguments: made.append(kernel(*arguments)) or made[-1])
+    with pytest.raises(ValueError, match="too large"):
+        rf.formula.logistic("y ~ x + z0 + z1 + z2 + z3 + age", cohort(200, 20, 4)).exact_test("x")
+    assert made[0].steps < distribution.MAX_STEPS / 10
+    fit = rf.formula.logistic("y ~ x + z0 + z1", cohort(1000, 100, 2))
+    pvalue = fit.exact_test("x").pvalue
+    monkeypatch.setattr(distribution, "MAX_STEPS", made[1].steps + 1)
+    assert fit.exact_test("x").pvalue == pvalue
+
+
 @pytest.mark.parametrize("options", [{}, {"n_resamples": 10**7}])
-def test_can_be_interrupted(options):
+def test_can_be_interrupted(options, monkeypatch):
+    monkeypatch.setattr(distribution, "MAX_STEPS", 10**13)
     fit = rf.formula.logistic("y ~ x + z0 + z1 + z2 + z3 + z4 + z5 + age", cohort(1500, 150, 6))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
     threading.Timer(0.3, _thread.interrupt_main).start()

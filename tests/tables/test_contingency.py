@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rarefit as rf
+from rarefit.tables import network
 
 
 def weights(rows, columns):
@@ -68,6 +69,29 @@ def test_empty_lines_are_ignored():
 def test_refusal_names_the_way_out():
     with pytest.raises(ValueError, match=r"n_resamples=.*rng="):
         rf.fisher_exact(np.full((3, 3), 10**6))
+
+
+@pytest.fixture
+def networks(monkeypatch):
+    made, kernel = [], network.Network
+    monkeypatch.setattr(network, "Network", lambda *arguments: made.append(kernel(*arguments)) or made[-1])
+    return made
+
+
+@pytest.mark.parametrize(("shape", "mean"), [((2, 15), 70), ((3, 3), 2000), ((5, 5), 12), ((10, 10), 10)])
+def test_a_hopeless_table_is_refused_early(shape, mean, networks):
+    with pytest.raises(ValueError, match="too large"):
+        rf.fisher_exact(np.random.default_rng(0).poisson(mean, shape))
+    assert networks[0].steps < network.MAX_STEPS / 10
+
+
+@pytest.mark.parametrize(("shape", "mean"), [((2, 9), 25), ((2, 30), 2), ((3, 3), 100), ((4, 5), 4)])
+def test_forecasts_refuse_no_table_that_just_fits(shape, mean, networks, monkeypatch):
+    table = np.random.default_rng(0).poisson(mean, shape)
+    pvalue = rf.fisher_exact(table).pvalue
+    monkeypatch.setattr(network, "MAX_STEPS", networks[0].steps + 1)
+    monkeypatch.setattr(network, "_WORTH_FORECAST", networks[0].steps / 100)
+    assert rf.fisher_exact(table).pvalue == pvalue
 
 
 def test_random_tables_repeat_for_any_workers():

@@ -29,6 +29,10 @@ class ContingencyTest(Reportable, Unpacks[float]):
 
     ``statistic`` is the table's probability given its margins. ``n_resamples``, ``seed`` and ``mc_error``, the
     p-value's simulation error, are None for an exact p-value.
+
+    Attributes
+    ----------
+    logpvalue, convention, labels
     """
 
     statistic: float

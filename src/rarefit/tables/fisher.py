@@ -134,6 +134,19 @@ def fisher_exact(
     Returns
     -------
     FisherTest, or ContingencyTest for an r x c table
+
+    Notes
+    -----
+    Empty rows and columns are ignored, so a 2 x 2 table with one has p = 1 and a NaN odds ratio. Simulation gives (1 +
+    extreme tables) / (1 + ``n_resamples``). A result keeps no executor: it computes its intervals with the threads that
+    it was given, or else with one.
+
+    A crosstab's labels appear in the report, and the totals of ``margins=True`` are left out. Any other line that looks
+    like totals is an error. So is a first column that may hold the rows' labels, as after a polars pivot: pass
+    ``np.asarray(table)[:, 1:]`` if it does, and ``np.asarray(table)`` if it holds counts.
+
+    The crosstabs of a list are matched by label, and so is a list of ``value_counts()``. Two labels take the order of
+    the first table that has both, and a line that a table lacks holds zeros.
     """
     check_choice(alternative, "alternative", ALTERNATIVES)
     check_choice(two_sided, "two_sided", _TWO_SIDED)

@@ -18,6 +18,10 @@ _BITS = 128
 _PATH_STEPS = 100  # What it costs to carry a path forward, against one ending, most of which are pruned.
 _MOST_CARRIED = 150_000_000
 _MOST_PRUNED = 4000  # Observations.
+_WORTH_FORECAST = 5_000_000  # Steps.
+_PROBES = 1000, 20_000
+_MARGIN = 1.2  # By which a forecast must exceed the steps that are left.
+_GROWTH_MARGIN = 8  # The same for a projection of growth, which in 338 varied tables was at most 5 times too high.
 
 
 def log_pvalue_ratio(table: NDArray[np.int64], tie_share: float) -> float:
@@ -37,15 +41,41 @@ def log_pvalue_ratio(table: NDArray[np.int64], tie_share: float) -> float:
     )
     log_fillings = _log_fillings(rows, columns[:-1])
     log_endings = np.cumsum(log_fillings[::-1])[::-1]
-    for stage in range(len(columns) - 2):
-        log_carried = math.log(network.n_paths) + log_fillings[stage]
-        log_searches = math.log(network.n_nodes) + log_endings[stage]
-        if log_searches < log_carried + math.log(_PATH_STEPS):
-            break
-        if log_carried > math.log(_MOST_CARRIED) and log_searches < math.log(MAX_STEPS):
-            break
+    stage, spent, log_growth = 0, 0, 0.0
+    while True:
+        log_paths, log_searches = math.log(network.n_paths), math.log(network.n_nodes) + log_endings[stage:]
+        if stage == len(columns) - 2 or _finishes(log_carried := log_paths + log_fillings[stage], log_searches[0]):
+            _refuse_if_hopeless(network, len(columns) - stage, log_searches[0], 1)
+            return network.finish(tie_share)
+        _refuse_if_hopeless(network, 1, log_carried, 1)
+        if log_carried > math.log(_WORTH_FORECAST):  # The column after costs less only as far as this one merges nodes.
+            log_bound = log_carried + log_fillings[stage + 1]
+            _refuse_if_hopeless(network, 2, log_bound, network.n_nodes * float(math.factorial(len(rows))))
+        if network.steps > _WORTH_FORECAST and log_growth > 0:
+            # Steady growth would bring the finish soonest. But it fades: in small cells, whose costs often tie, and
+            # where pruning already holds it far below the number of fillings.
+            ahead = np.arange(len(log_searches))
+            done = _finishes(log_paths + log_growth * ahead + log_fillings[stage:], log_searches)[:-1]
+            kept = (log_growth / log_fillings[stage - 1]) ** 0.25 / (1 + len(rows) / columns[stage - 1])
+            log_scales = log_growth * np.cumsum(kept ** (1 + ahead[: np.append(done, True).argmax()]))
+            if spent * np.exp(log_scales.clip(max=50)).sum() > _GROWTH_MARGIN * (MAX_STEPS - network.steps):
+                raise TooLarge
+        before = network.steps
         network.advance()
-    return network.finish(tie_share)
+        stage, spent, log_growth = stage + 1, network.steps - before, math.log(network.n_paths) - log_paths
+
+
+def _finishes(log_carried: Floats, log_searches: Floats) -> NDArray[np.bool]:
+    """Whether listing the endings is better than carrying the paths through another column."""
+    too_many = (log_carried > math.log(_MOST_CARRIED)) & (log_searches < math.log(MAX_STEPS))
+    return too_many | (log_searches < log_carried + math.log(_PATH_STEPS))
+
+
+def _refuse_if_hopeless(network: Network, depth: int, log_bound: float, saving: float) -> None:
+    """If listing so many more columns is clearly too much. A larger forecast has to confirm the first."""
+    most = _MARGIN * saving * (MAX_STEPS - network.steps)
+    if log_bound > math.log(saving * _WORTH_FORECAST) and all(network.forecast(depth, n) > most for n in _PROBES):
+        raise TooLarge
 
 
 def _plain_logs(total: int, starts: NDArray[np.int64]) -> Floats | None:

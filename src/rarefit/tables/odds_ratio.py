@@ -114,6 +114,11 @@ def odds_ratio(table: Any, *, kind: str = "conditional", labels: Any = None, wor
     Returns
     -------
     OddsRatio
+
+    Notes
+    -----
+    With a zero cell, only Firth's estimate is finite and positive. The conditional interval matches `fisher_exact` with
+    ``two_sided="central"``.
     """
     check_choice(kind, "kind", _KINDS)
     counts, axes, labels = read_batch(table, labels, True)

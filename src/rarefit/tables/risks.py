@@ -26,7 +26,12 @@ _LARGEST_RATIO = 1e100  # Its products with counts stay finite.
 
 @dataclass(frozen=True, slots=True, eq=False)
 class RiskInterval(Versioned, Unpacks[PerTable]):
-    """Confidence limits for a risk difference or ratio. Unpacks as ``(low, high)``."""
+    """Confidence limits for a risk difference or ratio. Unpacks as ``(low, high)``.
+
+    Attributes
+    ----------
+    method
+    """
 
     low: PerTable
     high: PerTable
@@ -159,6 +164,12 @@ def risk_difference(
     Returns
     -------
     RiskComparison
+
+    Notes
+    -----
+    The score's variance uses the risks that are most likely under ``null``, times N / (N - 1). With no events in either
+    arm, the difference is 0 with a finite interval, and the ratio's interval is 0 to infinity. With no subjects in an
+    arm, the interval is the whole scale. Series must share one index, and dicts are matched by key.
     """
     if not (is_number(null) and -1 < null < 1):
         raise ValueError(f"null must be one number between -1 and 1 (0.05 for 5 percentage points), not {show(null)}.")

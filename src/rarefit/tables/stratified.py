@@ -21,7 +21,12 @@ from rarefit.tables.wording import counts_table, effect_facts, methods_text, per
 
 @dataclass(frozen=True, repr=False, eq=False)
 class StratifiedTest(Reportable, Unpacks[float]):
-    """The exact test of a common odds ratio. Unpacks as ``(statistic, pvalue)``."""
+    """The exact test of a common odds ratio. Unpacks as ``(statistic, pvalue)``.
+
+    Attributes
+    ----------
+    logpvalue, alternative, tables, labels
+    """
 
     pvalue: float
     logpvalue: float
@@ -89,6 +94,11 @@ def stratified_exact(tables: Any, alternative: str = "two-sided") -> StratifiedT
     Returns
     -------
     StratifiedTest
+
+    Notes
+    -----
+    Strata must share their variables and labels. The interval is central, so it can disagree with the two-sided
+    p-value.
     """
     check_choice(alternative, "alternative", ALTERNATIVES)
     counts, labels = read_two_by_two(split_strata(tables), "tables", same_labels=True)

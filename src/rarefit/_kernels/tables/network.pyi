@@ -6,6 +6,7 @@ from rarefit._kernels.tables.nodes import TooLarge as TooLarge
 class Network:
     n_nodes: int
     n_paths: int
+    steps: int
     def __init__(
         self,
         rows: NDArray[np.int64],
@@ -20,4 +21,5 @@ class Network:
         max_bytes: int,
     ) -> None: ...
     def advance(self) -> None: ...
+    def forecast(self, depth: int, n_probes: int) -> float: ...
     def finish(self, tie_share: float) -> float: ...

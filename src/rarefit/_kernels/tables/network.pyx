@@ -13,6 +13,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memmove
 
 from rarefit._kernels.core.arrays cimport checked, doubles
+from rarefit._kernels.core.streams cimport uniform
 from rarefit._kernels.tables.nodes cimport (
     EDGES, KEYS, NEW_KEYS, NEW_NODES, NEW_PATHS, NODES, PATHS, SCRATCH, Nodes, log_sum, place_of, reserve, spend,
 )
@@ -59,7 +60,7 @@ cdef class Network(Nodes):
     cdef const int64_t* starts
     cdef const int64_t* ends
     cdef const Cost* log_factorials
-    cdef int n_rows, n_columns, stage
+    cdef int n_rows, n_columns, stage, horizon
     cdef readonly int n_nodes, n_paths
     cdef int n_edges, parent, n_beginnings
     cdef Cost observed
@@ -68,6 +69,8 @@ cdef class Network(Nodes):
     cdef const double* plain  # log(n!) up to the total, then log(n); NULL if doubles are too coarse for pruning.
     cdef const double* logs
     cdef double tolerance, tie_share, total, node_total, shift
+    cdef double weight, unseen  # In a forecast: the branches that one stands for, and the steps so far on all.
+    cdef int64_t paused  # The real steps, meanwhile.
 
     def __init__(self, rows, columns, cells, starts, ends, log_factorials, plain, tolerance, max_steps, max_bytes):
         self.arrays = columns, starts, ends, log_factorials, plain
@@ -95,6 +98,25 @@ cdef class Network(Nodes):
             self.merge_paths()
         self.next_stage()
         self.stage += 1
+
+    def forecast(self, int depth, Py_ssize_t n_probes):
+        """About the steps that listing so many more columns from every node takes, by Knuth's random descents."""
+        cdef Py_ssize_t i, index
+        cdef Node node
+        if depth > MAX_DEPTH:
+            raise TooLarge
+        self.unseen, self.paused, self.parent, self.horizon = 0, self.steps, NO_PARENT, self.stage + depth
+        with nogil:
+            for i in range(n_probes):
+                index = i * self.n_nodes // n_probes
+                node = (<Node*>self.buffers[NODES].data)[index]
+                self.beginnings, self.n_beginnings = <Path*>self.buffers[PATHS].data + node.first, node.size
+                self.weight = 1
+                self.fill_from_node(index)
+                self.unseen += self.weight * (self.steps - self.paused)
+                self.steps = self.paused
+        self.weight = 0
+        return self.unseen * self.n_nodes / n_probes
 
     def finish(self, double tie_share):
         """The logarithm of the p-value over the observed table's probability. Two or more columns must be left."""
@@ -163,7 +185,8 @@ cdef class Network(Nodes):
             last[0], last[1], columns = needed, room - needed, &last[0]
         if spare > self.least_cost(left + row, self.n_rows - row, columns, self.n_columns - column, &log_mass):
             return False
-        self.add(self.log_tails[0] + spare + log_mass)
+        if not self.weight:
+            self.add(self.log_tails[0] + spare + log_mass)
         return True
 
     cdef int fill(self, int column, int row, int64_t* left, int64_t needed, int64_t room, Cost cost) except -1 nogil:
@@ -175,8 +198,14 @@ cdef class Network(Nodes):
             if self.add_all_if_extreme(column, row, left, needed, room, cost):
                 return 0
         if closing and row == self.n_rows - 2:
+            if self.weight:
+                self.steps += high - low + 2
+                return 0
             return self.add_last_block(low, high, own, needed, left[row + 1], cost)
-        spend(self, high - low + 1)
+        if self.weight:
+            low = high = self.choose(low, high)
+        else:
+            spend(self, high - low + 1)
         for count in range(low, high + 1):
             left[row] = own - count
             here = plus(cost, self.cost(count))
@@ -184,12 +213,20 @@ cdef class Network(Nodes):
                 here = plus(here, self.cost(own - count))
             if row < self.n_rows - 1:
                 self.fill(column, row + 1, left, needed - count, room - own, here)
+            elif self.weight and column + 1 == self.horizon:
+                self.steps += STEPS_PER_EDGE + self.n_beginnings * (column == self.stage)
             elif self.parent == NO_PARENT:
                 self.fill(column + 1, 0, left, self.columns[column + 1], self.room(left), here)
             else:
                 self.add_edge(left, here)
         left[row] = own
         return 0
+
+    cdef int64_t choose(self, int64_t low, int64_t high) noexcept nogil:
+        """Follow one count, in place of all."""
+        self.unseen += self.weight * (self.steps - self.paused + high - low + 1)
+        self.steps, self.weight = self.paused, self.weight * (high - low + 1)
+        return low + <int64_t>(uniform(&self.stream) * (high - low + 1))
 
     cdef inline int64_t room(self, const int64_t* left) noexcept nogil:
         cdef int64_t total = 0

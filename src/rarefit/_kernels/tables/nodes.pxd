@@ -2,6 +2,8 @@ from libc.math cimport exp, fabs, log1p
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
+from rarefit._kernels.core.streams cimport Stream
+
 cdef struct Buffer:
     char* data
     Py_ssize_t size
@@ -13,7 +15,9 @@ cdef enum:  # The present stage's buffers, then as many for the next stage.
 cdef class Nodes:
     cdef Buffer buffers[N_BUFFERS]
     cdef int width, n_new, n_slots
-    cdef int64_t steps, max_steps, next_check, bytes_left
+    cdef readonly int64_t steps
+    cdef int64_t max_steps, next_check, bytes_left
+    cdef Stream stream  # For forecasts of the work, which are the same on every run.
 
     cdef int grow(self, Buffer* buffer, Py_ssize_t size) except -1 nogil
     cdef int check(self) except -1 nogil

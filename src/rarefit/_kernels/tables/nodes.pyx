@@ -4,6 +4,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.string cimport memset
 
+from rarefit._kernels.core.streams cimport open_stream
+
 cdef enum:
     STEPS_PER_SIGNAL_CHECK = 1000000
 
@@ -17,6 +19,7 @@ cdef class Nodes:
 
     def __init__(self, width, max_steps, max_bytes):
         self.width, self.max_steps, self.bytes_left = width, max_steps, max_bytes
+        open_stream(&self.stream, [0, 0], 0)
 
     def __dealloc__(self):
         for i in range(<int>N_BUFFERS):

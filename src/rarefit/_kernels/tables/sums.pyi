@@ -2,7 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 class Sums:
-    def __init__(self, start: NDArray[np.int64], max_steps: int, max_bytes: int) -> None: ...
+    steps: int
+    def __init__(self, start: NDArray[np.int64], max_steps: int, max_bytes: int, walkers: int = 0) -> None: ...
     def run(
         self,
         values: NDArray[np.int64],

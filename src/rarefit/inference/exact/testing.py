@@ -47,6 +47,27 @@ class ExactTest(Reportable):
         What limits this test on these data.
     n_resamples, seed, mc_error : int, int and float, or None
         For Monte Carlo; ``mc_error`` is the standard deviation of ``pvalue`` over seeds.
+
+    Notes
+    -----
+    For one 0/1 predictor, this gives the p-value of `fisher_exact` and the interval of `odds_ratio` or, with strata,
+    those of `stratified_exact`. A mid-p test is nearer the nominal level, but can exceed it.
+
+    Values on a lattice, such as years or steps of 0.1, are compared exactly, even after centring and scaling. A
+    covariate with more than 12 values on no lattice is conditioned on value by value. If only the observed outcome is
+    left, an `UndefinedTestWarning` names the covariate. If over 5% of the probability ties as least probable, the
+    two-sided test orders by distance from the conditional mean, where that could reject.
+
+    **Enumeration** puts each column in whole steps of its lattice and merges equal rows. A covariate that only splits a
+    stratum becomes strata. A network then takes one distinct row at a time, merges equal partial sums, and drops those
+    that cannot reach the observed statistics. Log weights within 1e-10 are tied.
+
+    **Monte Carlo** uses a Markov chain that proposes up to 12 swaps of events within strata, and keeps every sum. It
+    runs both ways from the data, after Besag and Clifford, so its p-value is valid however slowly it mixes.
+    ``mc_error`` comes from resampling 25 stretches of the chain, and includes half the mass of any value that the draws
+    cannot tell from a tie; it cannot allow for outcomes that the chain never reaches. A chain that barely moves gets a
+    `ConvergenceWarning`. With under 100 draws for each distinct value, the two-sided test orders by distance from the
+    mean. The estimate and each limit reweight a further run, made within 0.7 standard errors of them.
     """
 
     hypothesis: str
