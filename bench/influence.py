@@ -30,6 +30,16 @@ def leave_one_out(workload, seed, fit_to=rf.logistic, n_clusters=None):
     return speedup(*best_times(ours, loop, seconds=1.0), "a loop of our fresh fits and tests")
 
 
+def tenfold(seed):
+    def influence(n_clusters):
+        rng, groups = np.random.default_rng(seed), np.arange(n_clusters).repeat(5)
+        X = rng.normal(size=(len(groups), 3))
+        y = 0.3 * X[:, 0] + rng.normal(size=n_clusters)[groups] + rng.logistic(size=len(groups)) > 1.5
+        return partial(rf.logistic(y, X, groups=groups).influence, "x0")
+
+    return cost(*best_times(influence(10_000), influence(1000), seconds=1.0), "a tenth the size", 12)
+
+
 def remedies(seed):
     data = workloads.multicentre(seed)
     y = data.y * (data.X[:, 4] == 0)  # No events at the last stage.
@@ -52,4 +62,5 @@ def cases(seed):
         f"influence of {N_REGISTRY_CLUSTERS} clusters, registry",
         partial(leave_one_out, workloads.registry, seed, n_clusters=N_REGISTRY_CLUSTERS),
     )
+    yield "influence of ten times the clusters", partial(tenfold, seed)
     yield "four remedies, multicentre", partial(remedies, seed)

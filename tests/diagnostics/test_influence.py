@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import datasets
 import rarefit as rf
+from rarefit.diagnostics.deletion import DeletionJob
 
 
 def assert_equals_fresh_fits(fit_rows, groups, h):
@@ -110,6 +111,39 @@ def test_two_clusters_leave_nothing_to_compare():
     assert result.status == ("too_few_clusters",) * 2
     assert np.isnan(result.params).all()
     assert not result.findings
+
+
+def very_many(kind, n_clusters=1500):
+    """Cluster 0 is large and odd, and 1 has the only event of a rare exposure."""
+    rng = np.random.default_rng(1)
+    g = np.r_[np.zeros(150, int), np.arange(1, n_clusters).repeat(4)]
+    x, effects = rng.normal(size=len(g)), rng.normal(size=(2, n_clusters))[:, g] * (kind != "no variation")
+    latent = np.where(g == 0, -2, 0.2) * x + effects[0] + effects[1] * x * (kind == "slope") + rng.logistic(size=len(g))
+    if kind == "no variation":
+        latent -= 0.3 * (np.bincount(g, latent) / np.bincount(g))[g]
+    rare = (g > 1) & (g < 8) & (latent < 0)
+    latent[150], rare[150] = 5, kind != "separated"
+    X, y = np.c_[x, rare], np.digitize(latent, [0, 1]) if kind == "ordinal" else latent > 1
+    if kind == "matched":
+        return lambda rows: rf.logistic(y[rows], X[rows], strata=g[rows]), g
+    model = partial(rf.ordinal, levels=[0, 1, 2]) if kind == "ordinal" else rf.logistic
+    options = {"slopes": ["x0"]} if kind == "slope" else {}
+    return lambda rows: model(y[rows], X[rows], groups=g[rows], offset=x[rows] ** 2 / 9, **options), g
+
+
+@pytest.mark.parametrize("kind", ["binary", "no variation", "separated", "ordinal", "matched", "slope"])
+def test_among_very_many_clusters_few_need_a_climb(kind, monkeypatch):
+    fit_rows, groups = very_many(kind)
+    full, climbed, warm = fit_rows(groups >= 0), [], DeletionJob._warm
+    monkeypatch.setattr(DeletionJob, "_warm", lambda job, *others: climbed.append(others[0].code) or warm(job, *others))
+    result = full.influence("x0", clusters=[0, 1, *range(20, 34)])
+    assert 0 in climbed
+    assert len(climbed) < 8
+    for i in range(5):
+        fresh = fit_rows(groups != result.labels[i])
+        assert_allclose(result.params[i], fresh.params, atol=1e-5)
+        assert_allclose([each[i] for each in result.random.values()], [*fresh.sd.values(), *fresh.corr.values()], 1e-5)
+        assert_allclose(result.statistics[i], fresh.lr_test("x0").statistic, atol=1e-5)
 
 
 def test_equal_clusters_share_a_refit():

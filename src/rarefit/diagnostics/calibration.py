@@ -49,6 +49,13 @@ class Calibration(Reportable):
         The tau of the null fit, which the simulations take as true.
     null_random : mapping
         All its standard deviations and correlations, by name.
+    hypothesis, alpha, n_simulations, n_resamples, double, seed
+
+    Notes
+    -----
+    For power, the other parameters are those of the fit with the tested value held at ``effect``. Each data set's
+    bootstrap stops once its p-value is clearly far above ``alpha``, which leaves about 150 refits. The rates assume the
+    fitted model, so a null fit with a tau of 0 says nothing of stronger clustering.
     """
 
     hypothesis: str

@@ -48,7 +48,7 @@ class TestComparison(Reportable):
             ("Replicates", bootstrap.describe_replicates()),
         ]
         table = Table(("Test", "Statistic", "Reference", "p-value"), rows)
-        side = "" if bootstrap.alternative == "two-sided" else f", against {bootstrap.alternative}"
+        side = "" if bootstrap.alternative == "two-sided" else f", one-sided ({bootstrap.alternative})"
         return Report(f"Test of {bootstrap.hypothesis}{side}", facts, [table], list(map(str, self.findings)))
 
 

@@ -1,6 +1,7 @@
 """Exact refits with one cluster, or one matched set, left out.
 
-Most deletions cut the cluster out of the stored design, keep its coordinates and start from the full fit.
+Among very many clusters, one that moves the fit little is taken out of an expansion of the likelihood.
+Most other deletions cut the cluster out of the stored design, keep its coordinates and start from the full fit.
 One that changes the kind of estimate, or might, is fitted from scratch, as are all if the random structure keeps its
 own arrangement of the design.
 """
@@ -18,6 +19,7 @@ from rarefit._kernels.core.workspace import Signal
 from rarefit._kernels.solve.search import Search
 from rarefit._types import Floats, Indices
 from rarefit.diagnostics.checks.limits import deviations_at
+from rarefit.diagnostics.expansion import Expansion, expand
 from rarefit.inference.asymptotic import lr_statistic, lr_test
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.models.design import RedundantColumnError, find_redundant
@@ -29,6 +31,8 @@ from rarefit.models.parameters import Restriction
 # stays on the one peak that the full fit found, so tau's profile need not be walked again.
 _MANY_CLUSTERS = 30
 _SHARP_TAU = 2.5
+_EXPANDED_CLUSTERS = 500  # With fewer, most moves are too large for an expansion.
+_EXPANDED_PARAMETERS = 100  # It takes their cube in memory, and two evaluations for each.
 _NEARLY_ONE = 0.99  # A sum of hat values that leaves room for their rounding.
 
 
@@ -81,6 +85,10 @@ def status_of(fit: Estimate) -> str:
     return "tau_zero" if deviations_at(fit, 0) else "ok"
 
 
+def _refit(fit: Estimate, statistic: float) -> Refit:
+    return Refit(fit.limits(fit.model.layout.basis), [*fit.random.values()], statistic, status_of(fit))
+
+
 class _Anchor:
     """A maximum on all the data. ``information`` is None unless it is one sharp peak."""
 
@@ -117,20 +125,49 @@ class DeletionJob:
         warm = fit.regular and model.random.arrange(model.design) is model.design
         self.full = _Anchor(fit, fit.theta, None) if warm else None
         self.null, self.statistic = None, math.nan
+        maxima: list[tuple[Floats, Restriction | None]] = [(fit.theta, None)]
         if hypothesis is not None:
             restriction = hypothesis.restriction(fit.model)
             theta, value = fit.refit(restriction)
             self.statistic = lr_statistic(fit, value)
             self.null = _Anchor(fit, theta, restriction) if warm else None
+            maxima.append((theta, restriction))
+        self.expansions = self._expand(maxima)
         self.totals = model.family.outcome.reshape(-1, model.family.n_categories).sum(axis=0)
         self.n_spare_trials = model.family.n_trials - model.design.n_clusters
+
+    def _expand(self, maxima: list[tuple[Floats, Restriction | None]]) -> list[Expansion]:
+        """One for each, or none at all. A penalty is no sum over clusters."""
+        fit, model = self.fit, self.fit.model
+        pays = model.design.n_clusters >= _EXPANDED_CLUSTERS
+        pays &= len(fit.theta) <= min(len(self.clusters) / 2, _EXPANDED_PARAMETERS)
+        if not pays or model.penalty or model.data.n_nominal or len(fit.modes) != 1 or fit.certain:
+            return []
+        if any(np.isnan(theta).any() or model.random.diverges(theta) for theta, _ in maxima):
+            return []
+        found = [each for maximum in maxima if (each := expand(model, *maximum))]
+        return found if len(found) == len(maxima) else []
 
     def start(self, signal: Signal) -> Callable[[int, int], list[Refit]]:
         def run(first: int, count: int) -> list[Refit]:
             chosen = (cluster for cluster in self.clusters[first : first + count] if not signal.stop)
-            return [self._warm(cluster, signal) or self._afresh(cluster) for cluster in chosen]
+            return [self._expanded(each) or self._warm(each, signal) or self._afresh(each) for each in chosen]
 
         return run
+
+    def _expanded(self, cluster: Cluster) -> Refit | None:
+        if not self.expansions:
+            return None
+        model = self.fit.model
+        own = model.family.twins(cluster.pattern, cluster.outcome)
+        kernel = model.random.integrate_twins(own.kernel, own.design, cluster.outcome.start // len(self.totals))
+        kernel.set_outcome(own.outcome)
+        cuts = own.cuts(own.design, np.eye(model.layout.coefficients.stop))
+        found = [maximum for each in self.expansions if (maximum := each.without(kernel, cuts))]
+        if len(found) < len(self.expansions):
+            return None
+        fit = replace(self.fit, theta=found[0][0], value=found[0][1])
+        return _refit(fit, lr_statistic(fit, found[1][1]) if found[1:] else math.nan)
 
     def _cut(self, cluster: Cluster) -> Model | None:
         """The model's likelihood without the cluster; None if a column, a level, a subgroup or tau might go with it."""
@@ -158,7 +195,7 @@ class DeletionJob:
             statistic = lr_statistic(fit, self.null.follow(model, kernels, signal)[1])
             if math.isnan(statistic):
                 return None
-        return Refit(fit.limits(model.layout.basis), [*fit.random.values()], statistic, status_of(fit))
+        return _refit(fit, statistic)
 
     def _afresh(self, cluster: Cluster) -> Refit:
         own, hypothesis = self.fit.model, self.hypothesis

@@ -50,6 +50,27 @@ class Diagnosis(Reportable):
         None before a fit.
     influence : ClusterInfluence or None
         The result of ``fit.influence()``; None if it was not run.
+    outcome_name, separation, collinearity
+
+    Notes
+    -----
+    Rows count as often as their trials and weights. Influence is run by default if clusters times distinct rows times
+    parameters is at most 5 million. On an ordinal scale ``zero_cells`` lists every sampling zero, but a subgroup is a
+    finding only if it lies wholly or nearly at one end, since common slopes cope with the rest.
+
+    **Matched sets** are sought among a binary outcome's groupings, and any factor or run of 0/1 columns with at least
+    10 levels. They are reported if at least 70% share one number of events, of non-events or one ratio, and a bound on
+    the chance of that is below 0.001; or if a factor's levels with both outcomes average at most 10 observations. The
+    model that is written out omits the terms that are constant or redundant within sets. With strata, the checks count
+    only what varies within sets that have both outcomes, such as discordant pairs.
+
+    **Omitted random effects** get score tests, in a fit with one random intercept or of counts without groups. They are
+    a slope for each of the first ten main effects that vary within clusters; an intercept for subgroups, by up to four
+    factors, sets of indicators or numbers with 3 to 30 values; and one for each row of several trials, without weights.
+    The tests use the unpenalized fit, and are skipped if it predicts every outcome or has an infinite tau. The largest
+    standardized score is compared with up to 199 replicates seeded by the data, at 2.5% for all the tests together.
+    With at least 200 clusters and 20,000 distinct rows, Bonferroni's bound is used instead. Sparse data give little
+    power, so silence does not show that an effect is the same everywhere.
     """
 
     outcome_name: str

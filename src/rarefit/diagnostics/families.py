@@ -40,6 +40,13 @@ class FamilyComparison(Reportable):
     estimates, low, high : ndarray of shape (3, len(names))
         With their intervals, as in each family's summary.
     hypotheses : tuple of str
+    outcome_name, confidence_level, seed
+
+    Notes
+    -----
+    The families keep the fit's groups, weights, offset, penalty and link, except that the adjacent family has only the
+    logit. Slopes have a different scale in each, so a hypothesis can say that slopes are 0 or equal, or that tau is 0,
+    but cannot name a threshold or another value.
     """
 
     outcome_name: str

@@ -60,6 +60,20 @@ class ClusterInfluence(Reportable):
         The labels of the clusters that merit a finding, gravest first. ``findings`` describes the first five.
     n_refits : int
         Clusters with equal rows and outcomes share one.
+    group_name, full_tau, full_random
+
+    Notes
+    -----
+    Each result is that of a fresh fit to the other rows, on the same ordinal scale. Among K like clusters, one moves an
+    estimate by about 1 / sqrt(K) standard errors, so a finding needs more. With z the root of the likelihood-ratio
+    statistic, the code says what happens without the cluster:
+
+    - ``cluster_carries_conclusion``: the test stops rejecting, and z falls by over max(0.8, 3.5 / sqrt(K));
+    - ``cluster_masks_conclusion``: the test starts rejecting, and z rises by over max(1.2, 5 / sqrt(K));
+    - ``cluster_carries_estimate``: the data become separated, or a slope loses its finite estimate;
+    - ``influential_cluster``: a slope moves by over max(1, 5 / sqrt(K)) standard errors.
+
+    Without a hypothesis, each term is tested without the clusters that move it furthest each way.
     """
 
     group_name: str

@@ -28,6 +28,12 @@ class LevelCounts(Reportable):
         None without groups.
     contradicting_rows : mapping
         For each level in ``not_offered``, the positions in the data of the rows that have it nonetheless.
+    levels, overall, by_predictor, findings
+
+    Notes
+    -----
+    Factors, their interactions and columns with up to six values are split by value, and other columns at their
+    quartiles. Printing shows up to 20 rows of each table.
     """
 
     levels: tuple[Hashable, ...]

@@ -50,6 +50,7 @@ class Power(Reportable):
         About what share of the trials at ``assumed`` had no test.
     model, design : str
         Descriptions, as in `methods`.
+    alternative, alpha, n_simulations, seed
     """
 
     power: float

@@ -41,6 +41,13 @@ class Collinearity:
         The terms that take part in each near-dependency.
     redundant : mapping
         For each column that is an exact combination of earlier ones, their names.
+    findings
+
+    Notes
+    -----
+    With R the predictors' correlation matrix, a term's factor is det(R11) det(R22) / det(R), where block 1 is its
+    columns and block 2 the rest. It comes from a QR decomposition, and keeps six digits at 1e15. Without an intercept,
+    nothing is centred.
     """
 
     vif: Mapping[str, float]

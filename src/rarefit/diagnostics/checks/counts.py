@@ -27,6 +27,7 @@ class CountTable:
         The observations for which the level was on offer.
     contradictions : ndarray
         The observations that have the level although it was not.
+    name
     """
 
     name: str

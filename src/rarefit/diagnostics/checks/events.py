@@ -13,7 +13,12 @@ from rarefit.diagnostics.checks.counts import tabulate, tabulate_all
 
 @dataclass(frozen=True, slots=True)
 class EventPattern:
-    """Counts of events; those of clusters are None without groups. ``event`` is such as "state = relapsed", or None."""
+    """Counts of events; those of clusters are None without groups. ``event`` is such as "state = relapsed", or None.
+
+    Attributes
+    ----------
+    n_events, n_trials, n_clusters, n_clusters_with_events
+    """
 
     label: ClassVar[str] = "Events"
 
@@ -37,7 +42,12 @@ class EventPattern:
 
 @dataclass(frozen=True, slots=True)
 class LevelPattern:
-    """The observations at each declared level; the counts of clusters are None without groups."""
+    """The observations at each declared level; the counts of clusters are None without groups.
+
+    Attributes
+    ----------
+    n_clusters, n_clusters_that_vary
+    """
 
     label: ClassVar[str] = "Levels"
 

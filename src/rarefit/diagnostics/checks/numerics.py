@@ -44,6 +44,12 @@ class Numerics:
     parabola_gap : mapping
         For each slope checked, the larger relative difference between 1.96 and the root of the likelihood-ratio
         statistic at its two 95% Wald limits. It is 0 where the profile is the Wald parabola.
+    converged, findings
+
+    Notes
+    -----
+    The other starts are no effects with each sd at 3, and doubled effects with each at 0.1. Of more than 20 slopes,
+    ``parabola_gap`` checks the 20 whose limits move a linear predictor furthest.
     """
 
     converged: bool

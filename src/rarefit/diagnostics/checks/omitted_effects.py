@@ -52,6 +52,7 @@ def with_rows_apart(family: Family) -> tuple[Design, Floats]:
     columns[:, :n], cell_of_row[rows] = design.columns[:, stored], np.arange(n)
     apart = design._replace(
         columns=columns,
+        sparse=None,
         offset=None if design.offset is None else reduction.gathered(design.offset, stored, n),
         trials=reduction.gathered(family.row_sizes, rows, n),
         start=np.r_[0, np.bincount(design.cluster_of_cell()[design.cell_of_row[rows]]).cumsum()],

@@ -33,6 +33,7 @@ class Remedy(Reportable, Generic[F]):
         That the whole term has no effect; None if nothing is left of it.
     check : CalibratedTest, ChiSquareTest or None
         That merged levels are alike, or that the trend is linear, against the original model.
+    name
     """
 
     name: str
@@ -86,6 +87,18 @@ class Remedies(Reportable, Mapping[str, Remedy[F]]):
     zero_cells : tuple of str
     not_applicable : mapping
         For each of the others, the reason.
+    term, confidence_level
+
+    Notes
+    -----
+    A factor is recoded in every term that holds it, and searched for zero cells in its interactions. The fit of a
+    formula's remedy predicts from the original columns. If the reference is dropped, the first level left replaces it.
+    The remedies of a penalized fit keep its penalty.
+
+    For an interaction, ``collapse`` and ``scores`` act on the factor whose levels they name, which must not have sum,
+    Helmert or polynomial contrasts. A two-valued column can only be dropped or penalized. The levels of a list of 0/1
+    columns are ``"reference"`` and their names, and their products are not recoded. A factor with a random slope must
+    be recoded in the data. Ordinal models with groups have no penalty.
     """
 
     term: str
