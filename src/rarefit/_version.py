@@ -6,6 +6,8 @@ Pickles of every version start with this module's two functions, so they must ke
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
+from rarefit._lazy import load_kernels
+
 __version__ = "0.2.0"
 
 
@@ -17,6 +19,7 @@ def require_same_version(version: str) -> None:
             f"This pickle or task comes from rarefit {version}, but this process has version {__version__}. Install "
             "the same version in every process and worker, or compute the result again."
         )
+    load_kernels()  # The pickle goes on to import its classes.
 
 
 class _Stamp:
@@ -47,7 +50,9 @@ class Versioned:
         build, arguments, state = (*reduced, None)[:3]
         if isinstance(state, tuple):  # The instance's dict, and its slots.
             state = (state[0] or {}) | state[1]
-        return rebuild_from_same_version, (_Stamp(), build, arguments), _State(state) if state else None
+        state = _State(state or {})  # Copies, since another thread may add results while they are written.
+        state.update({name: value.copy() for name, value in state.items() if type(value) is dict})
+        return rebuild_from_same_version, (_Stamp(), build, arguments), state or None
 
     def __setstate__(self, state: _State) -> None:
         if not isinstance(state, _State):  # The one release that had no stamp.

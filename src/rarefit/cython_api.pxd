@@ -1,20 +1,28 @@
-# rarefit's interface for Cython. docs/embedding.md has the details, such as when a function takes the GIL.
+# rarefit's interface for Cython. docs/embedding.md says when a function takes the GIL.
 #
-# The caller owns every buffer. X is n_rows x n_columns, by rows, without an intercept column. With
-# p = n_columns + intercept, params has p entries, the intercept first, and cov has p x p. These may be NULL:
-# trials, offset, gradient, X if it has no columns, and every result of a fit or of the Fisher test.
+# The caller owns every buffer, and their lengths cannot be checked. X is n_rows x n_columns, by rows, without an
+# intercept column. groups are any labels in any order. y is 0 or 1, or counts events if trials is given. With
+# p = n_columns + intercept, params has p entries, the intercept first, and cov has p x p. gradient has p, and in a
+# mixed model one more for tau. These may be NULL: trials, offset, gradient, X if it has no columns, and every result
+# of a fit or of the Fisher test.
+#
+# A log-likelihood takes a tau from 0 to 65,536; for a Firth model pass 0. It includes the binomial coefficients.
+# A fit does not depend on earlier calls. A mixed log-likelihood reuses the last call's quadrature ranges, which can
+# move it by about 1e-9.
 
 from libc.stdint cimport int64_t
 
 
+# After any status but OK and NOT_CONVERGED the results are untouched, for a whole batch. To learn why an input is
+# refused, pass it to rarefit.logistic.
 cdef enum Status:
-    OK = 0  # Estimates may be infinite or NaN, as in the Python API.
-    BAD_INPUT = 1
-    REDUNDANT_COLUMN = 2
+    OK = 0  # As in Python, estimates and tau can be infinite, and a covariance NaN. A Firth model's tau is NaN.
+    BAD_INPUT = 1  # What Python refuses, a needed pointer that is NULL, or a model with no valid outcome.
+    REDUNDANT_COLUMN = 2  # A column is a linear combination of the others and any intercept.
     OUT_OF_MEMORY = 3
-    NOT_CONVERGED = 4
-    INTERRUPTED = 5
-    INTERNAL_ERROR = 6
+    NOT_CONVERGED = 4  # A search or an integral failed. The coefficients and the log-likelihood are NaN.
+    INTERRUPTED = 5  # Ctrl-C came while the call held the GIL. The signal is still pending for your program.
+    INTERNAL_ERROR = 6  # Any other failure.
 
 
 cdef enum Alternative:

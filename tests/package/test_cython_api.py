@@ -39,10 +39,12 @@ both_forms = pytest.mark.parametrize("prepared", [True, False], ids=["prepared",
 
 @pytest.fixture(scope="module")
 def downstream(tmp_path_factory):
+    """Built by the manual's last command, but into a folder of its own."""
     build = tmp_path_factory.mktemp("downstream")
-    path = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
-    for arguments in ["setup", "--buildtype=plain", build, EXAMPLE], ["compile", "-C", build]:
-        subprocess.run([sys.executable, "-m", "mesonbuild.mesonmain", *arguments], env=os.environ | path, check=True)
+    command = re.search(r"^pip .*downstream$", (DOCS / "embedding.md").read_text("utf-8"), re.M)[0].split()
+    variables = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+    apart = ["--no-index", "--no-deps", "--target", build, "-Csetup-args=-Dbuildtype=plain"]
+    subprocess.run([sys.executable, "-m", *command, *apart], cwd=DOCS.parent, env=os.environ | variables, check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(build)
         return importlib.import_module("downstream")

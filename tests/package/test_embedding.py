@@ -5,7 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +41,6 @@ def test_pickled_fit_gives_the_same_answers(load):
     fit = load().fit()
     want = answers(fit)
     assert_array_equal(answers(pickle.loads(pickle.dumps(fit))), want)
-
-
-def test_one_fit_serves_several_threads():
-    data = datasets.unequal_clusters(2)
-    want = answers(data.fit())
-    with ThreadPoolExecutor(4) as executor:
-        for got in executor.map(answers, [data.fit()] * 8):
-            assert_array_equal(got, want)
 
 
 def test_fit_is_immutable():
@@ -142,9 +134,8 @@ print(json.dumps(messages))
     assert run_python(ONLY_NUMPY_AND_SCIPY + code) == [f"pip install 'rarefit[{extra}]'" for extra in extras]
 
 
-def test_threads_can_make_their_first_calls_at_once(toured):
-    code = """
-import threading, time, tour
+HALF_LOADED = """
+import pickle, threading, time
 from concurrent.futures import ThreadPoolExecutor
 
 loading = threading.Event()
@@ -153,14 +144,47 @@ def pause(event, arguments):
         loading.set()
         time.sleep(0.5)  # The other threads arrive while the kernels are half loaded.
 sys.addaudithook(pause)
+"""
 
+
+def test_threads_can_make_their_first_calls_at_once(toured):
+    code = """
+import tour
 with ThreadPoolExecutor(len(tour.STOPS)) as executor:
     first = executor.submit(tour.visit, tour.STOPS[0])
     assert loading.wait(60)
     rest = list(executor.map(tour.visit, tour.STOPS[1:]))
 print(json.dumps([first.result(), *rest]))
 """
-    assert run_python(code) == toured
+    assert run_python(HALF_LOADED + code) == toured
+
+
+@pytest.mark.parametrize("entry", ["pickle.loads(saved)", "import rarefit.sklearn", "import rarefit.plot"])
+def test_other_ways_in_wait_for_a_thread_that_is_loading_the_kernels(entry):
+    saved = pickle.dumps(datasets.sparse_trial().fit())
+    code = f"""
+import numpy, rarefit
+saved = {saved!r}
+with ThreadPoolExecutor(1) as executor:
+    first = executor.submit(getattr, rarefit, "simd_level")
+    assert loading.wait(60)
+    {entry}
+print(json.dumps(first.result()()))
+"""
+    assert run_python(HALF_LOADED + code) == rf.simd_level()
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free-threaded Python")
+def test_no_kernel_turns_the_gil_on():
+    code = """
+import importlib, pkgutil, rarefit._kernels as kernels, rarefit.cython_api
+names = [module.name for module in pkgutil.walk_packages(kernels.__path__, "rarefit._kernels.")]
+for name in names:
+    if not name.endswith(("_baseline", "_avx2", "_avx512")):  # The set in use is loaded already.
+        importlib.import_module(name)
+print(json.dumps(["rarefit._kernels.tables.risks" in sys.modules, sys._is_gil_enabled()]))
+"""
+    assert run_python(code) == [True, False]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")

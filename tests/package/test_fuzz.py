@@ -101,13 +101,17 @@ def calls_on(fit):
         "compare_families": {"h": h, "confidence_level": 0.95, "n_resamples": 40},
         "summary": {"confidence_level": 0.95, "method": "calibrated", "n_resamples": 40, "rng": None, "workers": 1},
         "contrast": {"h": h, "alternative": "less", "n_resamples": 40},
+        "effect": {"variable": h.partition(":")[0], "scale": "ratio", "values": (0, 1), "at": None, "margin": 1}
+        | {"above": None, "alternative": "two-sided", "n_resamples": 40},
+        "cluster_effects": {"name": h, "confidence_level": 0.95},
+        "new_cluster_range": {"name": h, "confidence_level": 0.95},
         "anova": {"method": "calibrated", "n_resamples": 40},
         "methods": {"test": None, "interval": "profile"},
         "to_frame": {"confidence_level": 0.95, "n_resamples": 40},
     }
 
 
-def exercise(fit, data, seed):
+def exercise(fit, data, seed, n_calls=6, too_slow=()):
     pick = random.Random(seed)
     huge = np.max(data.get("trials", 1) * data.get("weights", 1)) >= 10**6  # Then rounding can defeat a search.
     huge |= np.max(np.abs(data.get("offset", 0))) > 1000
@@ -120,7 +124,8 @@ def exercise(fit, data, seed):
     calls = calls_on(fit)
     calls["refit"]["outcomes"] = fit.simulate(2, rng=seed)
     calls["predict"]["kind"] = pick.choice(["typical", "cluster", "population"])
-    for name in pick.sample(sorted(calls), 6):
+    calls["effect"] |= {"scale": pick.choice(["ratio", "odds_ratio"]), "above": 0 if "levels" in data else None}
+    for name in pick.sample(sorted(calls.keys() - too_slow), n_calls):
         try:
             result = attempt(getattr(fit, name), **calls[name])
         except ArithmeticError as error:
@@ -180,6 +185,80 @@ def test_ordinal(seed):
         assert "penalty" in data or not fit.loglik > 1e-9
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_slopes_and_nested_groups(seed):
+    pick, n_levels = random.Random(seed), 2 + (seed % 3 == 0)
+    data = extreme_data(seed + 4 * 10**6, n_levels)
+    rows, names = np.arange(len(data["y"])), [f"x{j}" for j in range(data["X"].shape[1])]
+    data["groups"] = data.get("groups", rows % 4)
+    data["penalty"] = "soft" if "penalty" in data and n_levels == 2 else None
+    if nested := not names or pick.random() < 0.4:
+        data["groups"] = {"outer": data["groups"], "inner": rows // pick.choice([1, 3, 8])}
+    if names and (not nested or pick.random() < 0.2):
+        data |= {"slopes": names[: pick.choice([1, 1, 1, 2])], "correlated": pick.random() < 0.7}
+    if n_levels > 2:
+        data |= {"levels": range(n_levels), "family": pick.choice(["cumulative", "adjacent", "continuation"])}
+    if (fit := attempt(rf.ordinal if n_levels > 2 else rf.logistic, **data)) is not None:
+        assert not fit.loglik > 1e-9
+        if np.max(np.abs(data.get("offset", 0))) < 100:  # Larger ones call for integrals that take minutes.
+            exercise(fit, data, seed, n_calls=2, too_slow={"effect", "predict"})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nominal_columns(seed):
+    pick = random.Random(seed)
+    n_levels = pick.choice([2, 3, 3, 4, 5])
+    data = extreme_data(seed + 5 * 10**6, n_levels) | {"penalty": None, "levels": range(n_levels)}
+    data.pop("trials", None)
+    data["X"] = np.c_[np.arange(len(data["y"])) % 2, data["X"]]
+    data["nominal"] = pick.choice(["x0", "x0", "x1", ["x0", "x1"]])
+    data["family"] = pick.choice(["cumulative", "adjacent", "continuation"])
+    if (fit := attempt(rf.ordinal, **data)) is not None:
+        assert not fit.loglik > 1e-9
+        exercise(fit, data, seed, n_calls=3, too_slow={"effect"})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_exact_regression(seed):
+    pick, rng = random.Random(seed), np.random.default_rng(seed)
+    n, p = pick.choice([2, 3, 8, 9, 17]), pick.choice([1, 2, 3])
+    lattices = [[0, 1], [0, 1], [0, 1, 2], [-3, 0.5, 7], [0, 1e-99], [0, 1e99], [0, 1, 999_999], [1e15, 1e15 + 1]]
+    X = np.column_stack([rng.choice(pick.choice(lattices), n) for _ in range(p)])
+    trials = pick.choice([1, 1, 3, 12])
+    data = {"y": rng.binomial(trials, pick.choice([0.05, 0.5, 0.99]), n), "X": X, "trials": trials}
+    data |= pick.choice([{}, {"strata": np.arange(n) // 4}, {"weights": rng.integers(0, 3, n)}])
+    data |= pick.choice([{}, {}, {"offset": rng.normal(size=n) * pick.choice([1, 800])}])
+    if (fit := attempt(rf.logistic, **data)) is None:
+        return
+    options = pick.choice([{}, {}, {"n_resamples": 500, "rng": 0}])
+    for side in "less", "greater", "two-sided":
+        if (test := attempt(fit.exact_test, "x0", side, midp=seed % 2 == 1, **options)) is not None:
+            assert is_probability(test.pvalue)
+            low, high = attempt(test.confidence_interval, pick.choice([0.6, 0.95, 1 - 1e-16])) or (0, 0)
+            assert not low > high
+    assert is_probability(getattr(attempt(fit.exact_test, list(fit.names[-2:]), **options), "pvalue", 0))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_power(seed):
+    pick = random.Random(seed)
+    rows, usual = np.arange(pick.choice([2, 4, 16, 33])), [0, 0.5, -3] * 3
+    design = {"arm": rows % 2 * pick.choice([1, 1, 1, 1e-99, 1e99]), "g": rows // pick.choice([1, 4])}
+    values = dict(zip(["Intercept", "arm"], pick.choices([*usual, 40, -800, 1e9, 1e-320, 1e308], k=2), strict=True))
+    term, options = pick.choice(
+        [
+            ("", {"params": values, "trials": pick.choice([1, 10**9]), "penalty": pick.choice([None, "firth"])}),
+            ("+ (1 | g)", {"params": values, "sd": {"g": pick.choice([0, 1, 1, 30, *SCALES])}}),
+            ("+ strata(g)", {"params": {"arm": values["arm"]}, "cases": pick.choice([0, 1, 1, 4, 10**18])}),
+            ("", {"params": {"1|2": values["Intercept"], "2|3": 1, "arm": values["arm"]}, "levels": [1, 2, 3]}),
+        ]
+    )
+    if (
+        found := attempt(rf.formula.power, f"y ~ arm {term}", design, "arm", n_simulations=4, rng=0, **options)
+    ) is not None:
+        assert is_probability([found.power, found.size])
+
+
 def test_a_column_that_spans_all_doubles_does_not_split_clusters():
     with pytest.raises(ValueError, match="Change its units"):
         rf.logistic([0, 1] * 20, np.linspace(-1, 1, 40) * 1e308, groups=np.arange(40) % 3)
@@ -227,6 +306,79 @@ def test_scans(seed):
         assert is_probability([result.pvalue, result.firth_pvalue, result.fisher_pvalue])
 
 
+def extreme_doses(seed, n_people):
+    """Variants that take each of a scan's routes: rare or common, whole or imputed, with gaps or without."""
+    pick, rng = random.Random(seed), np.random.default_rng(seed)
+    columns = []
+    for _ in range(pick.choice([1, 7, 17])):
+        doses = rng.binomial(2, pick.choice([0, 0.002, 0.03, 0.3, 0.5, 0.99, 1]), n_people).astype(float)
+        doses = np.abs(doses - pick.choice([0, 0, 1e-300, 1e-8, 0.01, 0.9]) * rng.random(n_people))
+        doses[rng.random(n_people) < pick.choice([0, 0, 0.02, 0.9, 1])] = np.nan
+        columns.append(doses)
+    return np.column_stack(columns)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_scans_of_dosages_with_offsets_and_several_outcomes(seed):
+    pick, rng = random.Random(seed), np.random.default_rng(seed)
+    n, p = pick.choice([15, 191, 256, 257, 1023, 2500]), pick.choice([0, 1, 7, 8, 17])
+    X, doses = rng.normal(size=(n, p)), extreme_doses(seed, n)
+    X[:1] *= pick.choice([1, 1, 1e3, 1e30])
+    y = (rng.random((n, 2)) < pick.choices([0.01, 0.1, 0.5, 0.99], k=2)) * 1.0
+    y[rng.random(n) < pick.choice([0, 0.3]), 1], y[:2] = np.nan, [[0], [1]]
+    doses[:, 0] = pick.choice([doses[:, 0], y[:, 0], 2 * (X.sum(axis=1) > 0)])
+    options = {
+        "offset": rng.normal(size=n) * pick.choice([0, 1, 1, 10, 100 if p < 2 else 3]),
+        "min_count": pick.choice([1, 5]),
+    }
+    options |= {"two_sided": pick.choice(["distance", "central"]), "midp": seed % 2 == 1}
+    options["confidence_level"] = 0.95 if p < 8 and seed % 3 == 0 else None
+    held = doses.astype(pick.choice([float, np.float32]), order=pick.choice("CF"))
+    for result in (attempt(rf.scan, y, held, X, **options) or {}).values():
+        assert is_probability([result.pvalue, result.firth_pvalue, result.fisher_pvalue])
+        assert not (result.se <= 0).any()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_genes(seed):
+    pick = random.Random(seed)
+    n = pick.choice([2, 9, 300])
+    y, doses = np.arange(n) % pick.choice([2, 30]) == 1, extreme_doses(seed, n)
+    genes = pick.choices(["A", "B", ["A", "C"], [], None], k=doses.shape[1])
+    weights = pick.choices([0, 1, 1, 25, *SCALES], k=len(genes))
+    options = pick.choice([{}, {"how": "sum"}, {"how": "sum", "weights": weights}])
+    frequency = pick.choice([None, None, 1e-300, 0.01, 0.5])
+    if (sets := attempt(rf.collapse_variants, doses, genes, max_frequency=frequency, **options)) is None:
+        return
+    assert not (sets.data < 0).any()
+    if (masks := attempt(rf.scan, y, sets)) is not None:
+        combined = attempt(rf.combine_scans, [masks] * pick.choice([1, 3]), rf.scan(y, doses), genes)
+        assert is_probability(getattr(combined, "pvalue", 0))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_plink_files(seed, tmp_path):
+    pgenlib = pytest.importorskip("pgenlib")
+    pick, n = random.Random(seed), 61
+    doses, kind = extreme_doses(seed, n), pick.choice(["bed", "pgen"])
+    if kind == "bed":
+        (tmp_path / "a.bed").write_bytes(b"l\x1b\x01" + pick.randbytes((n + 3) // 4 * doses.shape[1]))
+    else:
+        with pgenlib.PgenWriter(bytes(tmp_path / "a.pgen"), n, doses.shape[1], dosage_present=True) as file:
+            file.append_dosages_batch(np.nan_to_num(doses.T, nan=-9).copy())
+    places = sorted(pick.choices(["1", "X", "Y", "MT", "chr2", "0"], k=doses.shape[1]))
+    (tmp_path / "a.bim").write_text("".join(f"{place} v{j} 0 {j + 1} T C\n" for j, place in enumerate(places)))
+    (tmp_path / "a.fam").write_text("".join(f"0 s{i} 0 0 {i % 3} -9\n" for i in range(n)))
+    victim = tmp_path / f"a.{pick.choice([kind, kind, 'bim', 'fam'])}"
+    whole = victim.read_bytes()
+    at, junk = pick.randrange(len(whole)), pick.randbytes(pick.choice([1, 4]))
+    victim.write_bytes(pick.choice([b"", whole[:at], whole * 2, *[whole[:at] + junk + whole[at + len(junk) :]] * 3]))
+    if (genotypes := attempt(rf.read_plink, tmp_path / "a")) is not None:
+        result = attempt(rf.scan, np.arange(genotypes.shape[0]) % 4 == 0, genotypes)
+        assert is_probability(getattr(result, "pvalue", 0))
+        attempt(rf.collapse_variants, genotypes, ["A"] * genotypes.shape[1])
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_published_numbers(seed):
     pick = random.Random(seed)
@@ -269,6 +421,7 @@ def test_formula_strings(seed, frame):
     pick = random.Random(seed)
     terms = [*"abfgy01.", "(1|g)", "(a|g)", "(1|)", "C(g)", "log(a)", "I(1/b)", "I(a*1e308)", "poly(a,50)", "offset(a)"]
     terms += ["bs(a,df=3)", "scale(b)", "{a}", "`", "()", "C()", "'a'", "np", "a[0]", "1e999", "(a+b)**99", "I(1)"]
+    terms += ["(0+b|g)", "(b||g)", "(1|g/f)", "(1|g:b)", "strata(g)", "strata()", "nominal(b)", "nominal(f)"]
     for _ in range(4):
         right = "".join(pick.choice(terms) + pick.choice("+++++-*:/^|~") for _ in range(pick.randrange(1, 4)))[:-1]
         function, left = pick.choice([(rf.formula.logistic, "y"), (rf.formula.ordinal, "grade")])
@@ -301,11 +454,19 @@ def valid_calls(frame):
     yield rf.risk_ratio(**arms).summary, {"confidence_level": 0.9, "adjust": "bh", "sort": None, "max_rows": 1}
     yield rf.odds_ratio, {"table": [table], "labels": ["a"]}
     yield rf.logistic, {"y": y, "X": X, "strata": frame.g}
+    yield rf.logistic, {"y": y, "X": X, "groups": frame.g, "slopes": "x1", "correlated": False}
+    yield rf.ordinal, {"y": frame.grade, "X": X, "nominal": "x1"}
+    plan = {"formula": "y ~ b + (1 | g)", "design": frame, "h": "b", "params": {"Intercept": 0, "b": 1}, "sd": {"g": 1}}
+    yield rf.formula.power, plan | {"corr": None, "alpha": 0.05, "n_simulations": 2, "trials": None, "cases": None}
     yield rf.logistic(y, frame.b).exact_test, {"h": "b", "alternative": "less", "midp": True, "n_resamples": None}
     yield rf.merge_levels, {"y": frame.grade, "levels": [0, 1, 2], "merge": [0, 1]}
     yield rf.wald_test, {"params": [1, 2], "cov": np.eye(2), "R": None, "r": None}
     yield rf.lr_test, {"loglik_full": -1, "loglik_reduced": -2, "df": 1}
     yield rf.scan, scanned | {"y": y} | dict.fromkeys(["covariates", "names", "event", "confidence_level"])
+    yield (
+        rf.scan,
+        scanned | {"y": np.c_[y, 1 - y], "offset": None, "min_count": 1, "two_sided": "central", "midp": True},
+    )
     yield rf.collapse_variants, scanned | {"genes": ["A"], "how": "sum", "weights": [3], "max_frequency": 0.5}
     gene = rf.scan(y, scanned["genotypes"], names=["A"])
     yield rf.combine_scans, {"masks": gene, "variants": gene, "genes": ["A"]}

@@ -15,6 +15,9 @@ import rarefit as rf
 RNG = np.random.default_rng(0)
 Y, X = RNG.integers(0, 2, 200), RNG.normal(size=(200, 2))
 FACTORS = {"y": np.arange(2000) % 2, "f": np.arange(2000) % 900, "g": np.arange(2000) // 3}
+WIDE, WIDE_NAMES = RNG.normal(size=(200, 6)), [f"x{j}" for j in range(6)]
+GRADES = {"y": np.arange(2000) % 200, "f": np.arange(2000) % 7}
+PLAN = {"formula": "y ~ arm", "design": {"arm": Y}, "h": "arm", "params": {"Intercept": 0, "arm": 1}}
 
 REFUSALS = {
     "columns": (lambda _: rf.logistic(Y, sparse.csr_array((200, 10**7))), "at most 1,000"),
@@ -38,6 +41,22 @@ REFUSALS = {
     "cell": (lambda _: rf.fisher_exact([[2**32, 1], [1, 1]]), "4,294,967,295"),
     "table cells": (lambda _: rf.fisher_exact(np.ones((150, 150))), "n_resamples"),
     "table values": (lambda _: rf.fisher_exact(np.full((3, 3), 10**9)), "n_resamples"),
+    "nominal slopes": (lambda _: rf.ordinal(np.arange(200), WIDE, nominal=WIDE_NAMES), "1,194 slopes.*at most 1,000"),
+    "nominal terms": (lambda _: rf.formula.ordinal("y ~ nominal(C(f))", GRADES), "1,194 slopes.*at most 1,000"),
+    "random slopes": (lambda _: rf.logistic(Y, WIDE, groups=np.arange(200) % 9, slopes=WIDE_NAMES[:3]), "at most 3"),
+    "nested groups": (lambda _: rf.logistic(Y, groups={n: np.arange(200) // n for n in (16, 8, 4, 2)}), "at most 3"),
+    "exact draws": (lambda _: rf.logistic(Y, X > 0).exact_test("x0", n_resamples=10**7 + 1), "10,000,000"),
+    "exact values": (lambda _: rf.logistic([10**10] * 2, [0, 1], trials=10**11).exact_test("x0"), "n_resamples"),
+    "effect": (lambda fit: fit.effect("x0", values=(0, 1), n_resamples=10**8 + 1).pvalue, "100,000,000"),
+    "contrast": (lambda fit: fit.contrast("x0", n_resamples=10**8 + 1).pvalue, "100,000,000"),
+    "anova": (lambda fit: fit.anova(n_resamples=10**8 + 1), "100,000,000"),
+    "planned trials": (lambda _: rf.formula.power(**PLAN, n_simulations=10**7 + 1), "10,000,000"),
+    "planned levels": (lambda _: rf.formula.power(**PLAN, levels=range(10**12)), "at most 200"),
+    "arm": (lambda _: rf.risk_difference(1, 2**32, 1, 5), "4,294,967,295"),
+    "null ratio": (lambda _: rf.risk_ratio(1, 5, 1, 5, null=1e101), "1e100"),
+    "scan offset": (lambda _: rf.scan(Y, Y[:, None], offset=np.full(200, 10_001)), "at most 10,000"),
+    "large weight": (lambda _: rf.collapse_variants(Y[:, None], ["A"], how="sum", weights=[1e101]), "Rescale"),
+    "small weight": (lambda _: rf.collapse_variants(Y[:, None], ["A"], how="sum", weights=[1e-101]), "Rescale"),
     "random tables": (lambda _: rf.fisher_exact(np.eye(3), n_resamples=10**10 + 1), "10,000,000,000"),
 }
 

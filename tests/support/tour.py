@@ -41,6 +41,8 @@ def independent_rows(workers):
     huge = datasets.Data(np.array([3, 900_000]), np.array([[0.0], [1.0]]), trials=np.full(2, 10**6))
     for each in (fit, firth, separated.fit(), separated.fit(penalty="firth"), huge.fit()):
         yield from any_fit(each, workers)
+    yield fit.effect("x0", values=(0, 1), n_resamples=40)
+    yield firth.effect("x0", scale="ratio", values=(0, 1), margin=2, method="profile")
     yield rf.logistic([1, 0, 1, 0], [1, 1, 0, 0], weights=[3, 0, 5, 9]).remedies("x0")
 
 
@@ -51,6 +53,15 @@ def clusters(workers):
     yield from any_fit(datasets.event_free_arm().fit(penalty="soft"), workers)
 
 
+def several_effects(workers):
+    rng = np.random.default_rng(0)
+    x, sites, wards = np.arange(32) % 2, np.arange(32) // 4, np.arange(32) // 2
+    y = rng.binomial(10, 1 / (1 + np.exp(1 - rng.normal(size=8)[sites] - rng.normal(size=16)[wards])))
+    for options in {"groups": sites, "slopes": "x0"}, {"groups": {"site": sites, "ward": wards}}:
+        fit = rf.logistic(y, x, trials=10, **options)
+        yield from (fit, fit.random_effects(), fit.bootstrap_test("x0", n_resamples=9, rng=0, workers=workers))
+
+
 def ordinal(workers):
     rng = np.random.default_rng(0)
     x, groups = np.arange(60) % 2, np.arange(60) // 10
@@ -59,6 +70,7 @@ def ordinal(workers):
         fit = rf.ordinal(y, x, **options)
         yield from any_fit(fit, workers)
     yield from (fit.level_counts(), fit.compare_families(), fit.common_slope_test(n_resamples=49, rng=0))
+    yield from any_fit(rf.ordinal(y, np.c_[x, rng.random(60) < 0.5], nominal="x1"), workers)
 
 
 def matched_sets(workers):
@@ -81,6 +93,7 @@ def tables(workers):
         rf.stratified_exact(batch),
         rf.stratified_exact([[[900, 5], [7, 800]]] * 3),
         rf.fisher_exact([[3, 1, 0], [1, 4, 2], [0, 1, 5]]),
+        rf.fisher_exact([[3, 1, 0], [1, 4, 2], [0, 1, 5]], n_resamples=999, rng=0),
     )
 
 
@@ -89,9 +102,14 @@ def scans(workers):
     y, genotypes = rng.random(2000) < 0.3, rng.binomial(2, 0.02, (2000, 20))
     genotypes[:, 0], genotypes[:, 1] = y, 0
     yield rf.scan(y, genotypes, rng.normal(size=2000), confidence_level=0.95, workers=workers)
+    dosages = np.c_[rng.binomial(2, 0.3, (2000, 3)), rng.beta(0.2, 2, (2000, 3))]
+    yield from rf.scan(np.c_[y, rng.random(2000) < 0.02], dosages, offset=genotypes[:, 2], workers=workers).values()
+    genes = np.arange(20) // 5
+    masks = rf.scan(y, rf.collapse_variants(genotypes, genes), workers=workers)
+    yield rf.combine_scans(masks, rf.scan(y, genotypes), genes)
 
 
-STOPS = (independent_rows, clusters, ordinal, matched_sets, tables, scans)
+STOPS = (independent_rows, clusters, several_effects, ordinal, matched_sets, tables, scans)
 
 
 def visit(stop, workers=1):

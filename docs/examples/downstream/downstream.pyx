@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, boundscheck=False, wraparound=False, freethreading_compatible=True
 """A package that calls every function of rarefit's Cython API, in loops that release the GIL.
 
 Each function returns the statuses first. With ``groups`` a model is mixed; without, it has Firth's penalty.
