@@ -17,3 +17,4 @@ data = {
 
 fit = rf.formula.logistic("affected ~ treated + (1 | litter)", data, trials="foetuses")
 print(fit.summary())
+rf.plot.bootstrap(fit.test("treated", rng=1)).figure.savefig("litters.png")

@@ -76,6 +76,24 @@ def logistic(
     Returns
     -------
     Fit
+
+    Notes
+    -----
+    Arguments may be lists, NumPy arrays, or the columns and tables of pandas, polars and pyarrow, and are copied. Rows
+    are paired by position, so pandas indexes must agree, also among the Series of a dict. Missing and infinite values
+    are errors.
+
+    - ``X`` holds numbers, booleans or yes/no. It may also be one column, a dict of columns, or a sparse matrix, which
+      is made dense. Give a factor a 0/1 column for each level but one: numbering its levels would fit a trend.
+    - ``groups`` needs two clusters, and one with more than one trial. Labels that differ only in case, spacing or
+      Unicode encoding stay apart, with a `DataWarning`. One such as ``"."`` or ``"NA"`` is an error: make it missing,
+      or rename it. The same holds for a formula's factors.
+    - ``trials`` and ``weights`` are whole numbers, 0 or more, and may be one number for all rows. A count that is off
+      only by rounding, even in single precision, is accepted.
+    - A proportion must settle its count: 0.68 of 22 is 15, while 0.5 of 3 and 0.3 of 1,003 are errors. ``trials`` can
+      hold the totals too, but a column of only 0 and 1 is then read as counts.
+    - A penalized likelihood can have several maxima, and the highest is sought. The soft penalty is mild, so its
+      intervals can be very wide. It rules out a tau of 0, so test that on the unpenalized fit.
     """
     data = read_binary(
         y,
@@ -139,6 +157,26 @@ def ordinal(
     Returns
     -------
     Fit
+
+    Notes
+    -----
+    **The scale** comes from ``levels``; or else from every category of an ordered categorical, a polars Enum or the
+    result of `merge_levels`; or else from the distinct numeric codes. A value outside it is an error, and the text
+    ``"1"`` does not match the number 1. Codes with gaps, such as 1, 2, 4, get the finding ``skipped_codes``; the
+    adjacent family asks for ``levels`` instead, because only its slopes depend on the answer. Evenly spaced codes have
+    no gap, unless they are whole numbers 2 to 4 apart.
+
+    **Parameters.** Thresholds come first, named like ``"none|mild"``. Reports give odds ratios only for slopes under
+    the logit. With ``"cloglog"``, exp(-slope) is the hazard ratio for stopping at a level.
+
+    **An empty level** gets the finding ``empty_level``. Under maximum likelihood, the threshold of an empty end level
+    is infinite. Around an interior one, the cumulative family's thresholds coincide, the adjacent family's are +inf and
+    -inf, so that it still counts as a step, and the continuation family's upper one is -inf.
+
+    **Nominal slopes** work with every family, link and random effect. If a level is empty at one value of a nominal
+    term, the slopes beside it are infinite or close a gap. Cumulative thresholds that would cross in a fitted row meet
+    instead, and standard errors take that as known. Intervals and tests stay defined. Where a level is empty in all the
+    data, slopes at thresholds that coincide count once in a test, and those at an infinite one have no estimate.
     """
     data = read_ordinal(
         y,
@@ -234,6 +272,11 @@ def diagnose(
     Returns
     -------
     Diagnosis
+
+    Notes
+    -----
+    Constant columns, redundant ones and empty cells of an interaction are described, and separation is then judged
+    without them. A factor with one level is still an error. With ``trials`` or ``event``, the outcome is binary.
     """
     shared: dict[str, Any] = {"groups": groups, "weights": weights, "offset": offset, "names": names}
     shared |= {"slopes": slopes, "correlated": correlated}

@@ -4,7 +4,10 @@ from typing import Any
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a bootstrap. ``result`` is the test from the replicates finished, or None if there were none."""
+    """Ctrl-C stopped a bootstrap. ``result`` is the test from the replicates finished, or None if there were none.
+
+    At a prompt, it is ``sys.last_value.result``.
+    """
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)

@@ -60,6 +60,17 @@ class Fit(Versioned):
 
     `summary`, ``pvalues``, `confidence_interval` and the other reports are calibrated by simulation where the data
     need it, and show the same numbers. They take the options of `summary`.
+
+    A pandas ``R`` is matched by its labels. In a constraint, a name needs backticks only if it reads as a number or as
+    arithmetic. Restrictions that repeat or contradict each other are an error. If a predictor is called tau,
+    ``"sd(groups)"`` names the standard deviation.
+
+    Under an interaction, a factor with sum, Helmert or polynomial contrasts is averaged equally over its levels. With a
+    spline, a polynomial, or a reference level that lacks a combination, a test applies at no level that can be named,
+    and its label lists the interactions kept.
+
+    A list of k restrictions that holds a standard deviation is referred to an equal mixture of chi-square on k - 1 and
+    k df, which is labelled conservative. A correlation has the usual 1 df, and its test may be one-sided.
     """
 
     _estimate: Estimate
@@ -220,6 +231,13 @@ class Fit(Versioned):
         ------
         Interrupted
             On Ctrl-C. It is a KeyboardInterrupt whose ``result`` holds the replicates finished.
+
+        Notes
+        -----
+        An executor's task is a block of replicates that lasts about a second and carries the data with it. At most 512
+        are in flight. An error in one is raised in the caller and cancels the others, and a task cancelled from outside
+        raises ``CancelledError``. Dask reruns the tasks of a worker that dies, with the same result. For the calibrated
+        results, which stop by their simulation error, a progress function gets a total of None.
         """
         from rarefit.inference.resampling.bootstrap import bootstrap_test
 
@@ -444,6 +462,14 @@ class Fit(Versioned):
             For a binary fit with ``penalty="firth"``: makes the mean prediction equal the observed event rate.
         prevalence : float, optional
             For a binary case-control sample, the event rate in the population.
+
+        Notes
+        -----
+        A single value in a dict stands for every row. A factor level that the fit has not seen is an error. ``"flic"``
+        refits the intercept by maximum likelihood, and ``"flac"`` refits everything with Firth's pseudo-observations
+        marked by a covariate (Puhr and others, 2017). Both need an intercept, events and non-events, and give Wald
+        intervals. ``prevalence`` shifts the log odds by logit(prevalence) - logit(sample rate), which is taken as
+        known. `Prediction` says how the other intervals are made.
         """
         from rarefit.prediction.predict import predict
 
@@ -581,6 +607,12 @@ class Fit(Versioned):
             The default is one fixed seed, so the same data always give the same table.
         workers, progress
             As for `bootstrap_test`. They do not change the numbers.
+
+        Notes
+        -----
+        With several slopes, the summary also tests them all together. It notes up to five findings, names any columns
+        that could not be estimated, and says where a term under an interaction applies. ``method="profile"`` runs no
+        check for omitted random effects.
         """
         from rarefit.reporting.summary import summarize
 
@@ -605,13 +637,28 @@ class Fit(Versioned):
         It reports the slopes of `summary`, whose options it takes, or else each ``test``: a result of this fit's
         tests, `contrast`, `effect` or `anova`, or a list. ``interval`` is ``"calibrated"``, ``"profile"`` or
         ``"wald"``, as you report them, or the result of ``confidence_interval(method="bootstrap")``.
+
+        Tests that you pass are not rerun; without any, the first eight slopes are reported. Where the interval would
+        contradict the p-value beside it, the paragraph gives the one that goes with the test, and names it. It also
+        states any rows left out, levels merged, separation and estimates on a boundary.
         """
         from rarefit.reporting.methods import methods
 
         return methods(self._estimate, test, confidence_level, interval, options)
 
     def to_frame(self, confidence_level: float = 0.95, **options: Any) -> pd.DataFrame:
-        """A pandas frame with a row for each of ``names``, ``sd`` and ``corr``. It takes `summary`'s options."""
+        """A pandas frame with a row for each of ``names``, ``sd`` and ``corr``. It takes `summary`'s options.
+
+        The columns are:
+
+        - ``term``, and ``kind``, such as "intercept", "threshold", "slope" or "sd";
+        - ``estimate``, ``se``, ``low`` and ``high``, on the link's scale, and ``has_gap`` as in `Interval`;
+        - ``pvalue``, ``reference`` and ``mc_error``, which a random effect lacks;
+        - ``odds_ratio``, ``odds_ratio_low`` and ``odds_ratio_high``, under the logit; NaN for thresholds and random
+          effects;
+        - the uncalibrated ``profile_low``, ``profile_high``, ``lr_statistic``, ``lr_pvalue``, ``wald_z`` and
+          ``wald_pvalue``, which are NaN where that test is undefined.
+        """
         from rarefit.reporting.frame import tidy_frame
 
         with _method(**options).on(self._estimate) as inference:
@@ -638,6 +685,12 @@ def lr_test(
     -------
     ChiSquareTest
         From log-likelihoods its ``z`` is NaN, since they do not give the direction of an effect.
+
+    Notes
+    -----
+    For two fits, names and coding do not matter: the larger one's columns must reproduce the smaller one's, and any
+    difference between their offsets. Both models then have the larger one's penalty, so a penalized statistic is not a
+    difference of the fits' log-likelihoods. Test random effects and predictors separately.
 
     Examples
     --------

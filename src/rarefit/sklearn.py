@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rarefit._kernels import simd_level  # noqa: F401  First, so as to wait for a thread that is loading them.
 from rarefit._messages import counted, show, show_some, warn
 from rarefit._optional import require
 from rarefit._types import Floats

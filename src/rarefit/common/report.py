@@ -42,7 +42,7 @@ class Table:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Report(Versioned):
-    """Prints as text and displays as HTML in a notebook."""
+    """A ``title``, ``facts``, ``tables`` and ``notes``, which print as text and display as HTML in a notebook."""
 
     title: str
     facts: Sequence[tuple[str, str]] = ()

@@ -61,6 +61,44 @@ def logistic(
     Returns
     -------
     Fit
+
+    Notes
+    -----
+    **Columns.** Names match whatever their padding, byte-order mark or encoding of accents, but case matters. Inside a
+    function, a dotted name needs backticks. A categorical column loses its unused categories, and an Arrow dictionary
+    or polars Categorical is sorted unless it is ordered. Spellings of yes and no count as one level each, and
+    true/false is 0/1. Numbers or dates held as text, such as ``"<0.1"``, are an error: convert quantities, and write
+    ``C(x)`` for labels.
+
+    **Missing values**, if dropped, go before any transform. A term that is undefined on a complete row, such as
+    ``log(0)``, is always an error. So are gaps that may be a declared level "None" or "NA" which pandas misread: read
+    the file with ``keep_default_na=False, na_values=[""]``, or drop the rows first if they really are missing.
+
+    **Expressions** are computed in double precision, so ``I(a + b)`` counts flags and integers never overflow. ``&``,
+    ``|`` and ``~`` take conditions and 0/1 columns; put each comparison in parentheses. Your functions get pandas
+    Series with the data's index. Your own columns, as in ``I(x / other.z)``, must have the rows and index of ``data``.
+
+    **New data** are read in the fitted columns' types, reuse the fitted ``center``, ``scale``, ``poly`` and splines,
+    and need a column for each of your own, here ``"other.z"``. A term such as ``I(x - x.mean())`` can be fitted but not
+    predicted from.
+
+    **Absent combinations** of an interaction's factors lose their columns, which the summary names and tests do not
+    count. Predicting for one is an error, and its rows with no trials or weight are ignored. If it has a reference
+    level, the last redundant column goes, and a main effect then refers to that column's level. To avoid that, choose
+    reference levels that occur in every combination.
+
+    **Random effects.** A slope may be any term, and has mean 0 unless it is also a fixed term. ``||`` makes every
+    column independent, a factor's too. ``(1 | a) + (1 | b)`` is nested if each label of one occurs with a single label
+    of the other, among the rows with trials and weight. Terms that the data cannot identify are an error that gives the
+    cause:
+
+    - two groupings make the same clusters, or every cluster of one has a single trial;
+    - an effect is given twice, as in ``(1 | g) + (x | g)``, a slope is constant, or a grouping's effects are collinear;
+    - different variances give the same covariances, as with ``(1 + treated | g)`` when whole clusters are treated, or
+      when each has one trial in each arm.
+
+    **Matched sets.** ``strata(a) + strata(b)`` means ``strata(a, b)``. Factors keep their reference level, with or
+    without ``- 1``.
     """
     scope = _enter()
     from rarefit.api import fit_logistic
@@ -101,6 +139,12 @@ def ordinal(
     Returns
     -------
     Fit
+
+    Notes
+    -----
+    ``nominal()`` takes any sum of terms, and a term that is also written outside it is nominal. A nominal interaction
+    with a factor needs its other parts in the model to be nominal too, or the fit would depend on the reference level.
+    The columns named in ``not_offered`` count as used, so ``missing`` applies to them.
     """
     scope = _enter()
     from rarefit.api import fit_ordinal
@@ -194,6 +238,19 @@ def power(
     Returns
     -------
     Power
+
+    Notes
+    -----
+    Coefficients are on the link's scale and, with random effects, within a cluster. Other names look like
+    ``"time | site"`` and ``"site:ward"`` in ``sd``, ``"Intercept, time | site"`` in ``corr``, and ``"none|mild"`` or
+    ``"z:none|mild"`` in ``params``. Random effects are drawn anew in each trial. In matched sets the design fixes the
+    exposures and the simulation picks the cases, so include the sets whose members would all be alike.
+
+    Every trial's likelihood ratio is found and ranked. One trial in 24 then gets the default test. So do those near a
+    rank at which the verdict changes, or with a chi-square p-value of one to three times ``alpha``: all of them or, in
+    large designs, as few as one in four. The rest take their neighbours' verdict, and ``mc_error`` includes the error
+    of that. Each test stops once its p-value is two errors from ``alpha``, or its error is under a quarter of
+    ``alpha``. One-sided tests, very sparse designs and several random effects take longer.
     """
     scope = _enter()
     from rarefit.diagnostics.power import Plan, find_power
@@ -238,6 +295,11 @@ def power_curve(
     Returns
     -------
     PowerCurve
+
+    Notes
+    -----
+    Five sizes across the range are tried and the rest is bisected, with a quarter of the simulations unless the power
+    is near the target.
     """
     scope = _enter()
     from rarefit.diagnostics.power import Plan, trace_power
@@ -292,6 +354,12 @@ def scan(
     -------
     Scan, or dict of Scan
         For several outcomes, one under the name of each.
+
+    Notes
+    -----
+    A repeated ID is an error. To scan a subset, pass only its rows. With several outcomes, each drops any covariate
+    that is redundant among its people, such as sex for a disease of one sex. Under ``plink_codes``, a column with both
+    -9 and other values below -7 is an error, and so is one of 0, 1 and 2 inside an outcome such as ``I(Y == 2)``.
     """
     scope = _enter()
     from rarefit.formula.scans import read_scan_formula

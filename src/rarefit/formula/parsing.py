@@ -20,7 +20,7 @@ from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from rarefit._messages import show
 from rarefit.data.columns import tidy
-from rarefit.data.predictors import MAX_COLUMNS
+from rarefit.data.observations import MAX_COLUMNS
 from rarefit.formula.expressions import Expression, quote, quote_backticks, spell, unquote
 from rarefit.formula.habits import refuse_misread_operators, syntax_advice
 from rarefit.formula.table import Table

@@ -53,7 +53,8 @@ def planned_model(
         return checked_model(binary_family(with_cases(data, cases)), penalty)
     if trials is not None or cases is not None:
         raise ValueError("trials= and cases= are for a binary outcome. With levels=, count a row's people in weights=.")
-    scale = list(levels) if isinstance(levels, Iterable) and not isinstance(levels, str) else []
+    listed = levels if isinstance(levels, Iterable) and not isinstance(levels, str) else []
+    scale = listed if isinstance(listed, range) else list(listed)  # A range may be too long to list.
     if len(scale) < 2:
         raise ValueError(f"levels must list the scale, lowest first, such as [1, 2, 3], not {show(levels)}.")
     columns[outcome.text] = [scale[row % len(scale)] for row in range(n_rows)]

@@ -23,6 +23,7 @@ class Anova(Reportable, Mapping[str, Test]):
     ----------
     jointly_with : mapping
         For each term, those that contain it.
+    outcome_name
     """
 
     outcome_name: str

@@ -90,7 +90,7 @@ class Contrast(Reportable):
         limits = limits_text(self.estimate, float(interval.low), float(interval.high), test, odds, null)
         header = "", "Estimate", "SE", *["Odds ratio"] * odds, "95% interval", "p-value", "Reference"
         row = self._parameter.name, number(self.estimate), number(self.se), *[ratio(self.estimate)] * odds
-        side = "" if self.alternative == "two-sided" else f", against {self.alternative}"
+        side = "" if self.alternative == "two-sided" else f", one-sided ({self.alternative})"
         facts = [("Hypothesis", self._null.label + side), *describe_calibration([test])]
         notes = ["The interval has a gap, in which the null value is rejected."] * bool(interval.has_gap[0])
         table = Table(header, [(*row, limits, pvalue_text(test), test.reference)])

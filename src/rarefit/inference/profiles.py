@@ -36,6 +36,15 @@ class Interval(Reportable, _Pair):
     confidence_level : float
     has_gap : ndarray of bool
         Where a calibrated interval spans the null value, but that lies in a gap of the profile and is rejected.
+
+    Notes
+    -----
+    A calibrated interval excludes 0 exactly when its p-value rejects, unless ``has_gap`` is true. A penalty keeps its
+    limits finite. Along a separation a bootstrap limit is usually infinite, even with a penalty; each takes about five
+    tests, so name only the parameters that you need.
+
+    A correlation's profile interval is -1 to 1 whenever that of either standard deviation reaches 0, and its limits are
+    not resolved beyond ±0.9999. Its Wald interval is on Fisher's scale, and it has no bootstrap interval.
     """
 
     names: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes. None shows a figure or changes a setting.
 """
 
+from rarefit._kernels import simd_level  # noqa: F401  First, so as to wait for a thread that is loading them.
 from rarefit.plot.batches import tables
 from rarefit.plot.coefficients import cluster_effects, forest
 from rarefit.plot.genome import manhattan

@@ -30,6 +30,8 @@ def forest(
 
     ``names`` are terms or coefficients, by default every slope; the other options are those of
     `Fit.confidence_interval`. Slopes under the logit are shown as odds ratios.
+
+    With any other parameter or link, or a ratio beyond exp(100) either way, the estimates themselves are shown.
     """
     canvas.check_call(fit, "fit", Fit, "a Fit", ax)
     model = fit._estimate.model

@@ -56,7 +56,7 @@ def profile(fit: Fit, name: str, *, confidence_level: float = 0.95, ax: canvas.A
 
 
 def bootstrap(test: BootstrapTest | TestComparison, *, ax: canvas.Axes | None = None) -> canvas.Axes:
-    """The bootstrap's null distribution against chi-square, as tail probabilities on a logarithmic axis.
+    """A two-sided bootstrap's null distribution against chi-square, as tail probabilities on a logarithmic axis.
 
     Where the observed statistic crosses the two curves are the single bootstrap's p-value and the usual one.
     """

@@ -47,6 +47,8 @@ def events(fit: Fit, *, ax: canvas.Axes | None = None) -> canvas.Axes:
     """Each cluster's events, beside the number expected from its size and predictors; most events first.
 
     For an ordinal outcome, each cluster's share at each level. Up to 40 clusters are named.
+
+    Expected events are averaged over the random effects, as are the predictions of `proportions`.
     """
     model = _model_of(fit, ax)
     groups, scale = model.data.groups, model.data.scale

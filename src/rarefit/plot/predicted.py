@@ -99,6 +99,8 @@ def risks(
     Other variables and any "offset" are held at their values in ``at``, or else at their median or commonest label.
     An ordinal fit shows one ``level`` or, without ``by``, all of them. ``observed`` adds the shares in the data, at
     each value of ``x`` or in ten bins. ``kind`` is "population" or "typical".
+
+    An array fit's columns count as separate variables, so fit interactions and transforms with a formula.
     """
     canvas.check_call(fit, "fit", Fit, "a Fit", ax)
     family, data = fit._estimate.model.family, fit._estimate.model.data

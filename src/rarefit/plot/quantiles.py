@@ -18,6 +18,9 @@ def qq(scan: Scan, *, ax: canvas.Axes | None = None) -> canvas.Axes:
 
     Each is drawn between the chances of a score as far from its mean and of one farther. So with no association or
     confounding, even the rarest variants follow the diagonal. The band is for independent variants.
+
+    The positions between those chances step by the golden ratio in order of p-value, so the plot needs no seed. It
+    shows the 1,000 smallest p-values and thins the rest.
     """
     from scipy.special import betaincinv
 

@@ -50,6 +50,23 @@ class Effect(Reportable):
     margin : float
         The value that is tested, on that scale.
     alternative : {"two-sided", "less", "greater"}
+
+    Notes
+    -----
+    Rows count by trials times weights, and their covariates are treated as fixed. The odds ratio is marginal, so
+    usually nearer 1 than the coefficient's. An array fit changes only the named column, so fix any that depend on it
+    with ``at``. Matched sets have no risks, and are refused.
+
+    The interval is a calibrated profile, and leaves out the null value exactly when the test rejects. Unless the null
+    is that one contrast is 0, the model is refitted with the effect held at its null value. Replicates test that
+    restriction's linear approximation, so a counted p-value for a margin is never reported below chi-square's.
+
+    - An arm with no events has a risk of 0. The difference has both limits, and a ratio's limit on that side is 0 or
+      infinite, even with a penalty.
+    - Where separation leaves a risk open, the estimate is NaN, and the test and interval remain. The estimate is also
+      NaN if nominal slopes put a changed row's thresholds out of order.
+    - At infinite tau, risks are shares of clusters and ``se`` is NaN. With few, separated clusters a replicate may
+      fail, which warns and widens the interval.
     """
 
     variable: str

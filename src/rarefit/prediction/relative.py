@@ -24,6 +24,15 @@ class RelativeOdds(Prediction):
     """Each row's ``relative_odds``, against a row of its set with every predictor at 0, and their confidence limits.
 
     ``numpy.asarray`` gives the relative odds. ``log_relative_odds`` stay finite where those leave a float's range.
+
+    Attributes
+    ----------
+    title, confidence_level
+
+    Notes
+    -----
+    New rows need no set. Limits are Wald's on the log scale, or profile limits under separation. To choose the
+    baseline, centre a measurement; to compare any two rows, use `Fit.contrast`.
     """
 
     _column: ClassVar[str] = "relative_odds"

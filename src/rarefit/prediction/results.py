@@ -24,6 +24,39 @@ class Prediction(Reportable):
     """Each row's ``probability`` and its confidence limits. ``numpy.asarray`` gives the probabilities.
 
     For an ordinal outcome the arrays have a column for each of ``levels``.
+
+    Attributes
+    ----------
+    title, confidence_level
+
+    Notes
+    -----
+    Printing shows up to six covariates, preferring those that vary. In the frame, one whose name is taken gets an
+    underscore, as in ``low_``, and an ordinal outcome has a line for each row and level.
+
+    **Intervals** for the population use the delta method on the link's scale, with the error of every variance. A
+    typical cluster's are Wald's. A fitted cluster's are posterior quantiles, widened by the estimates' error. If tau is
+    estimated as 0, the three kinds agree and take it as known.
+
+    **Under separation**, rows at 0, 1 or NaN get profile limits. Each distinct row costs a profile, so they are
+    computed when first read. With groups they are on the wide side: they also span each standard deviation's profile
+    interval or, for a cluster, its posterior quantiles.
+
+    **At infinite tau**, a typical probability is 0, 1 or NaN, and the other kinds are those of the limiting model. In
+    its own cluster a fitted row has its outcome for certain, and the interval is 0 to 1, except in rows that an
+    infinite slope does not reach. With several random effects, an infinite standard deviation is computed as 50, so
+    probabilities are near the limit but not at it.
+
+    **An empty ordinal level** has probability 0 and a positive upper limit; Firth's penalty gives it a positive
+    probability, except inside a cumulative scale. The limits of a 0, 1 or NaN are its range as each threshold less the
+    linear predictor runs through its own interval. They are the profile limits at either end of a cumulative scale and
+    at the bottom of a continuation one; elsewhere they can be twice as wide or more. If empty levels are the only cause
+    and the fit has over 250 distinct rows, one profile at the mean predictors serves every row, widened by the slopes'
+    Wald error.
+
+    **Nominal slopes** can put cumulative thresholds out of order in a new row. Its probabilities are then NaN, with an
+    `UndefinedTestWarning`. Where one subgroup lacks an interior level, its upper limit can be several times the
+    profile's.
     """
 
     _column: ClassVar[str] = "probability"
@@ -110,7 +143,7 @@ class Prediction(Reportable):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LevelPrediction(Prediction):
-    """For an ordinal outcome: the arrays have a column for each of ``levels``."""
+    """A `rarefit.Prediction` for an ordinal outcome, whose arrays have a column for each of ``levels``."""
 
     levels: tuple[Hashable, ...]
 
@@ -145,6 +178,14 @@ class RandomEffects(Reportable):
     """The posterior mean, standard deviation and central interval of one ``effect`` in each of ``labels``.
 
     ``name`` is that of the grouping, and ``effect`` is "Intercept" or a slope's name.
+
+    Attributes
+    ----------
+    sd, low, high, confidence_level
+
+    Notes
+    -----
+    With several effects, the quantiles are saddlepoint approximations.
     """
 
     name: str

@@ -74,6 +74,12 @@ class NewClusterRange(Reportable):
     low, high : float
         On the coefficient's scale. The report shows odds ratios for the logit.
     confidence_level : float
+
+    Notes
+    -----
+    The range allows for the error of both the mean and the standard deviation, by mixing normal distributions over the
+    values that the latter's profile likelihood supports. So it is wider than the mean's Wald interval even when that
+    deviation is estimated as 0, and infinite when the data do not bound it.
     """
 
     name: str

@@ -117,6 +117,17 @@ def combine_scans(masks: Any, variants: Scan | None = None, genes: Any = None) -
     Returns
     -------
     CombinedScan
+
+    Notes
+    -----
+    The usual Cauchy term cot(pi p) is minus infinity at p = 1, which discrete tests often give. So this sums absolute
+    Cauchy terms, T = sum w cot(pi p / 2), with weights w that sum to 1. Positive terms do not cancel, so it subtracts
+    what independent tests would add to the largest: the result is (2 / pi) arccot max(0, T - sum (1 - w) E min(w
+    abs(C), T)), where C is standard Cauchy.
+
+    One test keeps its own p-value, and a small result is the weighted harmonic mean. The rule is an approximation,
+    checked by simulation for independent and correlated tests. It never falls as a p-value rises, so discreteness only
+    makes it conservative. A gene with no mask and no variant that could reach 0.001 uses all its variants.
     """
     if (variants is None) != (genes is None):
         raise TypeError("variants and genes go together: give the scan of single variants, and each variant's gene.")
@@ -199,6 +210,7 @@ def _pick(values: NDArray[Any], at: Indices, none: object) -> NDArray[Any]:
     return frozen(np.append(values, np.array([none]))[at])
 
 
+@np.errstate(under="ignore")
 def half_cauchy(logpvalue: Floats, weights: Floats, group: Indices, n_groups: int) -> Floats:
     """The log p-value of each group, whose weights sum to 1.
 

@@ -11,6 +11,7 @@ from rarefit._kernels.scan.variants import LEAST_CARRIED
 from rarefit._messages import check_choice, counted, show
 from rarefit._types import Floats, Indices
 from rarefit.data.columns import as_column, is_number, read_numbers
+from rarefit.models.design import MAX_UNIT
 from rarefit.scanning.calls import Calls
 from rarefit.scanning.collapsed import Genes
 from rarefit.scanning.genotypes import Labels, Piece, is_stream, split
@@ -56,6 +57,17 @@ def collapse_variants(
     -------
     scipy.sparse.csc_array of shape (people, genes)
         Its ``columns`` are the genes, in order of first appearance, and its ``index`` is that of ``genotypes``.
+
+    Notes
+    -----
+    Leaving out every non-carrier with a missing call would bias the test wherever cases and controls differ in call
+    rate. In an array, a variant with no dose above 1 is read as haploid, so its rarer allele may be the 0. A Series of
+    genes or weights that is indexed by variant must be in the genotypes' order. With an offset for each chromosome,
+    list the genes in that order, since each change refits the covariates.
+
+    Scan sums as they are returned, or sliced: a plain array of them would be read as doses. Their ``beta`` and
+    ``score`` are per unit of the sum, ``allele_count`` is its total, and ``min_count`` counts carriers, who have at
+    least half the gene's smallest weight. Flags and sums are never flipped.
     """
     check_choice(how, "how", ("carrier", "sum"))
     if weights is not None and how != "sum":
@@ -130,6 +142,10 @@ def _read_weights(weights: Any, n_variants: int) -> Weigh:
             raise ValueError(f"weights gives {counted(len(numbers), 'number')} for {counted(n, 'variant')}.")
         if (numbers < 0).any():
             raise ValueError(f"weights must be 0 or more, but one is {show(numbers.min())}.")
+        if len(odd := numbers[(numbers > MAX_UNIT) | ((numbers > 0) & (numbers < 1 / MAX_UNIT))]):
+            raise ValueError(
+                f"weights must be 0, or from {1 / MAX_UNIT:g} to {MAX_UNIT:g}, but one is {show(odd[0])}. Rescale them."
+            )
         return numbers
 
     def by_frequency(_: Indices, frequency: Floats) -> Floats:

@@ -124,8 +124,11 @@ class Plink:
 
     def __init__(self, paths: tuple[Path, Path, Path], autosomes: int, chosen: Indices | None = None) -> None:
         self._paths, self._autosomes, self._chosen = paths, autosomes, chosen
-        self.people: DataFrame = _read_people(paths[2])
-        self.variants, self._records, self._alleles, offsets = _read_variants(paths[1], autosomes)
+        try:
+            self.people: DataFrame = _read_people(text := paths[2])
+            self.variants, self._records, self._alleles, offsets = _read_variants(text := paths[1], autosomes)
+        except UnicodeDecodeError:
+            raise ValueError(f"Cannot read {text}, which is not UTF-8 text. Convert it, as with iconv.") from None
         self._file = _Genotypes(paths[0], len(self.people), int(self._records[-1]) + 1, offsets)
         self._file.open().close()
         if chosen is not None:
@@ -203,6 +206,17 @@ def read_plink(prefix: str | os.PathLike[str], *, autosomes: int = 22) -> Plink:
     Returns
     -------
     Plink
+
+    Notes
+    -----
+    Dosages are used where a .pgen file has them. The result pickles as its path, so an executor's workers need the
+    files there.
+
+    Males have one copy of X, and everyone has one of Y and MT; a heterozygous call there is left out, as are females on
+    Y. As in PLINK 2's regressions, ``beta`` and ``score`` count a male's X twice, and Y or MT once. A gene's sum counts
+    all three twice. Each counts once in ``allele_count``, ``allele_frequency``, ``min_count`` and the choice of the
+    rarer allele. Sex comes from the .fam or .psam file; include it among the covariates. Pseudoautosomal variants must
+    be coded XY, 25, PAR1 or PAR2.
     """
     require("pgenlib", "plink")
     if not isinstance(autosomes, int | np.integer) or autosomes < 1:

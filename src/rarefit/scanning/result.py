@@ -90,6 +90,26 @@ class Scan(Reportable):
         Its value that marks a case; None for a plain 1 or True.
     left_out : dict
         How many people were left out of every variant, by reason.
+    fisher_logpvalue, n_cases, n_controls, confidence_level
+
+    Notes
+    -----
+    A carrier has a dose of 0.5 or more. ``pvalue`` is at least 2e-308. The reasons in ``left_out`` are "not in data",
+    "no genotypes", "missing outcome" and "missing covariate or offset". The statuses mean:
+
+    - "expansion": expanded about a nearby fit, within an error bound; "full_fit": exact for everyone;
+    - "cases_only": either of those, where every carrier is a case, so that only the penalty keeps ``beta`` finite;
+    - "monomorphic", "one_outcome": the people with a call all have one dose, or one outcome;
+    - "below_min_count", "collinear", "not_converged": too few copies, a dose that the covariates determine, or a failed
+      fit.
+
+    One case and one control carrier with very different risks give two equal maxima; ``beta`` is then either one, and
+    the profile limits span both. People whose outcome the covariates predict perfectly count in Firth's fit, but add
+    nothing to ``pvalue``. Under complete separation it is 1, and each variant gets the slower search of `logistic`.
+
+    ``inflation`` is the mean of the squared score over its variance V, weighted by V / (1 + 2 V), which is about each
+    term's precision. A variant with p below 1e-6 counts as 23.9, the chi-square at that level. Being a mean, and not
+    the usual median, it is raised by true associations in a small scan.
     """
 
     beta: Floats

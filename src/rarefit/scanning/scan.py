@@ -89,6 +89,22 @@ def scan(
     -------
     Scan, or dict of Scan
         For several outcomes, one under the name or number of each column of ``y``.
+
+    Notes
+    -----
+    People are paired by position, so any pandas indexes must be equal; that of `read_plink` is the IIDs. Covariates and
+    a lone ``y`` may have no missing values, and no call is imputed. No result depends on the workers or on how the
+    variants are split into blocks.
+
+    An array or memory map is read a few columns at a time, and a sparse matrix with compressed columns is fastest. Each
+    block of an iterator holds every person, and may reuse one buffer. A variant with no dose above 1 is read as a flag,
+    and is never flipped to its rarer allele.
+
+    After one fit to the covariates, a rare variant's time depends on its carriers and missing calls, and not on the
+    number of people. A common variant or an unrounded dosage takes a few quick passes over everyone. A full fit takes
+    about ten times as long. It is used for unrounded dosages when under two cases are expected among the carriers; for
+    rare variants with 150 or more covariates; and often when there are only a few dozen cases, or the missing calls
+    include many of them.
     """
     outcomes, index = read_outcomes(y, covariates, offset, genotypes, event)
     source = next((name for name, each in (("y", y), ("covariates", covariates)) if hasattr(each, "iloc")), "offset")

@@ -125,6 +125,16 @@ class BootstrapTest(PlainText):
     boundary : bool
         Whether the null sets a standard deviation to 0.
     alternative : {"two-sided", "less", "greater"}
+
+    Notes
+    -----
+    The run is fresh and usually longer than the summary's, so the two p-values differ by simulation error. They can
+    differ by more if the statistic takes only a few values, since the summary adds the second level only where it
+    judges that necessary. There is no second level if the null fixes every parameter, because the first is then exact.
+
+    Four times the replicates halve ``mc_error``. Separated, event-free and boundary replicates are normal in sparse
+    data, and are all used. A failed refit can only raise the p-value, and gives a `ConvergenceWarning`. With
+    ``stop_after=h``, a large p-value takes about h / p replicates, and has a relative error of about 1 / sqrt(h).
     """
 
     hypothesis: str

@@ -32,7 +32,10 @@ _ALPHA = 0.05
 
 @dataclass(frozen=True, eq=False)
 class SlopeTest:
-    """One score test. ``pvalue`` is the bootstrap's, and ``df`` counts only what the data can tell apart."""
+    """One score test, with a ``statistic`` on ``df``, which counts only what the data can tell apart.
+
+    ``pvalue`` is the bootstrap's, with its ``mc_error``, and ``pvalue_chi_square`` is the large-sample one.
+    """
 
     statistic: float
     df: int
@@ -57,6 +60,17 @@ class CommonSlopeTest(Reportable, SlopeTest):
         Replicates that could not be refitted, and that lack a level which the data have. None is dropped.
     seed : int
         Pass it as ``rng`` to repeat the run.
+    title, n_resamples
+
+    Notes
+    -----
+    The model needs three or more levels and no nominal terms. With fewer than three observed levels, p is 1. If the
+    test rejects, its finding writes out the formula with nominal terms.
+
+    The statistic is Rao's, with the expected information. With groups, the score is the integrated likelihood's, and
+    the information is approximated by its posterior mean given the random intercepts, less what estimating them takes;
+    a tau above 10 is held at 10. Empty levels and separation lower the degrees of freedom, so replicates are ranked by
+    their chi-square p-values. A failed refit counts as extreme.
     """
 
     title: str

@@ -44,6 +44,11 @@ class Refits(PlainText):
         The likelihood-ratio and Wald statistics of the hypothesis, if one was given.
     labels : tuple or None
         The outcomes' names, if they came in a data frame.
+
+    Notes
+    -----
+    Outcomes must be complete. Each gets a replicate's search, and is then finished to full accuracy. One whose estimate
+    may be infinite, or that lacks an ordinal level, gets an ordinary fit and costs as much.
     """
 
     names: tuple[str, ...]
