@@ -160,8 +160,8 @@ cdef class Intervals(Ordinal):
         return varies
 
     cdef inline double gap(self, Py_ssize_t subgroup, Py_ssize_t level) noexcept nogil:
-        cdef const double* upper = self.thresholds + subgroup * self.n_thresholds + level
-        return upper[0] - upper[-1]
+        cdef const double* lower = self.thresholds + subgroup * self.n_thresholds + level - 1
+        return lower[1] - lower[0]
 
     cdef inline bint is_crossed(self, Py_ssize_t subgroup, Py_ssize_t level) noexcept nogil:
         """A level needs room in a subgroup that has it, and in any other its chance may be 0 but not less."""
@@ -515,7 +515,7 @@ cdef class Intervals(Ordinal):
         cdef const Cut* high
         cdef const Kind* kind
         cdef Terms t
-        cuts[-1], cuts[m] = Cut(zero, reached, zero, zero), Cut(reached, zero, zero, zero)
+        (cuts - 1)[0], cuts[m] = Cut(zero, reached, zero, zero), Cut(reached, zero, zero, zero)
         for k in range(m):
             cuts[k] = cut_terms(self.link, self.kinds[k << self.sequential].high - load(eta))
         for k in range(m * m):
