@@ -20,6 +20,7 @@ levels = {'baseline': []}
 avx2 = ['-mavx2', '-mfma']
 avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw']
 c_args = ['-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-DCYTHON_CLINE_IN_TRACEBACK=0']
+c_args += '-D_USE_MATH_DEFINES'  # M_PI, on Windows.
 c_args += cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast')
 # Most loops that clear or copy are too short to repay a call to memset or memcpy.
 c_args += cc.get_supported_arguments('-fno-tree-loop-distribute-patterns')
