@@ -58,6 +58,7 @@ headers = declare_dependency(compile_args: '-I' + numpy_include, include_directo
 npyrandom = [
   cc.find_library('npyrandom', dirs: numpy_include / '../../random/lib'),
   cc.find_library('npymath', dirs: numpy_include / '../lib'),
+  cc.find_library('ucrt', required: false),  # They need it on Windows, and not every MinGW links to it.
 ]
 libm = cc.find_library('m', required: false)
 
