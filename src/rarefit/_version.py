@@ -50,8 +50,9 @@ class Versioned:
         build, arguments, state = (*reduced, None)[:3]
         if isinstance(state, tuple):  # The instance's dict, and its slots.
             state = (state[0] or {}) | state[1]
-        state = _State(state or {})  # Copies, since another thread may add results while they are written.
-        state.update({name: value.copy() for name, value in state.items() if type(value) is dict})
+        if not isinstance(state, list):  # Early Python 3.11 gives a frozen dataclass its own hooks, which use a list.
+            state = _State(state or {})  # Copies, since another thread may add results while they are written.
+            state.update({name: value.copy() for name, value in state.items() if type(value) is dict})
         return rebuild_from_same_version, (_Stamp(), build, arguments), state or None
 
     def __setstate__(self, state: _State) -> None:

@@ -1,6 +1,7 @@
 """A pickle carries a result between processes of one version, and is refused by any other."""
 
 import copy
+import dataclasses
 import io
 import pickle
 
@@ -41,6 +42,13 @@ def test_only_the_same_version_loads_a_pickle(make, monkeypatch):
     for saved in pickles:
         with pytest.raises(pickle.UnpicklingError, match=f"rarefit {rf.__version__}, but .* version 99.0"):
             pickle.loads(saved)
+
+
+def test_a_pickle_loads_where_python_replaces_a_frozen_dataclass_s_hooks(monkeypatch):
+    interval = RESULTS["its interval"]()
+    monkeypatch.setattr(type(interval), "__getstate__", dataclasses._dataclass_getstate)  # As Python 3.11.2 does.
+    monkeypatch.setattr(type(interval), "__setstate__", dataclasses._dataclass_setstate)
+    assert str(pickle.loads(pickle.dumps(interval))) == str(interval)
 
 
 @pytest.mark.parametrize("name", ["scan", "diagnosis"])
