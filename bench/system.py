@@ -16,6 +16,7 @@ import numpy as np
 import rarefit as rf
 import workloads
 from harness import best_times, cost, megabytes, speedup
+from power import clustered
 
 SIMD_LEVELS = ("baseline", "avx2", "avx512")
 
@@ -47,8 +48,18 @@ def import_time():
     return cost(*np.min(times, axis=0), "import numpy", 1.3)
 
 
-def two_threads(data):
-    two, one = (partial(bootstrap, data, workers=workers) for workers in (2, 1))
+def summary(data, workers):
+    return str(rf.logistic(data.y, data.X, groups=data.groups).summary(workers=workers, progress=False))
+
+
+def power(seed, workers):
+    model = {"params": {"Intercept": -2, "arm": -0.7}, "sd": {"site": 0.5}, "n_simulations": 500}
+    design = clustered(20, 50)
+    return str(rf.formula.power("y ~ arm + (1 | site)", design, "arm", **model, rng=seed, workers=workers))
+
+
+def two_threads(call):
+    two, one = (partial(call, workers=workers) for workers in (2, 1))
     np.testing.assert_array_equal(two(), one())
     return speedup(*best_times(two, one, min_rounds=5), "one thread", 1.8)
 
@@ -111,7 +122,9 @@ def cases(seed):
     best = rf.simd_level()
     inputs = {workload.__name__: workload(seed) for workload in workloads.BOOTSTRAP_WORKLOADS}
     for name, data in inputs.items():
-        yield f"bootstrap on two threads, {name}", partial(two_threads, data)
+        yield f"bootstrap on two threads, {name}", partial(two_threads, partial(bootstrap, data))
+        yield f"fit and default summary on two threads, {name}", partial(two_threads, partial(summary, data))
+    yield "power on two threads, 20 clusters of 50", partial(two_threads, partial(power, seed))
     for level in SIMD_LEVELS[: SIMD_LEVELS.index(best)]:
         limit = 2 if level == "avx2" else None
         for name, data in inputs.items():

@@ -175,6 +175,7 @@ cdef class Replicator(Workspace):
         cdef Py_ssize_t i, level, width = self.statistic.width, stride = width + 2 * (controls is not None)
         result = new_doubles(count * (1 + twice) * stride)
         cdef double* out = doubles(result)
+        cdef const double* drawn_at
         cdef Stream stream
         with nogil:
             for i in range(count):
@@ -190,8 +191,10 @@ cdef class Replicator(Workspace):
                         self.compute()
                     copy(self.result, width, out)
                     if controls is not None:
-                        controls.compute(self.outcome, self.source if level and not isnan(out[0]) else controls.theta,
-                                         out + width)
+                        drawn_at = controls.theta
+                        if level and not isnan(out[0]):
+                            drawn_at = self.source
+                        controls.compute(self.outcome, drawn_at, out + width)
                     out += stride
         return result.reshape(count, 1 + twice, stride)
 
