@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import log_ndtr, logit
+from scipy.special import log_ndtr, logit, ndtr
 
 import rarefit as rf
 from derivatives import assert_derivatives_match
@@ -73,3 +73,16 @@ def test_integral_at_a_huge_tau_is_a_normal_tail(eta, event):
     value = likelihood.derivatives(np.array([0, model.random.spread.from_user(1000)]))[0]
     # The logistic noise adds pi^2 / 3 to the variance, and its shape matters only at order tau^-4.
     assert value / 2 == pytest.approx(log_ndtr((2 * event - 1) * eta / np.sqrt(1e6 + np.pi**2 / 3)), abs=1e-8)
+
+
+def test_integral_follows_cliffs_that_move_between_evaluations():
+    """Each rule starts from the last, which may have had a cliff at only one end."""
+    model = Model(Binomial(read_binary([1, 0, 1, 0], [[1, 0], [0, 1]] * 2, groups=[0, 0, 1, 1], intercept=False)))
+    likelihood, rng = model.kernels().objective, np.random.default_rng(0)
+    spread = model.random.spread.from_user(1000)
+    low, high = -9, 9
+    for step in range(2000):
+        low, high = (rng.uniform(-9, high - 0.2), high) if step % 2 else (low, rng.uniform(low + 0.2, 9))
+        theta = np.append(np.linalg.solve(model.layout.basis, [-1000 * low, -1000 * high]), spread)
+        ends = np.sort(np.array([low, high]) * -np.sign(low + high)) / np.sqrt(1 + np.pi**2 / 3e6)
+        assert likelihood.derivatives(theta)[0] / 2 == pytest.approx(np.log(np.diff(ndtr(ends))[0]), abs=1e-7)

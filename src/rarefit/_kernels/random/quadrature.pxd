@@ -9,6 +9,7 @@ cdef struct Plan:
     # Where one unit's integrand lay at its last evaluation, on the standard normal scale.
     double mean, sd, tau
     double low, high, step, depth  # Its support and the step it needs; depth is 0 when they are unknown.
+    int cliff  # -1 or 1 if only the lower or upper half of the support has cliffs; otherwise 0.
 
 
 cdef class Integrand(Workspace):
@@ -45,9 +46,12 @@ cdef class Quadrature(Workspace):
     cdef double nodes_needed(self, const Plan* plan) noexcept nogil
     cdef void carry(self, Plan* plan) noexcept nogil
     cdef bint cover(self, const Unit* unit, double further, Plan* plan, Py_ssize_t most) noexcept nogil
+    cdef int cliff_side(self) noexcept nogil
+    cdef double finest_panel(self) noexcept nogil
+    cdef bint needs_panels(self, const Plan* plan) noexcept nogil
     cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil
 
 
 cdef inline void forget(Plan* plan) noexcept nogil:
     plan.mean = plan.tau = plan.depth = 0
-    plan.sd = 1
+    plan.sd, plan.cliff = 1, 0

@@ -2,8 +2,8 @@
 
 Three rules take turns, and each checks itself on the values it has just computed:
 adaptive Gauss-Hermite where the integrand is nearly normal, the trapezoid rule over its support
-where it is skewed, and Gauss-Legendre panels graded towards both ends where a huge tau
-makes it a plateau between cliffs. docs/methods.md gives the error bounds.
+where it is skewed, and Gauss-Legendre panels graded towards the ends where a huge tau
+makes it a plateau with cliffs. docs/methods.md gives the error bounds.
 """
 
 import numpy as np
@@ -20,6 +20,7 @@ cdef enum:
     LONGEST_TRAPEZOID = 512
     MOST_HERMITE_PASSES = 4
     MOST_PASSES = 80
+    LOPSIDED_PASSES = 6
     MOST_COVER_PASSES = 3
 
 cdef double POWER_OF_16 = 0.6  # Measured: 16 nodes give the error of 8 to the power 1.65.
@@ -30,6 +31,8 @@ cdef double SPARE_DEPTH = 1.5  # Room in the support, and in the number of nodes
 cdef double SPARE_NODES = 1.03  # passes at once.
 cdef double NARROWED = 0.6  # A support that shrinks to this share is still rough.
 cdef double GRADED_NODES = 0.6 * LONGEST_TRAPEZOID  # About where panels become the shorter rule.
+cdef double WIDE_PANELS = 4  # About how many lie beyond the zone of a lone cliff.
+cdef double STEEP_CLIFF = 8  # With a smaller tau, a cliff takes up half of the support.
 cdef double FARTHEST_MODE = 0.7  # A first guess, in z.
 
 # These decide what is accepted. The tests check the integrals that they give against dense integration.
@@ -38,6 +41,7 @@ cdef double WIDEST_HERMITE = 1.3  # Variance of b, for the logit; a wider integr
 cdef double CLIFF_SLACK = 7  # How far, in log density, a graded rule's end may lie beyond the support.
 cdef double GENTLE_FALL = 9  # An end no further than this below the depth is in the prior's tail, not past a cliff.
 cdef double CLIFF_ZONE = 12  # Panels stay fine this far in b beyond the depth, which covers the slack.
+cdef double STRAIGHT = 0.5  # A change of slope in z that wide panels can follow; a cliff's is at least tau.
 cdef double LARGEST_TILT = 600  # Over a cover. A unit's peak is within a quarter of it of the line between the ends'.
 cdef double FINEST_PANEL = 0.9  # In b.
 cdef double WIDEST_PANEL = 1.2  # In z, where only the normal density bends.
@@ -252,6 +256,7 @@ cdef class Quadrature(Workspace):
     cdef bint trapezoid(self, const Unit* unit, Plan* plan, Py_ssize_t n_nodes) noexcept nogil:
         self.space_evenly(plan, n_nodes)
         self.sample(unit)
+        plan.cliff = self.cliff_side() if self.tau > STEEP_CLIFF else 0
         return self.resolves(plan, self.log_integrand, 0)
 
     cdef double nodes_needed(self, const Plan* plan) noexcept nogil:
@@ -302,34 +307,68 @@ cdef class Quadrature(Workspace):
                 return True
         return False
 
+    cdef int cliff_side(self) noexcept nogil:
+        """The one half of the last rule's span in which the likelihood bends, or 0.
+
+        It is concave, so its slopes at two places bound its bend between them.
+        """
+        cdef const double* z = self.z
+        cdef const double* f = self.log_integrand
+        cdef Py_ssize_t i, k, middle = 1, last = self.n_nodes - 1
+        cdef double slopes[4]
+        while middle < last - 1 and 2 * z[middle] < z[0] + z[last]:
+            middle += 1
+        for i in range(4):
+            k = 0 if i == 0 else last - 1 if i == 3 else middle if i == 1 else max(middle - 2, 0)
+            slopes[i] = (f[k + 1] - f[k]) / (z[k + 1] - z[k]) + (z[k + 1] + z[k]) / 2
+        return 1 if slopes[0] - slopes[1] < STRAIGHT else -1 if slopes[2] - slopes[3] < STRAIGHT else 0
+
+    cdef double finest_panel(self) noexcept nogil:
+        return max(16 * self.family.strip * self.family.steepest / self.depth, FINEST_PANEL)
+
+    cdef bint needs_panels(self, const Plan* plan) noexcept nogil:
+        """Whether they are likely to be a shorter rule than even nodes."""
+        cdef double even = (plan.high - plan.low) * self.depth * self.tau / (2 * M_PI * self.family.strip)
+        return even > GRADED_NODES or (
+            plan.cliff != 0 and even > 8 * ((self.depth + CLIFF_ZONE) / self.finest_panel() + WIDE_PANELS))
+
     cdef bint graded(self, const Unit* unit, Plan* plan) noexcept nogil:
-        """Past a cliff of steepness s, the log integrand falls by s per unit of b, so an end is within depth / s."""
+        """Past a cliff of steepness s, the log integrand falls by s per unit of b, so an end is within depth / s.
+
+        Panels are graded from both ends to the middle, or all the way from the only end that has a cliff.
+        """
         cdef Py_ssize_t k, n = 0
-        cdef double low = plan.low, high = plan.high, half = (high - low) / 2, unit_b = 1 / self.tau
+        cdef int cliff = plan.cliff
+        cdef double low = plan.low, high = plan.high, length = (high - low) / (1 if cliff else 2), unit_b = 1 / self.tau
         cdef double steepest = self.family.steepest, slack = CLIFF_SLACK * unit_b / steepest
-        cdef double finest = max(16 * self.family.strip * steepest / self.depth, FINEST_PANEL) * unit_b
-        cdef double zone = (self.depth + CLIFF_ZONE) * unit_b, at = 0, width
-        while at < half and n < MAX_NODES // 2:
+        cdef double finest = self.finest_panel() * unit_b, zone = (self.depth + CLIFF_ZONE) * unit_b, at = 0, width
+        while at < length and n < MAX_NODES // 2:
             width = finest * min(max((at - slack) * self.tau / self.depth, 1 / steepest), 1.0)
             width = max(width, min(PANEL_GROWTH * (at - zone), WIDEST_PANEL) if at < 2 * zone else WIDEST_PANEL)
-            width = min(width, half - at)
+            width = min(width, length - at)
             for k in range(8):
                 self.b[n + k] = at + width * LEGENDRE_NODES[k]
-                self.weights[n + k] = width * LEGENDRE_WEIGHTS[k]
-            at = half if width == half - at else at + width
+                self.log_integrand[n + k] = width * LEGENDRE_WEIGHTS[k]
+            at = length if width == length - at else at + width
             n += 8
-        self.n_nodes = 2 * n
-        for k in range(n):
-            self.z[k], self.z[2 * n - 1 - k] = low + self.b[k], high - self.b[k]
-            self.weights[2 * n - 1 - k] = self.weights[k]
+        self.n_nodes = n if cliff else 2 * n
+        for k in range(n if cliff <= 0 else 0):
+            self.z[k], self.weights[k] = low + self.b[k], self.log_integrand[k]
+        for k in range(n if cliff >= 0 else 0):
+            self.z[self.n_nodes - 1 - k], self.weights[self.n_nodes - 1 - k] = high - self.b[k], self.log_integrand[k]
         self.sample(unit)
         self.survey(plan)
-        if at < half or not self.ends_negligible():
+        cdef int found = self.cliff_side()
+        plan.cliff = cliff if found == cliff else 0  # Wide panels cannot place a cliff that they were not meant for.
+        if at < length or not self.ends_negligible() or plan.cliff != cliff:
             return False
         # An end may lie further out only if it falls gently, as the prior's tail does.
         cdef double gentle = self.peak - self.depth - GENTLE_FALL
-        return ((plan.low - low < slack or self.log_integrand[0] > gentle)
-                and (high - plan.high < slack or self.log_integrand[2 * n - 1] > gentle))
+        if ((plan.low - low < slack or self.log_integrand[0] > gentle)
+                and (high - plan.high < slack or self.log_integrand[self.n_nodes - 1] > gentle)):
+            plan.cliff = found
+            return True
+        return False
 
     cdef double integrate(self, const Unit* unit, Plan* plan) noexcept nogil:
         """The log of the integral. The plan is the last evaluation's, and is updated."""
@@ -338,9 +377,10 @@ cdef class Quadrature(Workspace):
 
     cdef void find_rule(self, const Unit* unit, Plan* plan) noexcept nogil:
         """The same without the logarithm: the integral is exp(peak) times the mass, over the root of 2 pi."""
-        cdef double ratio, variance, needed, span, count
+        cdef double ratio, variance, span, count
         cdef Py_ssize_t allowed = LONGEST_TRAPEZOID if plan.depth > 0 else FIRST_TRAPEZOID
         cdef bint accepted
+        cdef int attempt
         if plan.depth == 0 and 0 < plan.tau != self.tau:
             # Carry the posterior to the new tau as if the data's part of it were normal.
             ratio = self.tau / plan.tau
@@ -351,8 +391,8 @@ cdef class Quadrature(Workspace):
             self.carry(plan)
         plan.tau = self.tau
         if not self.try_hermite(unit, plan):
-            needed = self.depth * self.tau / (2 * M_PI * self.family.strip)
-            for _ in range(MOST_PASSES):
+            for attempt in range(MOST_PASSES):
+                plan.cliff *= attempt < LOPSIDED_PASSES
                 span, count = plan.high - plan.low, self.nodes_needed(plan)
                 if not 1 <= count < INFINITY:
                     break
@@ -360,7 +400,7 @@ cdef class Quadrature(Workspace):
                     # Cheap passes narrow a rough support before a long rule is spent on it.
                     accepted = self.trapezoid(unit, plan, allowed)
                     allowed = allowed * 2 if plan.high - plan.low < NARROWED * span else LONGEST_TRAPEZOID
-                elif span * needed > GRADED_NODES:
+                elif self.needs_panels(plan):
                     accepted = self.graded(unit, plan)
                     plan.step = 1
                 else:
