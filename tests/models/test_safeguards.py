@@ -126,6 +126,15 @@ def test_a_replicate_takes_the_better_of_a_hill_and_the_limit(seed, index):
     assert statistic == pytest.approx(2 * (supremum(data) - supremum(without_arm(data))), abs=2e-5)
 
 
+def test_a_fit_finds_a_hill_between_the_limit_and_the_first_station_below_it():
+    data = ratings(hard_searches.small_ordinal_trial(52059))
+    data = data.replace(y=data.fit().simulate(349, rng=3, null="x0")[-1])
+    fit = data.fit()
+    assert fit.tau < np.inf
+    assert fit.loglik == pytest.approx(ordinal_oracles.loglik(data, fit.params, fit.tau), abs=1e-7)
+    assert fit.loglik > ordinal_limit(data) + 1e-3
+
+
 def test_a_climb_turns_back_where_the_slope_has_turned_after_a_stride():
     statistic, data = replicate(ratings(hard_searches.small_ordinal_trial(142)), 2)
     data = data.without_levels([1, 2])

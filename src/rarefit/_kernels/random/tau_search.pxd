@@ -2,7 +2,7 @@ from rarefit._kernels.random.infinite_tau cimport Limit, LimitSearch
 from rarefit._kernels.random.intercept cimport Mixed
 from rarefit._kernels.solve.newton cimport Goal
 from rarefit._kernels.solve.search cimport Lead, Maximum, Search
-from rarefit._kernels.solve.walk cimport Walk
+from rarefit._kernels.solve.walk cimport Station, Walk
 
 
 cdef struct Pace:
@@ -37,5 +37,6 @@ cdef class TauSearch(Search):
     cdef Maximum ascend(self, double* theta, double upper, Goal goal, Limit* limit) noexcept nogil
     cdef Maximum consider(self, double* theta, Maximum best, Maximum found, Lead* wanted) noexcept nogil
     cdef bint stands_alone(self, Origin origin) noexcept nogil
+    cdef bint is_outdone(self, Station station, Maximum best) noexcept nogil
     cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Limit* limit,
                         Lead* wanted) noexcept nogil

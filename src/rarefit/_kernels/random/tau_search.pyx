@@ -12,7 +12,6 @@ from rarefit._kernels.core.algebra cimport add_scaled, dot
 from rarefit._kernels.core.arrays cimport copy
 from rarefit._kernels.random.intercept cimport INFINITE_TAU, LOGISTIC_PRECISION, spread_at, tau_at
 from rarefit._kernels.solve.newton cimport Accuracy, Climb, Newton, goal_of
-from rarefit._kernels.solve.walk cimport Station
 
 # The paces are the quickest that missed no maximum of a dense grid on simulated sparse data.
 cdef Pace THOROUGH = Pace(ratio=1.35, tolerance=1e-3, depth=5, least_tau=5)
@@ -127,12 +126,16 @@ cdef class TauSearch(Search):
             copy(self.candidate, self.size, theta)
         return Maximum(best.value, best.linear or found.linear)
 
+    cdef bint is_outdone(self, Station station, Maximum best) noexcept nogil:
+        """Whether a hill beside a station would be below the best, which is all that a quick search wants."""
+        return not self.solver.thorough and station.value + fabs(station.slope) + 3 * NOISE < best.value
+
     cdef Maximum survey(self, int side, Origin origin, double* theta, Maximum best, Limit* limit,
                         Lead* wanted) noexcept nogil:
         """Walk one way from the origin, and keep the best maximum in theta."""
         cdef double knee = self.mixed.knee, spread = origin.theta[self.size - 1], tau = tau_at(spread, knee)
-        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous, incline
-        cdef Station station
+        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous
+        cdef Station station, before
         cdef Goal goal
         cdef Maximum found
         cdef int count = 0
@@ -146,10 +149,10 @@ cdef class TauSearch(Search):
             spread = min(spread, end) if side > 0 else max(spread, end)
             tau, count = tau_at(spread, knee), count + 1
             goal, noise = goal_of(Accuracy(self.pace.tolerance, NOISE, 5 * NOISE)), NOISE
-            if tau >= LARGE_TAU:
+            before = self.walk.last
+            if tau >= LARGE_TAU * (2 if self.is_outdone(before, best) else 1):
                 goal, noise = goal_of(self.solver.accuracy), 100 * self.solver.accuracy.value
             goal.floor = best.value - self.pace.depth
-            incline = fabs(self.walk.last.slope)
             station = self.walk.advance(spread, goal, 100 * self.solver.accuracy.value)
             if isnan(station.value):
                 break
@@ -161,8 +164,9 @@ cdef class TauSearch(Search):
                                    and not best.linear
                                    and self.solver.release() - origin.released < best.value - station.value)
                 self.solver.let_go()
-            if fabs(station.value - best.value) + fabs(station.slope) + incline < LEVEL:
+            if fabs(station.value - best.value) + fabs(station.slope) + fabs(before.slope) < LEVEL:
                 station.past_hill &= self.solver.thorough
+            station.past_hill &= not (self.is_outdone(station, best) and self.is_outdone(before, best))
             if station.past_hill or (spread == end and (station.slope > 0 or (
                     station.value > best.value - noise and (side > 0 or station.slope > -noise)))):
                 copy(self.walk.theta, self.size, self.candidate)
@@ -220,9 +224,9 @@ cdef class TauSearch(Search):
             return best
         cdef Origin origin = Origin(self.scratch, self.scratch + n, best.value, 0, 0)
         copy(theta, n, origin.theta)
-        if theta[last] == self.ceiling() and best.value == limit.value:  # The way down starts from the last climb.
+        cdef bint at_limit = theta[last] == self.ceiling() and best.value == limit.value
+        if at_limit:  # The way down starts from the last climb.
             copy(self.solver.point, n, origin.theta)
-            origin.value = NAN
         self.solver.hold(self.axis, origin.theta[last])
         self.solver.refactor()
         origin.slope = self.solver.tangent(self.axis, origin.path) * (theta[last] == 0)
@@ -233,7 +237,7 @@ cdef class TauSearch(Search):
         if alone and isnan(limit.value):
             return best
         best = self.survey(-1, origin, theta, best, &limit, wanted)
-        if -CERTAIN < best.value < CERTAIN or isnan(origin.value):
+        if -CERTAIN < best.value < CERTAIN or at_limit:
             return best
         return self.survey(1, origin, theta, best, &limit, wanted)
 
