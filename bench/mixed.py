@@ -18,7 +18,8 @@ N_PEER_REPLICATES = 30
 REPLICATE_GOALS = {workloads.tiny_trial: 500, workloads.multicentre: 300, workloads.visits: 1200}
 FIT_GOALS = {workloads.tiny_trial: 20, workloads.multicentre: 50, workloads.visits: 150, workloads.registry: 100}
 
-# Fifteen nodes are only nearly right at large tau, so agreement is judged on the scale that matters to inference.
+# Fifteen nodes are only nearly right at large tau. So fits are compared at more, and on the scale of inference.
+CHECKING_NODES = 25
 STANDARD_ERROR_FRACTION = 0.05
 STATISTIC_TOLERANCE = 0.05
 
@@ -35,8 +36,8 @@ def formula_for(data, first=0):
     return " + ".join(["y ~ 1", *(f"x{j}" for j in range(first, data.X.shape[1])), "(1 | g)"])
 
 
-def peer_fit(columns, formula, **options):
-    return glmm.fit(columns, formula, "binomial", nagq=15, **options)
+def peer_fit(columns, formula, nagq=15, **options):
+    return glmm.fit(columns, formula, "binomial", nagq=nagq, **options)
 
 
 def compare_fits(our_fit, their_fit, goal):
@@ -44,7 +45,7 @@ def compare_fits(our_fit, their_fit, goal):
         fit = our_fit()
         return fit.params, fit.se
 
-    (params, se), peer = ours(), their_fit()
+    (params, se), peer = ours(), their_fit(nagq=CHECKING_NODES)
     np.testing.assert_allclose(peer.beta / se, params / se, rtol=0, atol=STANDARD_ERROR_FRACTION)
     np.testing.assert_allclose(peer.se, se, rtol=STANDARD_ERROR_FRACTION)
     return speedup(*best_times(ours, their_fit), PEER, goal)

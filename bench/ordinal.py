@@ -81,7 +81,7 @@ def other_model(seed, grouped, family, link):
     ours = partial(fit_with_errors, data, grouped, family=family, link=link)
     assert ours()[0].converged, "the fit did not converge"
     times = best_times(ours, partial(fit_with_errors, data, grouped), seconds=1.0)
-    return cost(*times, "our cumulative logit fit", None)
+    return cost(*times, "our cumulative logit fit", 3 if grouped else None)
 
 
 def nominal_slopes(seed, grouped, column):
