@@ -127,6 +127,16 @@ def test_table_is_the_same_every_time_and_on_any_workers(fit):
     assert "200 replicates" in fit.summary(n_resamples=200)
 
 
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_rows_found_side_by_side_are_the_same(model):
+    def report(workers):
+        fit, counts = model(small_study(3)), []
+        options = {"n_resamples": 200, "workers": workers, "progress": lambda done, _: counts.append(done)}
+        return str(fit.summary(**options)), counts[-1], str(fit.anova(**options)), fit.to_frame(**options).to_csv()
+
+    assert report(3) == report(1)
+
+
 def test_calibrated_results_do_not_depend_on_units():
     data = small_study(3)
     one, other = (MODELS["firth"](data | {"age": 7 + unit * data["age"]}) for unit in (1, 1000))

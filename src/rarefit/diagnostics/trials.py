@@ -17,6 +17,7 @@ from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.resampling.bootstrap import extremity, statistics_of
 from rarefit.inference.resampling.replicates import Comparison, ReplicateJob, draw_counts
 from rarefit.models.estimation import estimate
+from rarefit.runtime.crew import Crew
 from rarefit.runtime.parallel import Workers, gather_blocks, run_each
 
 MAX_SIMULATIONS = 10_000_000
@@ -94,7 +95,7 @@ class _DefaultTests:
                 restriction = trials.hypothesis.restriction(model)
             except ValueError:  # It holds apart thresholds that coincide around an empty level.
                 return math.nan
-            calibrator = Calibrator(estimate(model, quiet=True), None, seed, 1, check, alpha=trials.alpha)
+            calibrator = Calibrator(estimate(model, quiet=True), None, seed, Crew(1, check), alpha=trials.alpha)
             return calibrator.test(restriction, "", self.alternative).pvalue
 
         return pvalue

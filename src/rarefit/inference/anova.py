@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from rarefit._types import Floats
 from rarefit.common.report import DataFrame, Report, Reportable, Table, data_frame, number
 from rarefit.inference.calibrated.digits import describe_calibration, pvalue_text
 from rarefit.inference.calibrated.method import Method, Test
-from rarefit.inference.hypothesis import all_zero
+from rarefit.inference.hypothesis import Hypothesis, all_zero
 from rarefit.inference.interactions import containing
 from rarefit.models.estimation import Estimate
 
@@ -72,13 +73,16 @@ class Anova(Reportable, Mapping[str, Test]):
 
 
 def anova(estimate: Estimate, method: Method) -> Anova:
-    model, tests = estimate.model, {}
+    model = estimate.model
     outer = containing(model.data)
     if not (terms := {term: positions for term, positions in model.layout.terms.items() if positions}):
         raise ValueError("The model has no predictors, so there is no term to test.")
+
+    def null(*joint: str) -> Hypothesis:
+        positions = sorted(j for each in joint for j in model.layout.terms[each])
+        return all_zero(", ".join(joint), positions, len(model.layout.names))
+
     with method.on(estimate) as inference:
-        for term in terms:
-            joint = term, *outer[term]
-            positions = sorted(j for each in joint for j in model.layout.terms[each])
-            tests[term] = inference.test(all_zero(", ".join(joint), positions, len(model.layout.names)))
+        tasks = [partial(inference.test, null(term, *outer[term])) for term in terms]
+        tests = dict(zip(terms, inference.calibrator.crew.run(tasks), strict=True))
     return Anova(model.family.outcome_label, {term: outer[term] for term in terms}, tests)

@@ -1,7 +1,9 @@
 """The table behind a summary, a frame and a forest plot: each parameter's estimate, interval and test."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -55,14 +57,37 @@ class Coefficients:
         return asymptotic.coefficient_tests(self.estimate, self.parameters)
 
     @cached_property
+    def _plain(self) -> list[Parameter]:
+        return [each for each in self.parameters if not self._calibrates(each)]
+
+    @cached_property
+    def _plain_tests(self) -> list[ChiSquareTest]:
+        return asymptotic.coefficient_tests(self.estimate, self._plain)
+
+    @cached_property
+    def _plain_limits(self) -> list[Limits]:
+        return [Limits(*pair) for pair in profile_intervals(self.estimate, self._plain, self.confidence_level)]
+
+    def _tasks(self, find: Callable[..., Any], *options: float) -> list[Callable[[], Any]]:
+        model = self.estimate.model
+        return [partial(find, at_zero(model, each), *options) for each in self.parameters if self._calibrates(each)]
+
+    @property
+    def tasks(self) -> list[Callable[[], Any]]:
+        """All the work of `tests` and `limits`, for a caller who has more to run beside it."""
+        rows = self._tasks(self.inference.limits, self.confidence_level)
+        return [lambda: self._plain_tests, *rows, lambda: self._plain_limits] if self.inference.calibrated else []
+
+    def _column(self, plain: Callable[[], list[Any]], calibrated: list[Callable[[], Any]]) -> list[Any]:
+        rest, *found = self.inference.calibrator.crew.run([plain, *calibrated])
+        sources = iter(rest), iter(found)
+        return [next(sources[self._calibrates(each)]) for each in self.parameters]
+
+    @cached_property
     def tests(self) -> list[Test]:
         if not self.inference.calibrated:
             return list(self.lr_tests)
-        plain = iter(
-            asymptotic.coefficient_tests(self.estimate, [p for p in self.parameters if not self._calibrates(p)])
-        )
-        model = self.estimate.model
-        return [self.inference.test(at_zero(model, p)) if self._calibrates(p) else next(plain) for p in self.parameters]
+        return self._column(lambda: self._plain_tests, self._tasks(self.inference.test))
 
     @property
     def pvalues(self) -> Floats:
@@ -76,12 +101,7 @@ class Coefficients:
     def limits(self) -> list[Limits]:
         if not self.inference.calibrated:
             return [Limits(*pair) for pair in self.profile_limits]
-        estimate, level = self.estimate, self.confidence_level
-        plain = iter(profile_intervals(estimate, [p for p in self.parameters if not self._calibrates(p)], level))
-        return [
-            self.inference.limits(at_zero(estimate.model, p), level) if self._calibrates(p) else Limits(*next(plain))
-            for p in self.parameters
-        ]
+        return self._column(lambda: self._plain_limits, self._tasks(self.inference.limits, self.confidence_level))
 
     @property
     def interval(self) -> Interval:

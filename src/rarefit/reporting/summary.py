@@ -69,30 +69,36 @@ def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
 
 def summarize(inference: Inference, confidence_level: float) -> Report:
     estimate = inference.calibrator.estimate
-    model, facts, table = (
-        estimate.model,
-        _facts(estimate),
-        Coefficients(inference, estimate.model.layout.fixed, confidence_level),
-    )
-    tests, alpha = table.tests, 1 - confidence_level
-    if len(model.layout.names[model.layout.slopes]) > 1:  # With one slope, it is that row.
-        tests = [*tests, overall := inference.test(every_slope(model))]
+    model, facts, alpha = estimate.model, _facts(estimate), 1 - confidence_level
+    table = Coefficients(inference, model.layout.fixed, confidence_level)
+    has_overall = len(model.layout.names[model.layout.slopes]) > 1  # With one slope, it is that row.
+    *_, overall, random_facts, wrong_model = inference.calibrator.crew.run([
+        *table.tasks,
+        lambda: inference.test(every_slope(model)) if has_overall else None,
+        lambda: _random_facts(estimate, confidence_level),
+        # Those of variation take simulation.
+        lambda: matched_findings(model.data, model) or (variation_findings(estimate) if inference.calibrated else ()),
+    ])
+    tests = [*table.tests, *[overall] * has_overall]
+    if has_overall:
         statistic = f"{model.penalty.adjective}LR statistic {number(overall.statistic)} on {overall.df} df"
         facts.append(("Overall test", f"{statistic}, p-value {pvalue_text(overall, alpha)} ({overall.reference})"))
-    for label, each in model.labelled_random.items():
-        low, high = profile_intervals(estimate, [each], confidence_level)[0]
-        limits = f"{100 * confidence_level:g}% profile interval {short_of_one(low)} to {short_of_one(high)}"
-        facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
-    wrong_model = matched_findings(model.data, model)
-    if inference.calibrated and not wrong_model:  # These take simulation.
-        wrong_model = variation_findings(estimate)
     notes = [*map(str, wrong_model), *_notes(estimate), *_sparse_notes(estimate, inference.calibrated)]
     for each, (low, high, _), test in zip(table.parameters, table.limits, table.tests, strict=True):
         if low <= 0 <= high and test.pvalue <= alpha:
             notes.append(f"The interval of {each.name} has a gap: no effect lies between its limits, but is rejected.")
     notes += [new_cluster_range(estimate, name, confidence_level).sentence() for name in varying_slopes(model)]
     notes += filter(None, [model.family.describe_slopes(bool(model.random))] * bool(model.data.names))
-    return Report(_title(model), facts + describe_calibration(tests), _tables(table), notes)
+    return Report(_title(model), facts + random_facts + describe_calibration(tests), _tables(table), notes)
+
+
+def _random_facts(estimate: Estimate, confidence_level: float) -> list[tuple[str, str]]:
+    facts = []
+    for label, each in estimate.model.labelled_random.items():
+        low, high = profile_intervals(estimate, [each], confidence_level)[0]
+        limits = f"{100 * confidence_level:g}% profile interval {short_of_one(low)} to {short_of_one(high)}"
+        facts.append((label, f"{_random_value(estimate, each)}; {limits}"))
+    return facts
 
 
 def _sparse_notes(estimate: Estimate, calibrated: bool) -> list[str]:

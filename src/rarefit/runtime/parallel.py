@@ -17,7 +17,7 @@ from rarefit._kernels.core.workspace import Signal
 from rarefit._version import Versioned
 from rarefit.runtime.progress import Progress, tracking
 
-__all__ = ["Job", "Progress", "Workers", "count_threads", "gather_blocks", "run_blocks", "run_each"]
+__all__ = ["Job", "Pool", "Progress", "Workers", "count_threads", "gather_blocks", "run_blocks", "run_each"]
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -52,7 +52,7 @@ def run_blocks(
     job: Job[T], first: int, end: int, workers: Workers, progress: Progress = None
 ) -> Generator[tuple[int, int, T], None, None]:
     """Run numbered tasks in blocks. Yield each block's first number, count and result, as it finishes."""
-    pool, size = _Pool(job, workers), 8
+    pool, size = Pool(job, workers), 8
     seconds = _REMOTE_SECONDS if pool.remote else _LOCAL_SECONDS
 
     def blocks(start: int) -> Iterator[tuple[int, int]]:
@@ -83,14 +83,14 @@ def run_each(
 ) -> list[T]:
     """The tasks' results, in order. Tasks are taken only as there is room for them."""
     results: dict[int, T] = {}
-    with tracking(progress, total) as advance, closing(_Pool(job, workers).run(zip(tasks))) as finished:
+    with tracking(progress, total) as advance, closing(Pool(job, workers).run(zip(tasks))) as finished:
         for position, (task,), result, _ in finished:
             results[position] = result
             advance(size_of(task))
     return [results[position] for position in range(len(results))]
 
 
-class _Pool:
+class Pool:
     """The calling thread only waits, so Ctrl-C reaches it at once. Closing ``run`` stops the workers."""
 
     def __init__(self, job: Job[Any], workers: Workers) -> None:
@@ -105,8 +105,10 @@ class _Pool:
             self.local.run = self.job.start(self.signal)
         return _timed(self.local.run, arguments)
 
-    def run(self, tasks: Iterator[tuple[Any, ...]]) -> Generator[tuple[int, Any, Any, float], None, None]:
-        """Yield each task's position, arguments, result and seconds."""
+    def run(
+        self, tasks: Iterator[tuple[Any, ...]], meanwhile: Callable[[], None] = lambda: None
+    ) -> Generator[tuple[int, Any, Any, float], None, None]:
+        """Yield each task's position, arguments, result and seconds. ``meanwhile`` is called after each wait."""
         pending: dict[Future[tuple[Any, float]], tuple[int, tuple[Any, ...]]] = {}
         numbered, began, worked = enumerate(tasks), time.perf_counter(), 0.0
         with ExitStack() as stack:
@@ -120,7 +122,9 @@ class _Pool:
                 if not pending:
                     return
                 wait(pending, timeout=0.2, return_when=FIRST_COMPLETED)  # It overlooks cancelled futures.
-                for future in [future for future in pending if future.done()]:
+                done = [future for future in pending if future.done()]
+                meanwhile()
+                for future in done:
                     result, elapsed = future.result()
                     if self.remote:
                         # An executor does not say how many workers it has, but the work done shows how many are busy.

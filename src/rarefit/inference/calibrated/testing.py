@@ -31,6 +31,7 @@ from rarefit.inference.resampling.replicates import Comparison, ReplicateJob
 from rarefit.models.estimation import Estimate
 from rarefit.models.model import Model
 from rarefit.models.parameters import Parameter, Restriction
+from rarefit.runtime.crew import Crew
 from rarefit.runtime.parallel import Progress, Workers, count_threads, run_blocks
 from rarefit.runtime.progress import tracking
 from rarefit.runtime.seeds import Rng, read_count, read_seed
@@ -189,8 +190,7 @@ class Calibrator:
     estimate: Estimate
     n_resamples: int | None
     seed: int
-    workers: Workers
-    advance: Callable[[int], None]
+    crew: Crew
     failures: list[int] = field(default_factory=list)
     alpha: float | None = None
 
@@ -265,20 +265,21 @@ class Calibrator:
         self, test: CalibratedTest, job: ReplicateJob, judge: Callable[[Floats], _Answer | None], first: int, most: int
     ) -> CalibratedTest | None:
         """Add batches whose sizes depend only on the replicates so far."""
-        own = job.start(Signal()) if self.workers == 1 else None
+        own = None
         blocks: dict[int, Floats] = {}
         done, end = 0, self.n_resamples or min(_FIRST_SCALED if self.alpha else first, most)
         step = min(math.ceil(_BLOCK_WORK / replicate_work(self.estimate.model)), _LONGEST_BLOCK)
         while True:
-            if own is None:
-                with closing(run_blocks(job, done, end, self.workers, False)) as finished:
+            while done < end and self.crew.workers == 1:
+                own, count = own or job.start(Signal()), min(step, end - done)
+                blocks[done] = own(done, count)
+                self.crew.advance(count)
+                done += count
+            if done < end:
+                with closing(run_blocks(job, done, end, self.crew.workers, False)) as finished:
                     for start, count, block in finished:
                         blocks[start] = block
-                        self.advance(count)
-            else:
-                for start in range(done, end, step):
-                    blocks[start] = own(start, min(step, end - start))
-                    self.advance(len(blocks[start]))
+                        self.crew.advance(count)
             table = np.concatenate([blocks[start] for start in sorted(blocks)])
             if (answer := judge(table)) is None:
                 return None
@@ -288,14 +289,14 @@ class Calibrator:
                 break
             # Aim a little past what the error calls for, but it is itself unsure, so at most triple.
             done, end = end, min(2 * round(end * min(0.1 + answer.shortfall**2, 3) / 2), most)
-        self.failures.append(int(np.isnan(table[:, -1, 0]).sum()))
+        self.failures.append(n_failed := int(np.isnan(table[:, -1, 0]).sum()))
         return replace(
             test,
             logpvalue=answer.logpvalue,
             mc_error=answer.mc_error,
             scale=answer.scale,
             n_resamples=end,
-            n_failed=self.failures[-1],
+            n_failed=n_failed,
             double=job.double,
             stopped_short=answer.shortfall > 1 and not self.n_resamples,
         )
@@ -308,6 +309,6 @@ def calibrating(
     n = None if n_resamples is None else read_count(n_resamples, "n_resamples", MAX_RESAMPLES)
     workers = workers if isinstance(workers, Executor) else count_threads(workers)
     with tracking(progress, None) as advance:
-        yield (calibrator := Calibrator(estimate, n, read_seed(rng), workers, advance))
+        yield (calibrator := Calibrator(estimate, n, read_seed(rng), Crew(workers, advance)))
     if failed := sum(calibrator.failures):
         warn(f"{counted(failed, 'replicate')} could not be refitted, counting against the effect.", ConvergenceWarning)
