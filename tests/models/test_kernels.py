@@ -86,3 +86,13 @@ def test_integral_follows_cliffs_that_move_between_evaluations():
         theta = np.append(np.linalg.solve(model.layout.basis, [-1000 * low, -1000 * high]), spread)
         ends = np.sort(np.array([low, high]) * -np.sign(low + high)) / np.sqrt(1 + np.pi**2 / 3e6)
         assert likelihood.derivatives(theta)[0] / 2 == pytest.approx(np.log(np.diff(ndtr(ends))[0]), abs=1e-7)
+
+
+def test_kept_information_is_dropped_with_its_outcome():
+    model = Model(Binomial(read_binary([1, 0, 3, 0], None, trials=5, groups=range(4))))
+    used, fresh = (model.kernels().objective for _ in range(2))
+    theta = np.array([-1.0, 0.5])
+    used.derivatives(theta)
+    for likelihood in used, fresh:
+        likelihood.set_outcome(np.array([5.0, 4, 0, 1]))
+    assert_array_equal(used.reported_information(theta), fresh.reported_information(theta))

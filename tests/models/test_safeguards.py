@@ -100,6 +100,14 @@ def test_a_sharp_peak_can_have_a_rival_if_clusters_differ_in_size():
     assert statistic == pytest.approx(2 * (data.fit().loglik - without_arm(data).fit().loglik), abs=1e-4)
 
 
+def test_steps_lengthen_only_far_below_any_cutoff():
+    data = datasets.Data(**hard_searches.rival_clusters(4045))
+    fit = data.fit()
+    high = fit.confidence_interval(0.999, names="tau")[1][0]
+    assert 2 * (fit.loglik - oracles.maximum_at(data, 0.9).loglik) < special.chdtri(1, 0.001)
+    assert high > 0.9
+
+
 def test_a_hill_is_climbed_between_the_stations_that_bracket_it():
     _, data = replicate(datasets.Data(**hard_searches.similar_clusters(44)), 146)
     assert_global_maximum(without_arm(data))

@@ -146,3 +146,18 @@ def dissimilar_clusters(seed):
     rng = np.random.default_rng([5, seed])
     sizes = _cluster_sizes(rng, rng.choice([6, 12, 25, 50, 100]))[2]
     return _two_predictors(rng, sizes, seed % 2, seed % 3 == 0)
+
+
+def rival_clusters(seed):
+    """Counts from huge clusters that are alike, and from many tiny ones that differ widely."""
+    rng = np.random.default_rng([77, seed])
+    copies = rng.choice([1, 3, 10, 30])
+    kinds = [
+        (rng.choice([100, 1000, 10_000]), rng.integers(2, 12), rng.choice([0, 0.05, 0.2])),
+        (rng.choice([10, 30]), rng.integers(0, 4), rng.choice([0.3, 1])),
+        (rng.choice([2, 3, 4, 8]), rng.integers(5, 60), rng.choice([1.5, 3, 6, 15])),
+    ]
+    trials, tau = (np.repeat([kind[k] for kind in kinds], [copies * kind[1] for kind in kinds]) for k in (0, 2))
+    x = rng.integers(0, 2, len(trials)) * 1.0
+    y = rng.binomial(trials, expit(rng.choice([0, -1, -3]) + 0.3 * x + tau * rng.normal(size=len(x))))
+    return {"y": y, "X": x[:, None], "groups": np.arange(len(x)), "trials": trials}

@@ -15,7 +15,7 @@ from rarefit._kernels.core.arrays cimport BLOCK, copy, doubles, fill, padded
 from rarefit._kernels.core.lanes cimport (
     LANES, largest, load, splat, store, total, vec, vexp, vexpit, vlog, vlog1p, vmax, vmin, where_less,
 )
-from rarefit._kernels.core.likelihood cimport Cliff, Unit
+from rarefit._kernels.core.likelihood cimport PLAIN_SE_ERROR, Cliff, Unit
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 from rarefit._kernels.core.streams cimport Stream, binomial
 
@@ -237,17 +237,8 @@ cdef class Binary(Family):
             self.add_row_information(self.variance, self.information, p)
         return -total(loss)
 
-    cdef bint evaluated_near(self, const double* theta) noexcept nogil:
-        """Whether the last evaluation gives the standard errors at theta, to a part in a million."""
-        cdef Py_ssize_t c
-        cdef double square = 0, shift
-        for c in range(self.size):
-            shift = (theta[c] - self.evaluated_at[c]) * self.extent[c]
-            square += shift * shift
-        return square < 4e-12
-
     cdef void inform(self, const double* theta) noexcept nogil:
-        if not self.evaluated_near(theta):
+        if not self.evaluated_near(theta, PLAIN_SE_ERROR):
             self.evaluate(theta, 0, True)
 
     cdef void begin(self, const double* theta) noexcept nogil:

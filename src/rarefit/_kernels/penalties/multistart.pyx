@@ -219,7 +219,7 @@ cdef class Multistart(Search):
         cdef Py_ssize_t i, c
         cdef double rise = 0
         cdef Climb found = self.solver.climb(
-            self.probe, Goal(self.solver.accuracy, -INFINITY, 0, self.maxima.rows, self.maxima.count, share))
+            self.probe, Goal(self.solver.accuracy, -INFINITY, 0, 0, self.maxima.rows, self.maxima.count, share))
         best.linear |= found.linear
         if not (self.maxima.record(self.probe, found.value) and found.value > best.value - TIE):
             return best

@@ -217,7 +217,7 @@ cdef class CovarianceSearch(Search):
 
     cdef Maximum probe(self, Py_ssize_t k, double* theta, Maximum best, Lead* wanted) noexcept nogil:
         """Climb from a probe, roughly at first, and keep the better maximum in theta."""
-        cdef Goal goal = Goal(PROBING, -INFINITY, 0, self.maxima.rows, self.maxima.count, SHARE)
+        cdef Goal goal = Goal(PROBING, -INFINITY, 0, 0, self.maxima.rows, self.maxima.count, SHARE)
         cdef Maximum found
         copy(self.origin, self.size, self.candidate)
         self.move_to(self.candidate, self.probes[k])
@@ -248,7 +248,7 @@ cdef class CovarianceSearch(Search):
 
     cdef double cross_plateau(self, double* theta, double value) noexcept nogil:
         """A likelihood can level off so fast that a climb stops short of infinity. Go on if nothing is lost."""
-        cdef Goal goal = Goal(PROBING, value - 1, 0, NULL, 0, 0)
+        cdef Goal goal = Goal(PROBING, value - 1, 0, 0, NULL, 0, 0)
         copy(theta, self.size, self.candidate)
         self.rescale(self.candidate, self.largest)
         self.cone.pinned = True

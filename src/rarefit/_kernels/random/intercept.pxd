@@ -22,6 +22,7 @@ cdef class Mixed(Wrapper):
     cdef double* scores
     cdef double* weights
     cdef double* means
+    cdef double* kept  # The gradient and information of the last accurate evaluation; a search ends with rough ones.
     cdef Remembered* remembered
     cdef double* start_scores
     cdef Py_ssize_t stride, counts

@@ -13,7 +13,7 @@ from rarefit._kernels.core.algebra cimport add_gram, add_scaled, mirror
 from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, doubles, fill
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp
 from rarefit._kernels.random.quadrature cimport LONGEST_COVER, MAX_NODES, forget
-from rarefit._kernels.core.likelihood cimport Likelihood, Posterior
+from rarefit._kernels.core.likelihood cimport MIXED_SE_ERROR, Likelihood, Posterior
 from rarefit._kernels.core.streams cimport Stream
 
 cnp.import_array()
@@ -29,6 +29,7 @@ cdef enum:
 LARGEST_TAU = INFINITE_TAU = 65536.0  # Out here the profile is linear in 1 / tau to well under 1e-6.
 cdef double LEAST_VARIANCE = 1e-4  # Times a cluster's information; below it, rounding ruins the derivatives.
 cdef double POSTERIOR_TOLERANCE = 1e-3  # Lets 8 nodes serve; means of smooth functions err far less.
+cdef double ACCURATE = 1e-9  # The tolerance behind standard errors.
 cdef double KNOWN = 1e300  # The information of a parameter that has no error.
 cdef double NARROW = 3e-3  # A posterior this narrow has the information of 100,000 events, and its rounding.
 cdef double SHARED_TAU = 0.6  # In knees. Below it Gauss-Hermite is short, and better for the variance's derivatives.
@@ -62,7 +63,8 @@ cdef class Mixed(Wrapper):
         self.stride = MAX_NODES + PANEL + BLOCK
         self.scores = self.zeros((self.size + 1) * self.stride)
         self.weights = self.scores + self.size * self.stride
-        self.means = self.zeros(self.size)
+        self.means, self.evaluated_at = self.zeros(self.size), self.zeros(self.size * (self.size + 2))
+        self.kept = self.evaluated_at + self.size
         self.tune(unit_information, knee)
 
     cdef void tune(self, double unit_information, double knee) noexcept nogil:
@@ -77,10 +79,12 @@ cdef class Mixed(Wrapper):
             second += self.family.pattern_copies[pattern] * size * size
         self.similar_sizes = second * self.family.n_clusters < 2 * first * first  # Their SD is below their mean.
         self.knee, self.least_variance = knee, LEAST_VARIANCE / (largest + 1)
+        self.evaluated_at[0] = INFINITY
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
         cdef bint varies = self.family.adopt(outcome)
         cdef Py_ssize_t i
+        self.evaluated_at[0] = INFINITY
         for i in range(self.family.n_units):
             forget(self.plans + i)
             if self.covers:
@@ -94,10 +98,14 @@ cdef class Mixed(Wrapper):
         return theta[self.size - 1] == 0
 
     cdef void inform(self, const double* theta) noexcept nogil:
-        """A tau of 0 counts as known."""
+        """A tau of 0 counts as known. Any other also sets the gradient."""
         cdef Py_ssize_t i, p = self.size - 1
         if not self.vanishes(theta):
-            self.evaluate(theta, 1e-9, True)
+            if self.evaluated_near(theta, MIXED_SE_ERROR):
+                copy(self.kept, self.size, self.gradient)
+                copy(self.kept + self.size, self.size * self.size, self.information)
+            else:
+                self.evaluate(theta, ACCURATE, True)
             return
         self.family.inform(theta)
         for i in range(p):
@@ -316,6 +324,10 @@ cdef class Mixed(Wrapper):
             last[c] *= slope
         last[p] = last[p] * slope - 2 * self.gradient[p]
         self.gradient[p] *= slope
+        if tolerance <= ACCURATE and value > -INFINITY:
+            copy(theta, self.size, self.evaluated_at)
+            copy(self.gradient, self.size, self.kept)
+            copy(self.information, self.size * self.size, self.kept + self.size)
         return value
 
     def conditional_information(self, cnp.ndarray theta):

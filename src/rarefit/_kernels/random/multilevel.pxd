@@ -22,7 +22,6 @@ cdef class Multilevel(Wrapper):
     cdef double* means
     cdef double* turned
     cdef double* moments
-    cdef double* evaluated_at
     cdef double nodes[3]
     cdef void set_precision(self, const double* variances) noexcept nogil
     cdef void prepare(self, const double* theta, double tolerance) noexcept nogil

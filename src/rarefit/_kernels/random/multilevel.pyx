@@ -10,11 +10,11 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport M_PI, M_SQRT1_2, NAN, cbrt, isnan, sqrt
+from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, cbrt, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
-from rarefit._kernels.core.likelihood cimport Posterior
+from rarefit._kernels.core.likelihood cimport MIXED_SE_ERROR, Posterior
 from rarefit._kernels.core.streams cimport Stream, normal
 from rarefit._kernels.random.covariance cimport MOST_ENTRIES, Matrix
 from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION
@@ -26,7 +26,6 @@ LARGEST = LARGEST_SD ** 2
 ZERO_VARIANCE = VANISHED = 1e-10  # A variance, as a share of 1 plus the largest, that is rounding error.
 cdef double HESSIAN_NOISE = 1e-2  # The share by which an integral's error may move the information of a small variance.
 cdef double REPORTED_TOLERANCE = 1e-7
-cdef double NEARBY = 1e-5  # An evaluation this close gives the standard errors to about as small a share.
 cdef double POSTERIOR_TOLERANCE = 1e-3
 cdef double KNOWN = 1e9  # The information of what lies on the boundary, relative to the rest; rounding allows no more.
 cdef double[3] THREE_WEIGHTS = [1.0 / 6, 2.0 / 3, 1.0 / 6]
@@ -67,7 +66,7 @@ cdef class Multilevel(Wrapper):
         cdef bint varies = self.family.adopt(outcome)
         self.hierarchy.merge(self.family, outcome)
         self.outermost.restart()
-        self.evaluated_at[0] = NAN
+        self.evaluated_at[0] = INFINITY
         return varies
 
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil:
@@ -141,7 +140,7 @@ cdef class Multilevel(Wrapper):
             else:
                 self.set_axis(self.innermost, floor)
         self.family.begin(theta)
-        self.evaluated_at[0] = NAN
+        self.evaluated_at[0] = INFINITY
         fill(self.gradient, self.size, 0)
         fill(self.information, self.size * self.size, 0)
 
@@ -239,10 +238,9 @@ cdef class Multilevel(Wrapper):
         cdef double slope[MOST_EFFECTS]
         cdef double weight, low, high, scale = 0, zero = VANISHED * (1 + self.covariance.largest(theta + p))
         cdef int a, b
-        add_scaled(-1, theta, n, self.evaluated_at)
-        if not dot(self.evaluated_at, self.evaluated_at, n) < NEARBY * NEARBY:
+        if not self.evaluated_near(theta, MIXED_SE_ERROR):
             self.evaluate(theta, REPORTED_TOLERANCE if zero < VANISHED * LARGEST else 1, True)  # Or it is not used.
-        self.evaluated_at[0] = NAN
+        self.evaluated_at[0] = INFINITY
         cdef Spectrum spectrum = self.covariance.spectrum(theta + p)
         for i in range(n):
             scale = max(scale, self.information[i * n + i])

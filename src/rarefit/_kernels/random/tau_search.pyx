@@ -6,7 +6,7 @@ Once nothing but its limit at infinite tau can be higher, it goes straight there
 """
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, log, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot
 from rarefit._kernels.core.arrays cimport copy
@@ -17,6 +17,8 @@ from rarefit._kernels.solve.newton cimport Accuracy, Climb, Newton, goal_of
 cdef Pace THOROUGH = Pace(ratio=1.35, tolerance=1e-3, depth=5, least_tau=5)
 cdef Pace QUICK = Pace(ratio=1.7, tolerance=1e-2, depth=2, least_tau=1.5)
 cdef double NOISE = 0.02  # The decrement left at a station, and so about the error of its value.
+cdef double BELOW = 0.01  # The error allowed in a station, as a share of how far below the floor it is expected,
+cdef double ROUGHEST = 1e-3  # but at most this for each cluster.
 cdef double LEVEL = 3e-3  # Within this of the best value and of flat, what looks like a hill is such error.
 cdef double STEEP = -0.3  # A slope in log tau that, past STEEP_TAU, was never seen to turn; 0.3 of the depth then does.
 cdef double STEEP_TAU = 6
@@ -134,7 +136,7 @@ cdef class TauSearch(Search):
                         Lead* wanted) noexcept nogil:
         """Walk one way from the origin, and keep the best maximum in theta."""
         cdef double knee = self.mixed.knee, spread = origin.theta[self.size - 1], tau = tau_at(spread, knee)
-        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous
+        cdef double end = self.ceiling() if side > 0 else 0, ratio, noise, previous, floor, below
         cdef Station station, before
         cdef Goal goal
         cdef Maximum found
@@ -144,15 +146,19 @@ cdef class TauSearch(Search):
             end = min(spread, 0.02 * knee)
         self.walk.begin(self.axis, -knee, origin.theta, origin.path, origin.value, side * origin.slope)
         while spread != end and not isnan(best.value):
-            ratio = STRIDE if tau > LARGE_TAU * (1 if side > 0 else 4) else self.pace.ratio
+            before, floor, ratio = self.walk.last, best.value - self.pace.depth, self.pace.ratio
+            if self.solver.thorough and before.slope < 0 and before.value < floor - self.pace.depth:
+                ratio *= ratio  # A rival would have to rise over as long a way as this has fallen.
+            ratio = STRIDE if tau > LARGE_TAU * (1 if side > 0 else 4) else ratio
             previous, spread = spread, (spread + knee) * (ratio if side > 0 else 1 / ratio) - knee
             spread = min(spread, end) if side > 0 else max(spread, end)
             tau, count = tau_at(spread, knee), count + 1
             goal, noise = goal_of(Accuracy(self.pace.tolerance, NOISE, 5 * NOISE)), NOISE
-            before = self.walk.last
+            below = floor - before.value - before.slope * log(ratio)
+            goal.coarse = max(self.pace.tolerance, min(BELOW * below, ROUGHEST * self.mixed.family.n_clusters))
             if tau >= LARGE_TAU * (2 if self.is_outdone(before, best) else 1):
                 goal, noise = goal_of(self.solver.accuracy), 100 * self.solver.accuracy.value
-            goal.floor = best.value - self.pace.depth
+            goal.floor = floor
             station = self.walk.advance(spread, goal, 100 * self.solver.accuracy.value)
             if isnan(station.value):
                 break

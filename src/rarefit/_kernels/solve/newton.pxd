@@ -14,6 +14,7 @@ cdef struct Goal:
     Accuracy accuracy
     double floor  # A climb that clearly cannot reach this value ends early, with an estimate.
     double decrement  # That of a Newton step which led to the start, or 0.
+    double coarse  # Error allowed in the likelihood while the maximum may be far off; 0 for the usual.
     # Known maxima, each followed by its value. A climb ends at -inf once a step would leave only this share of its
     # squared length to one of them.
     const double* known
@@ -101,4 +102,4 @@ cdef class Newton(Workspace):
 
 
 cdef inline Goal goal_of(Accuracy accuracy) noexcept nogil:
-    return Goal(accuracy, -INFINITY, 0, NULL, 0, 0)
+    return Goal(accuracy, -INFINITY, 0, 0, NULL, 0, 0)

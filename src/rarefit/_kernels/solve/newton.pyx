@@ -401,7 +401,7 @@ cdef class Newton(Workspace):
         cdef bint concave, capped, stalled, converged, exact, rough, leaping = False, leapt = False
         cdef double sufficient, least = INFINITY
         if previous == 0 and not self.likelihood.exact:
-            tolerance = max(COARSE, tolerance)
+            tolerance = max(goal.coarse or COARSE, tolerance)
         self.gather_rows()
         for _ in range(MOST_MENDS):
             if not (self.project(theta) or self.likelihood.mend(theta)):
