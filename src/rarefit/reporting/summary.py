@@ -69,8 +69,8 @@ def overview(estimate: Estimate, params: Floats, se: Floats) -> Report:
 
 def summarize(inference: Inference, confidence_level: float) -> Report:
     estimate = inference.calibrator.estimate
+    table = Coefficients(inference, estimate.model.layout.fixed, confidence_level)  # It checks the level.
     model, facts, alpha = estimate.model, _facts(estimate), 1 - confidence_level
-    table = Coefficients(inference, model.layout.fixed, confidence_level)
     has_overall = len(model.layout.names[model.layout.slopes]) > 1  # With one slope, it is that row.
     *_, overall, random_facts, wrong_model = inference.calibrator.crew.run([
         *table.tasks,
