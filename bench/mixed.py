@@ -63,6 +63,16 @@ def formula_fit(workload, seed):
     return compare_fits(partial(rf.formula.logistic, formula, frame), partial(peer_fit, frame, formula), None)
 
 
+def compare_replicates(ours, theirs, tolerance, peer, goal):
+    # The peer has no answer for separated or event-free draws, so only most replicates can agree.
+    expected, found = ours().null_distribution, theirs()
+    agree = np.isclose(found, expected[: len(found)], rtol=tolerance, atol=tolerance)
+    assert agree.mean() >= 0.7, f"only {agree.sum()} of {agree.size} replicate statistics agree"
+
+    our_time, their_time = best_times(ours, theirs)
+    return speedup(our_time / len(expected), their_time / len(found), peer, goal)
+
+
 def replicate(workload, seed, goal, *, tuned):
     """Time one replicate. The peer refits the first of our own simulated data sets, and is not charged for them.
 
@@ -88,13 +98,7 @@ def replicate(workload, seed, goal, *, tuned):
     def theirs():
         return [peer_statistic(sample) for sample in samples]
 
-    # The peer has no answer for separated or event-free draws, so only most replicates can agree.
-    expected = ours().null_distribution[:N_PEER_REPLICATES]
-    agree = np.isclose(theirs(), expected, rtol=STATISTIC_TOLERANCE, atol=STATISTIC_TOLERANCE)
-    assert agree.mean() >= 0.7, f"only {agree.sum()} of {agree.size} replicate statistics agree"
-
-    our_time, their_time = best_times(ours, theirs)
-    return speedup(our_time / N_RESAMPLES, their_time / N_PEER_REPLICATES, PEER, goal)
+    return compare_replicates(ours, theirs, STATISTIC_TOLERANCE, PEER, goal)
 
 
 def cases(seed):

@@ -67,12 +67,7 @@ def replicate(workload, seed, slope, goal):
     def theirs():
         return [2 * (glmm.fit(s, full, "binomial").loglik - glmm.fit(s, reduced, "binomial").loglik) for s in samples]
 
-    expected = ours().null_distribution[:N_PEER_REPLICATES]
-    agree = np.isclose(theirs(), expected, rtol=STATISTIC_TOLERANCE, atol=STATISTIC_TOLERANCE)
-    assert agree.mean() >= 0.7, f"only {agree.sum()} of {agree.size} replicate statistics agree"
-
-    our_time, their_time = best_times(ours, theirs)
-    return speedup(our_time / N_RESAMPLES, their_time / N_PEER_REPLICATES, PEER, goal)
+    return mixed.compare_replicates(ours, theirs, STATISTIC_TOLERANCE, PEER, goal)
 
 
 def cases(seed):

@@ -6,9 +6,9 @@ import numpy as np
 
 from rarefit._lazy import cached_property
 from rarefit.common.chi_square import read_side
-from rarefit.common.report import Report, Reportable, Table, number, ratio
+from rarefit.common.report import Report, Table, number, ratio
 from rarefit.inference.calibrated.digits import describe_calibration, limits_text, pvalue_text
-from rarefit.inference.calibrated.method import Method, Test
+from rarefit.inference.calibrated.method import Method, Test, Tested
 from rarefit.inference.hypothesis import Hypothesis
 from rarefit.inference.profiles import Interval
 from rarefit.models.estimation import Estimate
@@ -16,7 +16,7 @@ from rarefit.models.parameters import Parameter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Contrast(Reportable):
+class Contrast(Tested):
     """A weighted sum of coefficients, on the link's scale. It is simulated when a test or interval is first read.
 
     Attributes
@@ -60,21 +60,6 @@ class Contrast(Reportable):
         """The likelihood-ratio test against 0, or against the value after an equals sign."""
         with self._method.on(self._estimate) as inference:
             return inference.test(self._null, self.alternative)
-
-    @property
-    def statistic(self) -> float:
-        """That of ``test``."""
-        return self.test.statistic
-
-    @property
-    def pvalue(self) -> float:
-        """That of ``test``."""
-        return self.test.pvalue
-
-    @property
-    def reference(self) -> str:
-        """How the p-value was calibrated, as in `Fit.references`."""
-        return self.test.reference
 
     def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
         """The numbers ``(low, high)``. For a one-sided alternative, one of them is infinite."""

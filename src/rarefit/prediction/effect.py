@@ -13,12 +13,12 @@ from rarefit._lazy import cached_property
 from rarefit._messages import check_choice, counted, show, show_some, warn
 from rarefit._types import Floats, frozen
 from rarefit.common.chi_square import SIDES, ChiSquareTest, read_level, read_side
-from rarefit.common.report import Report, Reportable, Table, number
+from rarefit.common.report import Report, Table, number
 from rarefit.exceptions import ConvergenceWarning
 from rarefit.inference.asymptotic import lr_statistic, lr_test
 from rarefit.inference.calibrated.digits import describe_calibration, limits_text, pvalue_text
 from rarefit.inference.calibrated.intervals import Limits, interval_around
-from rarefit.inference.calibrated.method import Inference, Method, Test
+from rarefit.inference.calibrated.method import Inference, Method, Test, Tested
 from rarefit.inference.calibrated.sparsity import EXTREME
 from rarefit.inference.calibrated.testing import CalibratedTest
 from rarefit.inference.curved import ImplicitProfile
@@ -34,7 +34,7 @@ _ROUNDING = 1e-9  # Of a contrast's weights, beside the largest.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Effect(Reportable):
+class Effect(Tested):
     """Two standardized risks, compared. It is simulated when a test or interval is first read.
 
     Attributes
@@ -162,21 +162,6 @@ class Effect(Reportable):
         with self._method.on(self._estimate) as inference:
             test = replace(self._test(inference), hypothesis=f"{self._name} = {self.margin:g}")
         return replace(test, _null=None) if isinstance(test, ChiSquareTest) else test
-
-    @property
-    def statistic(self) -> float:
-        """That of ``test``."""
-        return self.test.statistic
-
-    @property
-    def pvalue(self) -> float:
-        """That of ``test``."""
-        return self.test.pvalue
-
-    @property
-    def reference(self) -> str:
-        """How the p-value was calibrated, as in `Fit.references`."""
-        return self.test.reference
 
     def _limits(self, level: float) -> Limits:
         """Of the difference, or the ratio's logarithm."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from rarefit._lazy import cached_property
 from rarefit._messages import check_choice
 from rarefit.common.chi_square import ChiSquareTest, read_level
+from rarefit.common.report import Reportable
 from rarefit.inference.asymptotic import lr_test
 from rarefit.inference.calibrated.intervals import Limits, interval_around
 from rarefit.inference.calibrated.testing import DEFAULT_SEED, CalibratedTest, Calibrator, calibrating
@@ -25,6 +27,29 @@ Test = CalibratedTest | ChiSquareTest
 
 # What the default options gave for each estimate that is still alive.
 _REMEMBERED: WeakKeyDictionary[Estimate, dict[object, Any]] = WeakKeyDictionary()
+
+
+class Tested(Reportable):
+    """An estimate that shows the figures of its ``test``."""
+
+    @cached_property
+    def test(self) -> Test:
+        raise NotImplementedError
+
+    @property
+    def statistic(self) -> float:
+        """That of ``test``."""
+        return self.test.statistic
+
+    @property
+    def pvalue(self) -> float:
+        """That of ``test``."""
+        return self.test.pvalue
+
+    @property
+    def reference(self) -> str:
+        """How the p-value was calibrated, as in `Fit.references`."""
+        return self.test.reference
 
 
 @dataclass(frozen=True, slots=True)
