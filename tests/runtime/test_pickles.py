@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import io
 import pickle
+import sys
 
 import pytest
 
@@ -51,7 +52,10 @@ def test_a_pickle_loads_where_python_replaces_a_frozen_dataclass_s_hooks(monkeyp
     assert str(pickle.loads(pickle.dumps(interval))) == str(interval)
 
 
-@pytest.mark.parametrize("name", ["scan", "diagnosis"])
+KEEPS_HOOKS = pytest.mark.skipif(sys.version_info < (3, 11, 4), reason="A frozen dataclass's hooks are replaced.")
+
+
+@pytest.mark.parametrize("name", ["scan", pytest.param("diagnosis", marks=KEEPS_HOOKS)])
 def test_a_pickle_without_a_version_is_refused(name):
     result, saved = RESULTS[name](), io.BytesIO()
 
