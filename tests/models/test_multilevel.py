@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import multilevel_oracles as oracles
 from derivatives import differences
@@ -190,3 +191,27 @@ def test_separation_gives_the_limit_model():
     rest = replace(data, columns={name: column[~treated] for name, column in data.columns.items()}, fixed=("time",))
     assert fit.params[1] == -np.inf
     assert fit.loglik == pytest.approx(rest.fit().loglik, abs=1e-6)
+
+
+def with_mega_trial(seed):
+    """A meta-analysis of eleven small trials and one of 60,000 people."""
+    rng = np.random.default_rng(seed)
+    sizes, trial, arm = np.tile([*rng.integers(20, 200, 11), 30_000], 2), np.tile(range(12), 2), np.repeat([1, 0], 12)
+    u, v = rng.normal(size=(2, 12))[:, trial]
+    events = rng.binomial(sizes, special.expit(-2.5 + 0.7 * u + arm * (0.4 * v - 0.5 * u)))
+    return oracles.Multilevel({"y": events, "treat": arm, "g": trial, "trials": sizes}, ("treat",), ("1", "treat"))
+
+
+# The maxima are those of BFGS from ten starts, on a separate adaptive Gauss-Hermite rule of 9 x 9 nodes.
+@pytest.mark.parametrize(("seed", "maximum"), [(13, -82.0657), (17, -75.8030), (110, -81.4553), (156, -66.3463)])
+def test_a_mega_trial_s_narrow_peak_is_found(seed, maximum):
+    assert with_mega_trial(seed).fit().loglik == pytest.approx(maximum, abs=1e-4)
+
+
+def test_replicates_with_a_mega_trial_agree_with_fresh_fits():
+    data = with_mega_trial(1)
+    fit = data.fit()
+    outcomes = fit.simulate(40, rng=0, null="treat")
+    fresh = [changed(data, y=y).fit().lr_test("treat").statistic for y in outcomes]
+    bootstrap = fit.bootstrap_test("treat", n_resamples=40, rng=0, double=False)
+    assert_allclose(bootstrap.null_distribution, fresh, atol=1e-3)

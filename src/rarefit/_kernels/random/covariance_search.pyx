@@ -1,7 +1,8 @@
 """The global maximum of a likelihood with several random effects.
 
 At a fixed covariance the likelihood is concave, so maxima differ in the direction and size of the effects. After one
-climb, the search climbs again from each of a fixed set of covariances that the first does not rule out.
+climb, the search climbs again from each of a fixed set of covariances that the first does not rule out, and where a
+cluster dominates, from the best one's neighbours in rank.
 """
 
 cimport cython
@@ -41,6 +42,9 @@ cdef double LEVEL = 1e-6  # A maximum that is no further above the ceiling's is 
 cdef double RESIDUE = 1e-8  # What a last step may leave of a vanished variance, as a share of 1 plus the largest.
 cdef double HUGE = 12  # In log odds.
 cdef double FEW_SPARED = 0.2  # A continuous slope variable leaves about 0.13 of the rows near where its effect is 0.
+cdef double DOMINANT = 2  # A cluster's size over the mean. Below it, few simulated meta-analyses had a narrow peak.
+cdef double SWITCHED_OFF = 1e-3  # A variance, as a share of 1 plus the largest.
+cdef double SWITCHED_ON = 0.1  # A variance that is well clear of such a peak.
 cdef double SHARE = 0.3  # See Goal.
 cdef enum:
     MOST_PROBES = 32
@@ -60,6 +64,7 @@ cdef class CovarianceSearch(Search):
     cdef Covariance covariance
     cdef Cone cone
     cdef Py_ssize_t first, n_probes
+    cdef bint has_dominant
     cdef double largest, lowest, last, far  # Variances: the ceilings, and where a search runs off.
     cdef double probes[MOST_PROBES][MOST_ENTRIES]
     cdef double drops[MOST_PROBES]
@@ -86,6 +91,9 @@ cdef class CovarianceSearch(Search):
             diagonal = self.covariance.row[k] == self.covariance.column[k]
             solver.set_bounds(self.first + k, 0 if diagonal else -INFINITY, self.largest)
         solver.confine(self.cone)
+        self.has_dominant = not model.similar_sizes
+        for k in range(model.hierarchy.n_levels * solver.thorough):
+            self.has_dominant |= model.inequality[k] > DOMINANT
         self.n_probes = 1  # No effects at all.
         for sd in (2 * sqrt(unit), 7 * unit):
             for k in range(self.covariance.size):
@@ -215,13 +223,14 @@ cdef class CovarianceSearch(Search):
                 change[i] = (self.probes[k][i] - theta[p + i]) * (log(ratio) / (ratio - 1) if ratio > 1.01 else 1)
             self.drops[k] = max(self.cone.bend(change, change), 0.0) / 2 - dot(self.cone.pushed + p, change, m)
 
-    cdef Maximum probe(self, Py_ssize_t k, double* theta, Maximum best, Lead* wanted) noexcept nogil:
-        """Climb from a probe, roughly at first, and keep the better maximum in theta."""
+    cdef Maximum probe(self, const double* entries, double depth, double* theta, Maximum best,
+                       Lead* wanted) noexcept nogil:
+        """Climb from a covariance, giving up if it heads ``depth`` too low, and keep the better maximum in theta."""
         cdef Goal goal = Goal(PROBING, -INFINITY, 0, 0, self.maxima.rows, self.maxima.count, SHARE)
         cdef Maximum found
         copy(self.origin, self.size, self.candidate)
-        self.move_to(self.candidate, self.probes[k])
-        goal.floor = best.value - self.margin - 1
+        self.move_to(self.candidate, entries)
+        goal.floor = best.value - self.margin - depth
         found = self.ascend(self.candidate, goal)
         cdef bint both_far = self.runs_off(theta) and self.runs_off(self.candidate)
         if found.value > best.value - self.margin + (FAR_TIE if both_far else -ROUGH_ERROR):
@@ -236,6 +245,20 @@ cdef class CovarianceSearch(Search):
                 if wanted:
                     wanted.decrement = INFINITY
         return Maximum(best.value, best.linear or found.linear)
+
+    cdef Maximum change_rank(self, double* theta, Maximum best, Lead* wanted) noexcept nogil:
+        """A dominant cluster makes a narrow peak wherever an axis vanishes, so switch each one on or off."""
+        cdef Spectrum changed, spectrum = self.covariance.spectrum(theta + self.first)
+        cdef double entries[MOST_ENTRIES]
+        cdef double widest = self.covariance.largest(theta + self.first)
+        cdef int a
+        copy(theta, self.size, self.origin)
+        for a in range(self.covariance.n_effects * (widest < self.lowest)):
+            changed = spectrum
+            changed.values[a] = 0 if spectrum.values[a] > SWITCHED_OFF * (1 + widest) else max(widest / 2, SWITCHED_ON)
+            self.covariance.compose(&changed, entries)
+            best = self.probe(entries, INFINITY, theta, best, wanted)
+        return best
 
     cdef void rescale(self, double* theta, double variance) noexcept nogil:
         """To where the widest axis has this variance."""
@@ -301,9 +324,13 @@ cdef class CovarianceSearch(Search):
             far = min(far, self.drops[k])
         for k in range(self.solver.likelihood.barrier, self.n_probes):
             # A few large clusters can make one peak sharp, while the many small ones make another.
-            if not (self.drops[k] > effort.depth or far > effort.alone) or (not self.model.similar_sizes and (
-                    k <= self.n_probes // 2 if self.solver.thorough else k == 0 or k == self.n_probes // 2)):
-                best = self.probe(k, theta, best, wanted)
+            if not self.model.similar_sizes and (
+                    k <= self.n_probes // 2 if self.solver.thorough else k == 0 or k == self.n_probes // 2):
+                best = self.probe(self.probes[k], INFINITY, theta, best, wanted)
+            elif not (self.drops[k] > effort.depth or far > effort.alone):
+                best = self.probe(self.probes[k], 1, theta, best, wanted)
+        if self.has_dominant and best.value > -INFINITY:
+            best = self.change_rank(theta, best, wanted)
         if not best.value > -INFINITY:
             return Maximum(NAN, False)
         if self.solver.thorough and not (self.solver.likelihood.barrier or self.is_restricted()):
