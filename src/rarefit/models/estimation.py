@@ -24,6 +24,7 @@ _ZERO_SLOPE = 1e-3  # With infinite random effects, a smaller multiple of their 
 _ALREADY_MET = 1e-12  # As on a boundary, where a second search would find only a different rounding error.
 CLOSED = 1e-7  # A gap between thresholds that the solver has closed.
 _FAR = 30  # In log odds; from further, a start has every probability at 0 or 1.
+_SAME_MODE = 1e-3  # In whitened parameters; two climbs to one maximum end closer than this.
 _RIVAL_DROP = 3.32  # The edge of a 99% confidence region.
 
 
@@ -209,7 +210,10 @@ class Estimate(Versioned):
                 search = self.model.search()
                 search.margin = drop
                 search.run(self.theta)
-                modes = np.concatenate([modes, search.local_maxima()]) if len(modes) > 1 else search.local_maxima()
+                found = search.local_maxima()
+                if len(modes) > 1:  # Each mode costs a whole search later, so none is listed twice.
+                    found = found[[np.abs(modes - mode).max(axis=1).min() > _SAME_MODE for mode in found]]
+                modes = np.concatenate([modes, found]) if len(modes) > 1 else found
             modes = modes[modes[:, -1] >= self.value - drop] if len(modes) > 1 else modes
             self._rivals[drop] = modes if len(modes) else np.append(self.theta, self.value)[None]
         return self._rivals[drop]
