@@ -53,6 +53,19 @@ def test_full_and_null_fits_reach_the_supremum_on_hard_data(generate, seed):
     assert fit.lr_test("x0").statistic == pytest.approx(2 * (full.loglik - null.loglik), abs=4e-6)
 
 
+@pytest.mark.parametrize(
+    ("events", "trials"),
+    [
+        ([74329, 3189, 16, 16, 12, 1, 12, 1, 6, 5], [164596, 44664, 308, 108, 352, 136, 136, 124, 196, 76]),
+        ([2370, 60564, 219, 30, 11, 35, 47, 183, 21, 29], [33808, 3166248, 372, 272, 380, 388, 220, 304, 340, 276]),
+    ],
+)
+def test_a_huge_cluster_s_information_is_accurate_enough_to_climb_by(events, trials):
+    groups = np.arange(len(events))
+    data = datasets.Data(np.array(events), (groups % 2)[:, None], groups, np.array(trials))
+    assert data.fit().loglik == pytest.approx(oracles.maximum(data).loglik, abs=1e-6)
+
+
 def test_linear_hypothesis_refits_tau_under_the_restriction():
     data = datasets.cbpp()
     restriction = np.array([[0.0, 1, -1, 0], [0, 0, 0, 1]]), np.array([0.5, -1])

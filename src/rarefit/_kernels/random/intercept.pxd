@@ -3,7 +3,7 @@ from libc.math cimport sqrt
 from rarefit._kernels.core.likelihood cimport Family, Unit, Wrapper
 from rarefit._kernels.random.quadrature cimport Plan, Quadrature
 
-cdef double INFINITE_TAU, LOGISTIC_PRECISION
+cdef double INFINITE_TAU, LOGISTIC_PRECISION, HESSIAN_NOISE
 
 
 cdef struct Remembered:
@@ -18,6 +18,7 @@ cdef class Mixed(Wrapper):
     cdef Plan* covers  # For the first of the units that share a rule; NULL if none can.
     cdef double* shared_weights
     cdef double knee, least_variance
+    cdef double largest  # Of the clusters' information.
     cdef bint similar_sizes
     cdef double* scores
     cdef double* weights

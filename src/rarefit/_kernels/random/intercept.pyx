@@ -33,6 +33,8 @@ cdef double ACCURATE = 1e-9  # The tolerance behind standard errors.
 cdef double KNOWN = 1e300  # The information of a parameter that has no error.
 cdef double NARROW = 3e-3  # A posterior this narrow has the information of 100,000 events, and its rounding.
 cdef double SHARED_TAU = 0.6  # In knees. Below it Gauss-Hermite is short, and better for the variance's derivatives.
+HESSIAN_NOISE = 1e-2  # The share by which an integral's error may move the information.
+cdef double FLATTENING = 4  # A larger variance flattens the risks, and so makes a cluster's integrand no sharper.
 LOGISTIC_PRECISION = 0.35  # Of the normal curve that is closest to the logistic.
 
 
@@ -78,7 +80,7 @@ cdef class Mixed(Wrapper):
             first += self.family.pattern_copies[pattern] * size
             second += self.family.pattern_copies[pattern] * size * size
         self.similar_sizes = second * self.family.n_clusters < 2 * first * first  # Their SD is below their mean.
-        self.knee, self.least_variance = knee, LEAST_VARIANCE / (largest + 1)
+        self.knee, self.largest, self.least_variance = knee, largest, LEAST_VARIANCE / (largest + 1)
         self.evaluated_at[0] = INFINITY
 
     cdef bint adopt(self, const double* outcome) noexcept nogil:
@@ -150,6 +152,8 @@ cdef class Mixed(Wrapper):
     cdef void prepare(self, const double* theta, double variance, double tolerance) noexcept nogil:
         # In the derivatives a unit's error is divided by a small variance, or multiplied by a large tau.
         tolerance *= min(1.0, 10 * variance / (self.knee * self.knee), 20 / sqrt(variance)) / self.family.n_clusters
+        # A large cluster's information is the small difference of two large terms.
+        tolerance = min(tolerance, HESSIAN_NOISE / (self.largest * min(variance, FLATTENING)))
         self.quadrature.prepare(sqrt(variance), max(tolerance, 1e-14))
         self.family.begin(theta)
 

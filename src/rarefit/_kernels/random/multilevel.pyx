@@ -17,14 +17,13 @@ from rarefit._kernels.core.arrays cimport copy, doubles, fill
 from rarefit._kernels.core.likelihood cimport MIXED_SE_ERROR, Posterior
 from rarefit._kernels.core.streams cimport Stream, normal
 from rarefit._kernels.random.covariance cimport MOST_ENTRIES, Matrix
-from rarefit._kernels.random.intercept cimport LOGISTIC_PRECISION
+from rarefit._kernels.random.intercept cimport HESSIAN_NOISE, LOGISTIC_PRECISION
 
 cnp.import_array()
 
 LARGEST_SD = 50.0  # Of the linear predictor. The work grows as its square, and this stands for infinity.
 LARGEST = LARGEST_SD ** 2
 ZERO_VARIANCE = VANISHED = 1e-10  # A variance, as a share of 1 plus the largest, that is rounding error.
-cdef double HESSIAN_NOISE = 1e-2  # The share by which an integral's error may move the information of a small variance.
 cdef double REPORTED_TOLERANCE = 1e-7
 cdef double POSTERIOR_TOLERANCE = 1e-3
 cdef double KNOWN = 1e9  # The information of what lies on the boundary, relative to the rest; rounding allows no more.
