@@ -21,6 +21,7 @@ import ordinal_oracles as oracles  # noqa: E402
 from rarefit._kernels.random.intercept import LARGEST_TAU  # noqa: E402
 
 TOLERANCE = 1e-6
+LIMIT_TOLERANCE = 1e-4  # At infinite tau the oracle extrapolates by about this much, from a point not quite its best.
 CLIMBING_STEPS = 8  # A point that is not a maximum shows it in the first few.
 
 
@@ -58,7 +59,7 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("error")
 
-    counts, measured, n_wrong = Counter(), [(0.0, 0.0, 0.0)], 0
+    counts, measured, n_wrong = Counter(), [(0.0, 0.0, 0.0, 0.0)], 0
     for seed in range(args.first_seed, args.first_seed + args.sets):
         data = oracles.sparse_set(seed)
         label = f"seed {seed} ({data.family} {data.link}, counts {data.counts.astype(int).tolist()})"
@@ -70,17 +71,18 @@ def main():
             print(f"{label}: raised {error!r}", flush=True)
             n_wrong += 1
             continue
-        error = fit.loglik - oracle_value(data, fit, *point)
+        error, infinite = fit.loglik - oracle_value(data, fit, *point), fit.tau == np.inf
         gain = oracles.climb(data, *point, steps=CLIMBING_STEPS).loglik - fit.loglik
-        if not (abs(error) <= TOLERANCE and gain <= TOLERANCE):
+        if not (abs(error) <= (LIMIT_TOLERANCE if infinite else TOLERANCE) and gain <= TOLERANCE):
             print(f"{label}: tau {fit.tau}, error {error:.2g}, the oracle gains {gain:.2g}", flush=True)
             n_wrong += 1
         counts.update(features(data, fit))
-        measured.append((abs(error), gain, seconds))
+        measured.append((abs(error) * (not infinite), abs(error) * infinite, gain, seconds))
 
-    error, gain, seconds = np.max(measured, axis=0)
-    print(f"{args.sets - n_wrong} of {args.sets} sets are within {TOLERANCE:g} of the oracle.")
-    print(f"Largest error {error:.2g}; largest gain {gain:.2g}; slowest fit {harness.duration(seconds)}.")
+    error, limit_error, gain, seconds = np.max(measured, axis=0)
+    print(f"{args.sets - n_wrong} of {args.sets} sets agree with the oracle.")
+    print(f"Largest error {error:.2g}, or {limit_error:.2g} at infinite tau; largest gain {gain:.2g}.")
+    print(f"Slowest fit {harness.duration(seconds)}.")
     print("Sets with " + "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
     return int(n_wrong > 0)
 
