@@ -193,10 +193,10 @@ def test_separation_gives_the_limit_model():
     assert fit.loglik == pytest.approx(rest.fit().loglik, abs=1e-6)
 
 
-def with_mega_trial(seed):
-    """A meta-analysis of eleven small trials and one of 60,000 people."""
+def with_mega_trial(seed, arm_size=30_000):
+    """A meta-analysis of eleven small trials and a huge one."""
     rng = np.random.default_rng(seed)
-    sizes, trial, arm = np.tile([*rng.integers(20, 200, 11), 30_000], 2), np.tile(range(12), 2), np.repeat([1, 0], 12)
+    sizes, trial, arm = np.tile([*rng.integers(20, 200, 11), arm_size], 2), np.tile(range(12), 2), np.repeat([1, 0], 12)
     u, v = rng.normal(size=(2, 12))[:, trial]
     events = rng.binomial(sizes, special.expit(-2.5 + 0.7 * u + arm * (0.4 * v - 0.5 * u)))
     return oracles.Multilevel({"y": events, "treat": arm, "g": trial, "trials": sizes}, ("treat",), ("1", "treat"))
@@ -206,6 +206,28 @@ def with_mega_trial(seed):
 @pytest.mark.parametrize(("seed", "maximum"), [(13, -82.0657), (17, -75.8030), (110, -81.4553), (156, -66.3463)])
 def test_a_mega_trial_s_narrow_peak_is_found(seed, maximum):
     assert with_mega_trial(seed).fit().loglik == pytest.approx(maximum, abs=1e-4)
+
+
+@pytest.mark.parametrize(("seed", "arm_size"), [(17, 30_000), (86, 30_000), (2, 10**6), (34, 10**6), (81, 10**6)])
+def test_the_soft_penalty_stays_on_a_mega_trial_s_peak(seed, arm_size):
+    data = with_mega_trial(seed, arm_size)  # The penalty's scale is below 0.012, so it moves the fit little.
+    assert data.fit(penalty="soft").loglik == pytest.approx(data.fit().loglik, abs=0.012)
+
+
+@pytest.mark.parametrize(
+    ("events", "sizes"),
+    [
+        ([10343, 0, 3, 0, 0, 0, 11972, 0, 3, 0, 0, 0], [70432, 15, 32, 45, 93, 2]),
+        ([319985, 0, 1, 32, 280589, 5, 1, 56], [858972, 87, 50, 445]),
+    ],
+)
+def test_a_long_climb_along_a_mega_trial_s_ridge_is_finished(events, sizes):
+    arm, trial = np.divmod(np.arange(len(events)), len(sizes))
+    columns = {"y": events, "treat": 1 - arm, "g": trial, "trials": 2 * sizes}
+    data = oracles.Multilevel(columns, ("treat",), ("1", "treat"))
+    plain, soft = data.fit(), data.fit(penalty="soft")
+    assert max(plain.sd.values()) > 0.5  # There is a false peak at 0, over 40 below.
+    assert 0 < plain.loglik - soft.loglik < 0.012
 
 
 def test_replicates_with_a_mega_trial_agree_with_fresh_fits():

@@ -19,9 +19,9 @@ cdef class Likelihood(Workspace):
 
     The first ``n_coefficients`` are thresholds and slopes. ``extent`` bounds how far a unit change in each parameter
     moves a linear predictor. ``exact`` says that the tolerance makes no difference, and ``barrier`` that the value
-    falls without end towards the bounds. A solver asks for the exact information only after ``patience`` steps.
-    Rounding error grows with the linear predictors times ``cancellation``. A short Newton step whose decrement is below
-    ``short_decrement`` predicts the maximum to 1e-6.
+    falls without end towards the bounds; a search over a covariance may switch it off for a climb. A solver asks for
+    the exact information only after ``patience`` steps. Rounding error grows with the linear predictors times
+    ``cancellation``. A short Newton step whose decrement is below ``short_decrement`` predicts the maximum to 1e-6.
     """
 
     cdef int allocate(self, Py_ssize_t size) except -1:

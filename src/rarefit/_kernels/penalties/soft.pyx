@@ -116,4 +116,4 @@ cdef class SoftCovariance(Jeffreys):
 
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil:
         cdef double value = Jeffreys.evaluate(self, theta, tolerance, exact)
-        return value - self.add_loss(theta + self.family.size)
+        return value - self.add_loss(theta + self.family.size) if self.barrier else value

@@ -8,6 +8,7 @@ cdef class Cone(Region):
     cdef Covariance covariance
     cdef Py_ssize_t size, first
     cdef double ceiling
+    cdef double floor  # Of the variances after a step. Turning the axes must not carry one on to a barrier.
     cdef bint pinned  # Whether a variance stays at the ceiling even if it would rather fall.
     cdef double* free
     cdef double* pushed

@@ -27,6 +27,9 @@ cdef class Cone(Region):
         self.size, self.first = model.size, model.family.size
         self.frame, self.free, self.pushed = self.zeros(self.size ** 2), self.zeros(self.size), self.zeros(self.size)
 
+    cdef void begin(self) noexcept nogil:
+        self.floor = 0
+
     cdef double zero(self, const Spectrum* spectrum) noexcept nogil:
         """How far rounding can leave a variance from its bound."""
         cdef int a
@@ -52,7 +55,7 @@ cdef class Cone(Region):
             spectrum = self.covariance.spectrum(theta + self.first)
             worst, gap, zero = -1, 0, 1e-3 * self.zero(&spectrum)
             for a in range(self.covariance.n_effects):
-                excess = spectrum.values[a] - min(max(spectrum.values[a], 0.0), self.ceiling)
+                excess = spectrum.values[a] - min(max(spectrum.values[a], self.floor), self.ceiling)
                 if fabs(excess) > max(fabs(gap), zero) and self.free_part(solver, &spectrum, a) > FIXED:
                     worst, gap = a, excess
             if worst < 0:
@@ -154,7 +157,9 @@ cdef class Cone(Region):
         cdef Spectrum spectrum = self.orient(solver)
         cdef const double* variance = spectrum.values
         least, most, self.collapsing = least + p, most + p, False
+        self.floor = self.ceiling * solver.likelihood.barrier
         for a in range(self.covariance.n_effects):
+            self.floor = min(self.floor, (1 - SHRINKAGE) * variance[a])
             k = self.covariance.place[a][a]
             row = self.frame + (p + k) * n + p
             slope[a], pressure[a] = dot(row, self.pushed + p, m), 0

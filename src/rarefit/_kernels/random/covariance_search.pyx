@@ -94,6 +94,7 @@ cdef class CovarianceSearch(Search):
         self.has_dominant = not model.similar_sizes
         for k in range(model.hierarchy.n_levels * solver.thorough):
             self.has_dominant |= model.inequality[k] > DOMINANT
+        solver.creeps = self.has_dominant
         self.n_probes = 1  # No effects at all.
         for sd in (2 * sqrt(unit), 7 * unit):
             for k in range(self.covariance.size):
@@ -223,6 +224,21 @@ cdef class CovarianceSearch(Search):
                 change[i] = (self.probes[k][i] - theta[p + i]) * (log(ratio) / (ratio - 1) if ratio > 1.01 else 1)
             self.drops[k] = max(self.cone.bend(change, change), 0.0) / 2 - dot(self.cone.pushed + p, change, m)
 
+    cdef bint cross_barrier(self, double* theta, Goal goal) noexcept nogil:
+        """Climb without the barrier, and step back inside; say whether the goal allowed that.
+
+        A dominant cluster's peak is just inside the boundary, at the end of a ridge that is quick to follow only on it.
+        """
+        cdef int a
+        cdef double width = 1 / (self.model.information_of_group * self.model.inequality[0])
+        goal.accuracy = self.solver.accuracy
+        self.cone.ceiling, self.solver.likelihood.barrier = self.least_ceiling(), False
+        cdef double value = self.solver.climb(theta, goal).value
+        self.cone.ceiling, self.solver.likelihood.barrier = self.largest, True
+        for a in range(self.covariance.n_effects):
+            theta[self.first + self.covariance.place[a][a]] += width
+        return value > -INFINITY
+
     cdef Maximum probe(self, const double* entries, double depth, double* theta, Maximum best,
                        Lead* wanted) noexcept nogil:
         """Climb from a covariance, giving up if it heads ``depth`` too low, and keep the better maximum in theta."""
@@ -231,6 +247,8 @@ cdef class CovarianceSearch(Search):
         copy(self.origin, self.size, self.candidate)
         self.move_to(self.candidate, entries)
         goal.floor = best.value - self.margin - depth
+        if self.has_dominant and self.solver.likelihood.barrier and not self.cross_barrier(self.candidate, goal):
+            return best
         found = self.ascend(self.candidate, goal)
         cdef bint both_far = self.runs_off(theta) and self.runs_off(self.candidate)
         if found.value > best.value - self.margin + (FAR_TIE if both_far else -ROUGH_ERROR):
@@ -322,7 +340,7 @@ cdef class CovarianceSearch(Search):
         cdef double far = INFINITY
         for k in range(self.n_probes // 2 + 1, self.n_probes):
             far = min(far, self.drops[k])
-        for k in range(self.solver.likelihood.barrier, self.n_probes):
+        for k in range(self.solver.likelihood.barrier and not self.has_dominant, self.n_probes):
             # A few large clusters can make one peak sharp, while the many small ones make another.
             if not self.model.similar_sizes and (
                     k <= self.n_probes // 2 if self.solver.thorough else k == 0 or k == self.n_probes // 2):

@@ -40,6 +40,7 @@ cdef class Newton
 
 cdef class Region(Workspace):
     cdef double* frame
+    cdef void begin(self) noexcept nogil
     cdef bint survey(self, Newton solver, double* least, double* most) noexcept nogil
     cdef bint clip(self, Newton solver, double* theta) noexcept nogil
     cdef bint on_bound(self, const double* theta, bint upper) noexcept nogil
@@ -52,6 +53,7 @@ cdef class Newton(Workspace):
     cdef Py_ssize_t size
     cdef bint thorough
     cdef public bint hasty  # Whether a climb may end with any step that ``is_short``.
+    cdef bint creeps  # Whether a long probe may be following a narrow ridge, and so is not lost.
     cdef Accuracy accuracy
     # Orthonormal restrictions: the caller's, those held, the outcome's, and the bounds that the last step met.
     cdef double* rows

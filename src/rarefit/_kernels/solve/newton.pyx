@@ -20,6 +20,7 @@ cdef enum:
     MOST_CHANGES = 4  # Of the stops in one step, for each parameter; only rounding can make them cycle.
     MOST_MENDS = 1000  # Alternating projections converge only linearly.
     LONGEST_PROBE = 80  # Evaluations; a longer climb from near a known maximum is lost in rounding error.
+    LONGEST_CREEP = 1000  # The same along a ridge, such as a cluster 10,000 times the size of the rest makes.
     PLAIN_STEPS = 20  # A climb that needs more is among the kinks of a huge tau.
     COARSE_STEPS = 12  # After these, the likelihood is evaluated in full however far off the maximum is.
 
@@ -54,6 +55,10 @@ cdef double NEAREST_MAXIMA = 0.7  # Squared standard errors; maxima further apar
 
 cdef class Region(Workspace):
     """Bounds that turn with the point. At each, bound j is on row j of the orthonormal ``frame``."""
+
+    cdef void begin(self) noexcept nogil:
+        """Forget the last climb."""
+        pass
 
     cdef bint survey(self, Newton solver, double* least, double* most) noexcept nogil:
         """At the solver's point, set the frame and the range of each bound's step, and add to its ``curvature``.
@@ -396,12 +401,14 @@ cdef class Newton(Workspace):
         cdef int iteration, halvings = 0
         # A climb from near a known maximum mostly heads straight back, which needs no exact information.
         cdef Py_ssize_t patience = self.likelihood.patience + (goal.n_known > 0)
-        cdef long long deadline = self.evaluations + LONGEST_PROBE
+        cdef long long deadline = self.evaluations + (LONGEST_CREEP if self.creeps else LONGEST_PROBE)
         cdef double previous = goal.decrement, tolerance = accuracy.value, radius, length, slack, value, new_value
         cdef bint concave, capped, stalled, converged, exact, rough, leaping = False, leapt = False
         cdef double sufficient, least = INFINITY
         if previous == 0 and not self.likelihood.exact:
             tolerance = max(goal.coarse or COARSE, tolerance)
+        if self.region is not None:
+            self.region.begin()
         self.gather_rows()
         for _ in range(MOST_MENDS):
             if not (self.project(theta) or self.likelihood.mend(theta)):
