@@ -29,10 +29,10 @@ def best_times(*calls, seconds=3.0, min_rounds=3):
 
     The calls take turns, so a slow spell of the machine hits them all. Noise only adds time, so the best batch counts.
     """
-    sizes = [math.ceil(SHORTEST_BATCH / _time_batch(call, 1)) for call in calls]
-    rounds = []
+    rounds = [[_time_batch(call, 1) for call in calls]]  # This one is cold, so `min_rounds` more follow.
+    sizes = [math.ceil(SHORTEST_BATCH / first) for first in rounds[0]]
     deadline = time.perf_counter() + seconds
-    while len(rounds) < min_rounds or time.perf_counter() < deadline:
+    while len(rounds) <= min_rounds or time.perf_counter() + sum(rounds[-1]) < deadline:
         rounds.append([_time_batch(call, size) for call, size in zip(calls, sizes, strict=True)])
     return [min(times) for times in zip(*rounds, strict=True)]
 

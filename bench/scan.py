@@ -71,7 +71,8 @@ def beside_plink(seed, goal, **shape):
         folder = Path(name)
         workloads.exome(folder / "exome", seed, **shape)
         runs = [partial(subprocess.run, command, cwd=folder, check=True, capture_output=True) for command in commands]
-        times = best_times(*runs, seconds=0, min_rounds=1)
+        # Not in turns: while plink2 runs for minutes, the system may evict the files that our process reads.
+        times = [best_times(run, seconds=10, min_rounds=0)[0] for run in runs]
         ours, theirs = (pd.read_table(folder / file) for file in ("exome.Y.tsv", "plink2.Y.glm.logistic.hybrid"))
     # Only with many case carriers does Firth's estimate come near that of maximum likelihood.
     compared = (ours.expected_case_carriers > PLINK_CASE_CARRIERS) & ~ours.flipped & (theirs.A1 == theirs.ALT)
