@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_ndtr, logit, ndtr
 
+import datasets
 import rarefit as rf
 from derivatives import assert_derivatives_match
 from rarefit._kernels.families.binary import Binary
@@ -96,3 +97,13 @@ def test_kept_information_is_dropped_with_its_outcome():
     for likelihood in used, fresh:
         likelihood.set_outcome(np.array([5.0, 4, 0, 1]))
     assert_array_equal(used.reported_information(theta), fresh.reported_information(theta))
+
+
+def test_kept_information_gives_the_standard_errors_of_a_fresh_evaluation():
+    for seed in range(60):
+        fit = datasets.large_tau(seed).fit()
+        model, theta = fit._estimate.model, fit._estimate.theta
+        if 0 < fit.tau < np.inf and np.isfinite(fit.params).all():
+            lower, basis = np.tril(model.kernels().objective.reported_information(theta)), model.layout.basis
+            covariance = np.linalg.inv(lower + np.tril(lower, -1).T)[:-1, :-1]
+            assert_allclose(fit.se, np.sqrt(np.diag(basis @ covariance @ basis.T)), rtol=5e-7)

@@ -2,8 +2,6 @@ from rarefit._kernels.core.sparse_rows cimport SparseRows
 from rarefit._kernels.core.streams cimport Stream
 from rarefit._kernels.core.workspace cimport Workspace
 
-cdef double PLAIN_SE_ERROR, MIXED_SE_ERROR
-
 
 cdef struct Leverage:
     # The linear predictors behind a log-determinant penalty, at the last evaluation.
@@ -38,7 +36,7 @@ cdef class Likelihood(Workspace):
     cdef int allocate(self, Py_ssize_t size) except -1
     cdef double evaluate(self, const double* theta, double tolerance, bint exact) noexcept nogil
     cdef bint score_start(self, const double* start) noexcept nogil
-    cdef bint evaluated_near(self, const double* theta, double error) noexcept nogil
+    cdef bint evaluated_near(self, const double* theta) noexcept nogil
     cdef void inform(self, const double* theta) noexcept nogil
     cdef bint adopt(self, const double* outcome) noexcept nogil
     cdef void simulate(self, const double* theta, Stream* stream, double* outcome) noexcept nogil

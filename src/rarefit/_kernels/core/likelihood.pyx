@@ -10,7 +10,7 @@ from rarefit._kernels.core.streams cimport normal
 cnp.import_array()
 
 cdef double[2] CERTAINTY = [0, 1]  # One node and its weight.
-PLAIN_SE_ERROR, MIXED_SE_ERROR = 1e-6, 1e-5  # Relative; to lessen them would take another evaluation.
+cdef double SE_ERROR = 1e-6  # Relative; to lessen it would take another evaluation.
 cdef double SHORT_DECREMENT = 3e-4  # The quadratic model errs by about this times the step's reach.
 
 
@@ -43,14 +43,14 @@ cdef class Likelihood(Workspace):
         """Set the gradient, roughly, at a point that is the same for every outcome; say whether that worked."""
         return self.evaluate(start, 1e-2, False) > -INFINITY
 
-    cdef bint evaluated_near(self, const double* theta, double error) noexcept nogil:
-        """Whether the evaluation that is held gives the standard errors at theta, to about this relative error."""
+    cdef bint evaluated_near(self, const double* theta) noexcept nogil:
+        """Whether the evaluation that is held gives the standard errors at theta, to about ``SE_ERROR``."""
         cdef Py_ssize_t c
         cdef double square = 0, shift
         for c in range(self.size):
             shift = (theta[c] - self.evaluated_at[c]) * self.extent[c]
             square += shift * shift
-        return square < 4 * error * error
+        return square < 4 * SE_ERROR * SE_ERROR
 
     cdef void inform(self, const double* theta) noexcept nogil:
         """Set the information's lower triangle to what standard errors come from."""

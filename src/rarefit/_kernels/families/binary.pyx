@@ -15,7 +15,7 @@ from rarefit._kernels.core.arrays cimport BLOCK, copy, doubles, fill, padded
 from rarefit._kernels.core.lanes cimport (
     LANES, largest, load, splat, store, total, vec, vexp, vexpit, vlog, vlog1p, vmax, vmin, where_less,
 )
-from rarefit._kernels.core.likelihood cimport PLAIN_SE_ERROR, Cliff, Unit
+from rarefit._kernels.core.likelihood cimport Cliff, Unit
 from rarefit._kernels.random.quadrature cimport MAX_NODES
 from rarefit._kernels.core.streams cimport Stream, binomial
 
@@ -238,7 +238,7 @@ cdef class Binary(Family):
         return -total(loss)
 
     cdef void inform(self, const double* theta) noexcept nogil:
-        if not self.evaluated_near(theta, PLAIN_SE_ERROR):
+        if not self.evaluated_near(theta):
             self.evaluate(theta, 0, True)
 
     cdef void begin(self, const double* theta) noexcept nogil:

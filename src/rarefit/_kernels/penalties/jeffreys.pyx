@@ -12,7 +12,7 @@ from rarefit._kernels.core.arrays cimport copy, fill, padded
 from rarefit._kernels.core.lanes cimport (
     LANES, largest, load, splat, store, vec, vexp, vexpit, vlog, vlog1p, vmax, where_less,
 )
-from rarefit._kernels.core.likelihood cimport PLAIN_SE_ERROR, Leverage, Likelihood
+from rarefit._kernels.core.likelihood cimport Leverage, Likelihood
 
 cdef enum:
     PANEL = 128
@@ -232,7 +232,7 @@ cdef class Jeffreys(Wrapper):
     cdef void inform(self, const double* theta) noexcept nogil:
         """X' diag((n + h) p (1 - p)) X. The last evaluation is reused if it was as good as there."""
         cdef Py_ssize_t i, p = self.family.size
-        if self.largest_hat == 0 or not self.family.evaluated_near(theta, PLAIN_SE_ERROR):
+        if self.largest_hat == 0 or not self.family.evaluated_near(theta):
             self.evaluate(theta, 0, False)
         for i in range(self.family.n_rows):
             self.scratch[i] = self.family.variance[i] * (

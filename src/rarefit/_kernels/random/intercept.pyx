@@ -13,7 +13,7 @@ from rarefit._kernels.core.algebra cimport add_gram, add_scaled, mirror
 from rarefit._kernels.core.arrays cimport BLOCK, copy, copy_of, doubles, fill
 from rarefit._kernels.core.lanes cimport LANES, load, splat, store, total, vec, vexp
 from rarefit._kernels.random.quadrature cimport LONGEST_COVER, MAX_NODES, forget
-from rarefit._kernels.core.likelihood cimport MIXED_SE_ERROR, Likelihood, Posterior
+from rarefit._kernels.core.likelihood cimport Likelihood, Posterior
 from rarefit._kernels.core.streams cimport Stream
 
 cnp.import_array()
@@ -103,7 +103,7 @@ cdef class Mixed(Wrapper):
         """A tau of 0 counts as known. Any other also sets the gradient."""
         cdef Py_ssize_t i, p = self.size - 1
         if not self.vanishes(theta):
-            if self.evaluated_near(theta, MIXED_SE_ERROR):
+            if self.evaluated_near(theta):
                 copy(self.kept, self.size, self.gradient)
                 copy(self.kept + self.size, self.size * self.size, self.information)
             else:

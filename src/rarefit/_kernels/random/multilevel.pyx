@@ -14,7 +14,7 @@ from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, cbrt, isnan, sqrt
 
 from rarefit._kernels.core.algebra cimport add_scaled, dot, mirror
 from rarefit._kernels.core.arrays cimport copy, doubles, fill
-from rarefit._kernels.core.likelihood cimport MIXED_SE_ERROR, Posterior
+from rarefit._kernels.core.likelihood cimport Posterior
 from rarefit._kernels.core.streams cimport Stream, normal
 from rarefit._kernels.random.covariance cimport MOST_ENTRIES, Matrix
 from rarefit._kernels.random.intercept cimport HESSIAN_NOISE, LOGISTIC_PRECISION
@@ -237,7 +237,7 @@ cdef class Multilevel(Wrapper):
         cdef double slope[MOST_EFFECTS]
         cdef double weight, low, high, scale = 0, zero = VANISHED * (1 + self.covariance.largest(theta + p))
         cdef int a, b
-        if not self.evaluated_near(theta, MIXED_SE_ERROR):
+        if not self.evaluated_near(theta):
             self.evaluate(theta, REPORTED_TOLERANCE if zero < VANISHED * LARGEST else 1, True)  # Or it is not used.
         self.evaluated_at[0] = INFINITY
         cdef Spectrum spectrum = self.covariance.spectrum(theta + p)
