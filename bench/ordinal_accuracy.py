@@ -21,7 +21,6 @@ import ordinal_oracles as oracles  # noqa: E402
 from rarefit._kernels.random.intercept import LARGEST_TAU  # noqa: E402
 
 TOLERANCE = 1e-6
-LIMIT_TOLERANCE = 1e-4  # At infinite tau the oracle extrapolates by about this much, from a point not quite its best.
 CLIMBING_STEPS = 8  # A point that is not a maximum shows it in the first few.
 
 
@@ -73,14 +72,14 @@ def main():
             continue
         error, infinite = fit.loglik - oracle_value(data, fit, *point), fit.tau == np.inf
         gain = oracles.climb(data, *point, steps=CLIMBING_STEPS).loglik - fit.loglik
-        if not (abs(error) <= (LIMIT_TOLERANCE if infinite else TOLERANCE) and gain <= TOLERANCE):
+        if not (abs(error) <= TOLERANCE and gain <= TOLERANCE):
             print(f"{label}: tau {fit.tau}, error {error:.2g}, the oracle gains {gain:.2g}", flush=True)
             n_wrong += 1
         counts.update(features(data, fit))
         measured.append((abs(error) * (not infinite), abs(error) * infinite, gain, seconds))
 
     error, limit_error, gain, seconds = np.max(measured, axis=0)
-    print(f"{args.sets - n_wrong} of {args.sets} sets agree with the oracle.")
+    print(f"{args.sets - n_wrong} of {args.sets} sets are within {TOLERANCE:g} of the oracle.")
     print(f"Largest error {error:.2g}, or {limit_error:.2g} at infinite tau; largest gain {gain:.2g}.")
     print(f"Slowest fit {harness.duration(seconds)}.")
     print("Sets with " + "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
